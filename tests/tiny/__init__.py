@@ -1,0 +1,23 @@
+"""Tiny, seeded checkpoints on which real vLLM speculates with partial acceptance.
+
+Nothing is trained: `cycle` explains how the weights are set by hand. No target ever emits
+an end-of-text token, so every request needs `max_tokens`.
+"""
+
+from .dflash import dflash_draft, dspark_draft
+from .eagle3 import eagle3_draft
+from .gemma4 import gemma4_assistant, gemma4_target
+from .mimo import mimo_target
+from .qwen3 import qwen3_target
+from .shim import triton_shim
+
+__all__ = [
+    "dflash_draft",
+    "dspark_draft",
+    "eagle3_draft",
+    "gemma4_assistant",
+    "gemma4_target",
+    "mimo_target",
+    "qwen3_target",
+    "triton_shim",
+]

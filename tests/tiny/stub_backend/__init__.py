@@ -1,0 +1,1 @@
+"""An empty Triton backend. `triton_shim` copies it to where only the server imports it."""
