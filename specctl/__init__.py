@@ -1,1 +1,33 @@
+"""Validate, measure, compare and reproduce speculative decoding in vLLM.
+
+The names in `__all__` are the Python API. Everything else is internal and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from specctl.api.compare import diff
+    from specctl.api.measure import apply
+    from specctl.api.recipes import load_recipe, validate
+    from specctl.api.runs import load_run
+    from specctl.common.errors import SpecctlError
+
 __version__ = "0.1.0"
+__all__ = ["SpecctlError", "apply", "diff", "load_recipe", "load_run", "validate"]
+
+# Imported on first use, so that `specctl --help` pays for none of them.
+_HOMES = {
+    "SpecctlError": "common.errors",
+    "apply": "api.measure",
+    "diff": "api.compare",
+    "load_recipe": "api.recipes",
+    "load_run": "api.runs",
+    "validate": "api.recipes",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'specctl' has no attribute {name!r}")
+    return getattr(import_module(f"specctl.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Facts about draft methods, checkpoint layouts, vLLM versions and GPUs."""

@@ -1,0 +1,1 @@
+"""The recipe: its model, YAML with line numbers, and importers."""

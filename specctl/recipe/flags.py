@@ -1,0 +1,84 @@
+"""`serve` mappings, and the command-line arguments that they stand for."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+_SHORT = {
+    "tp": "tensor_parallel_size",
+    "pp": "pipeline_parallel_size",
+    "dp": "data_parallel_size",
+    "dcp": "decode_context_parallel_size",
+    "pcp": "prefill_context_parallel_size",
+    "ep": "enable_expert_parallel",
+    "q": "quantization",
+    "cc": "compilation_config",
+    "ac": "attention_config",
+    "sc": "speculative_config",
+}
+# These have no `--no-` form.
+_SWITCHES = {"disable_log_stats", "headless", "aggregate_engine_logging"}
+
+
+def flag_name(spelling: str) -> str:
+    """`--tensor-parallel-size` or `-tp` as `tensor_parallel_size`. A dotted tail is kept."""
+    head, dot, tail = spelling.strip().lstrip("-").partition(".")
+    head = head.lower().replace("-", "_")
+    return _SHORT.get(head, head) + dot + tail
+
+
+def to_arguments(serve: Mapping[str, Any]) -> list[str]:
+    arguments: list[str] = []
+    for name, value in serve.items():
+        head, dot, tail = name.partition(".")
+        flag = head.replace("_", "-") + dot + tail
+        if dot or not isinstance(value, bool | list):
+            text = _as_text(value)
+            arguments += [f"--{flag}={text}"] if text.startswith("--") else [f"--{flag}", text]
+        elif isinstance(value, list):
+            arguments += [f"--{flag}", *map(_as_text, value)]
+        elif value or name not in _SWITCHES:
+            arguments.append(f"--{flag}" if value else f"--no-{flag}")
+    return arguments
+
+
+def lookup(serve: Mapping[str, Any], dotted: str) -> Any:
+    """A value of a JSON flag, whether it was written dotted or nested."""
+    head, _, tail = dotted.partition(".")
+    nested = serve.get(head)
+    return serve.get(dotted, nested.get(tail) if isinstance(nested, dict) else None)
+
+
+def whole_number(serve: Mapping[str, Any], name: str) -> int | None:
+    """A positive count, also in vLLM's short forms: `8k` is 8000 and `8K` is 8192."""
+    text = str(serve.get(name))
+    unit = {"k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}.get(text[-1:])
+    try:
+        number = int(float(text[:-1]) * unit) if unit else int(text)
+    except (ValueError, OverflowError):
+        return None
+    return number if number > 0 else None
+
+
+def parallel_size(serve: Mapping[str, Any], kind: str) -> int:
+    return whole_number(serve, f"{kind}_parallel_size") or 1
+
+
+def gpus_needed(serve: Mapping[str, Any]) -> int:
+    total = 1
+    for kind in ("tensor", "pipeline", "data", "prefill_context"):
+        total *= parallel_size(serve, kind)
+    return total
+
+
+def local_files(serve: Mapping[str, Any]) -> dict[str, str]:
+    """The flags that name a file beside the recipe. An absolute path is the engine's own."""
+    return {
+        name: value
+        for name, value in serve.items()
+        if isinstance(value, str) and value.startswith(("./", "../", "~/"))
+    }
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

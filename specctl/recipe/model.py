@@ -1,0 +1,212 @@
+"""The recipe's keys. A lock is a recipe with `pins`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from specctl.common import limits
+from specctl.common.errors import suggest
+from specctl.common.model import StrictModel
+from specctl.methods.catalog import METHODS
+from specctl.methods.hardware import Platform
+
+RECIPE_VERSION = 1
+CANDIDATE_KEYS = ("method", "draft", "n", "speculative")
+
+
+def mistake(message: str, fix: str, key: str = "") -> PydanticCustomError:
+    """A validation error that carries its own fix, and the key to point at."""
+    return PydanticCustomError("mistake", "{text}", {"text": message, "fix": fix, "key": key})
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _without_repeats(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise mistake(f"`{str(value).lower()}` is not a number", "Give a number.")
+    return value
+
+
+def _known_method(name: str) -> str:
+    if name not in METHODS:
+        raise mistake(f"there is no method `{name}`", suggest(name.lower(), METHODS))
+    return name
+
+
+def _one_or_more(item: Any) -> BeforeValidator:
+    return BeforeValidator(_as_list, json_schema_input_type=item | list[item])
+
+
+Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
+Name = Annotated[Text, Field(max_length=200)]
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Real = Annotated[float, BeforeValidator(_not_boolean)]
+N = Annotated[int, Field(ge=1, le=limits.MAX_N), BeforeValidator(_not_boolean)]
+Concurrency = Annotated[int, Field(ge=1, le=limits.MAX_CONCURRENCY), BeforeValidator(_not_boolean)]
+Temperature = Annotated[float, Field(ge=0, le=2), BeforeValidator(_not_boolean)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+_Sweep = (Field(min_length=1), AfterValidator(_without_repeats))
+Ns = Annotated[list[N], *_Sweep, _one_or_more(N)]
+MethodName = Annotated[
+    str, AfterValidator(_known_method), Field(json_schema_extra={"enum": [*METHODS]})
+]
+Flags = dict[Annotated[str, Field(pattern=r"^[A-Za-z][\w.+-]*$")], Any]
+Env = Annotated[
+    dict[
+        Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
+        Annotated[str, Field(pattern=r"^[^\x00]*$")],
+    ],
+    BeforeValidator(lambda env: env, json_schema_input_type=dict[str, str | float | bool]),
+]
+
+
+class Candidate(StrictModel):
+    """One way to speculate."""
+
+    name: Name | None = Field(None, description="Default: the method, made unique.")
+    method: MethodName | None = Field(None, description="Default: read from the draft's config.")
+    draft: Text | None = Field(None, description="A hub id, id@revision, or a folder.")
+    n: Ns | None = Field(None, description="num_speculative_tokens: one value or a list.")
+    speculative: Flags = Field({}, description="Other keys of --speculative-config.")
+    serve: Flags = Field({}, description="Extra flags, which its baseline gets too.")
+    env: Env = Field({}, description="Extra variables, which its baseline gets too.")
+
+
+class Dataset(StrictModel):
+    """Where prompts come from."""
+
+    source: Text = Field(description="A built-in name, a file, or hf://datasets/OWNER/NAME/FILE.")
+    name: Name | None = Field(None, description="Default: the built-in name or the file's stem.")
+    column: Text | None = Field(None, description="The field that holds the prompt.")
+    template: str | None = Field(None, description="The message; {text} stands for the prompt.")
+    sha256: Sha256 | None = Field(None, description="The hash that the file must have.")
+
+    @model_validator(mode="after")
+    def _template_has_a_place(self) -> Self:
+        if self.template is not None and "{text}" not in self.template:
+            raise mistake("it has no `{text}`", "Put {text} where the prompt goes.", "template")
+        return self
+
+
+class Load(StrictModel):
+    """The requests that every server gets."""
+
+    prompts: Whole | None = Field(
+        None, ge=1, le=limits.MAX_PROMPTS, description="Default: 32, or 4 times the concurrency."
+    )
+    max_tokens: Whole = Field(1024, ge=1)
+    concurrency: Annotated[list[Concurrency], *_Sweep, _one_or_more(Concurrency)] = [1]
+    temperature: Annotated[list[Temperature], *_Sweep, _one_or_more(Temperature)] = [0.0]
+    top_p: Real = Field(1.0, gt=0, le=1)
+    seed: Whole = Field(0, ge=0, lt=2**32, description="Seeds the sample and the sampling.")
+    ignore_eos: bool = False
+    chat_template_kwargs: dict[str, Any] = Field({}, description="Such as enable_thinking.")
+    warmup: Whole = Field(
+        2, ge=0, le=limits.MAX_PROMPTS, description="Untimed requests; at least the concurrency."
+    )
+    repeats: Whole = Field(3, ge=1, le=1000, description="Timed passes per boot.")
+    rounds: Whole = Field(1, ge=1, le=100, description="Boots per setting.")
+
+
+class Expectation(StrictModel):
+    """A figure to hold a run against."""
+
+    candidate: Name | None = None
+    n: N | None = None
+    dataset: Text | None = None
+    concurrency: Concurrency | None = None
+    temperature: Temperature | None = None
+    speedup: Real | None = Field(None, gt=0)
+    mean_accepted_length: Real | None = Field(None, ge=1)
+    hardware: Text | None = None
+    source: Text | None = None
+
+
+class PromptsPin(StrictModel):
+    sha256: Sha256
+    count: int
+    seed: int
+
+
+class Derived(StrictModel):
+    """A value that the lock settled because the user had not."""
+
+    key: str
+    value: Any
+    why: str
+
+
+class Pins(StrictModel):
+    """What a lock holds beyond a recipe's own keys. Written by `specctl lock`."""
+
+    vllm: str | None = None
+    platform: Platform | None = None
+    image_id: str | None = None  # only for an image that has no digest
+    revisions: dict[str, str] = {}  # a hub name as the recipe had it, and its commit
+    folders: dict[str, Sha256] = {}  # `model` or `draft of CANDIDATE`, and its content hash
+    files: dict[str, Sha256] = {}
+    prompts: dict[str, PromptsPin] = {}
+    derived: list[Derived] = []
+    unpinned: list[str] = []
+
+
+class Recipe(StrictModel):
+    """What to measure: a model, ways to speculate, an engine and prompts."""
+
+    version: Literal[1] = 1
+    name: Name | None = Field(None, description="Names the MLflow experiment.")
+    description: str | None = None
+    model: Text = Field(description="A hub id, id@revision, or a folder (./, ../, / or ~).")
+    draft: Text | None = Field(None, description="A hub id, id@revision, or a folder.")
+    method: MethodName | None = Field(None, description="Default: read from the draft's config.")
+    n: Ns | None = Field(None, description="num_speculative_tokens: one value or a list.")
+    speculative: Flags = Field({}, description="Other keys of --speculative-config.")
+    candidates: list[Candidate] | None = Field(None, min_length=1, max_length=limits.SWEEP_BOOTS)
+    image: Text | None = Field(None, description="A container image with vLLM.")
+    engine: Text | None = Field(None, description="cpu, system, or the path of a vllm executable.")
+    serve: Flags = Field({}, description="Flags of `vllm serve`.")
+    env: Env = Field({}, description="The server's environment variables.")
+    hardware: Text | None = Field(None, description="The GPU it is meant for, such as MI300X.")
+    dataset: Annotated[list[Dataset], Field(min_length=1), _one_or_more(Dataset | str)]
+    load: Load = Field(default_factory=Load)
+    expect: list[Expectation] = []
+    waive: Annotated[list[str], _one_or_more(str)] = Field([], description="Finding codes.")
+    private: bool = Field(False, description="Store only hashes of prompts and answers.")
+    network: bool = Field(False, description="Give the container the host's network.")
+    pins: Pins | None = None
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.image and self.engine:
+            raise mistake("`image` and `engine` are both given", "Keep one of them.", "engine")
+        if not (self.image or self.engine):
+            raise mistake(
+                "there is no `image` or `engine`",
+                "Add `image: vllm/vllm-openai-rocm:v0.27.1`, `engine: system` or `engine: cpu`.",
+            )
+        for key in CANDIDATE_KEYS:
+            if self.candidates and getattr(self, key):
+                raise mistake("it stands beside `candidates`", "Move it into a candidate.", key)
+        names = [candidate.name for candidate in self.candidates or () if candidate.name]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise mistake(f"two are named `{min(twice)}`", "Rename one of them.", "candidates")
+        return self
+
+    def all_candidates(self) -> list[Candidate]:
+        """`candidates`, or the one that the top-level keys stand for."""
+        return self.candidates or [Candidate(**{key: getattr(self, key) for key in CANDIDATE_KEYS})]
+
+    def serve_for(self, candidate: Candidate) -> dict[str, Any]:
+        """A candidate's flags. A null value takes a top-level flag away."""
+        merged = {**self.serve, **candidate.serve}
+        return {flag: value for flag, value in merged.items() if value is not None}
+
+    def env_for(self, candidate: Candidate) -> dict[str, str]:
+        return {**self.env, **candidate.env}

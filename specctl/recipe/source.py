@@ -1,0 +1,169 @@
+"""A recipe together with the file that it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from specctl.common import limits, secrets
+from specctl.common.errors import FindingsError, InputError
+from specctl.common.findings import Finding, KeyPath, error, warning
+from specctl.common.text import decode
+from specctl.recipe import tree
+from specctl.recipe.mistakes import explain
+from specctl.recipe.model import RECIPE_VERSION, Recipe
+from specctl.recipe.overrides import override
+from specctl.recipe.spelling import normalize
+
+LOCK_SUFFIX = ".lock.yaml"
+
+
+class InvalidRecipe(FindingsError):
+    """The file is YAML, but not a recipe."""
+
+
+@dataclass(frozen=True)
+class Document:
+    """A recipe's text, and where each key stands in it."""
+
+    path: Path
+    text: str
+    root: tree.Node
+
+    def locate(self, found: Finding) -> Finding:
+        line = found.line or self._line(found.at)
+        lines = self.text.split("\n")
+        excerpt = lines[line - 1].strip()[:120] if line and line <= len(lines) else None
+        return found.model_copy(update={"file": str(self.path), "line": line, "excerpt": excerpt})
+
+    def _line(self, at: KeyPath) -> int | None:
+        # What a candidate has may be written at the top level.
+        paths = [at, at[2:]] if at[:1] == ("candidates",) and len(at) > 2 else [at]
+        trails = [(self.root.along(path), path) for path in paths]
+        trail, path = min(trails, key=lambda pair: (not pair[0], len(pair[1]) - len(pair[0])))
+        if not trail and at[:1] == ("candidates",):
+            keys = [self.root.along((key,)) for key in ("method", "draft", "model")]
+            trail = next(filter(None, keys), [])
+        return trail[-1].line if trail else None
+
+
+@dataclass(frozen=True)
+class Source:
+    recipe: Recipe
+    document: Document
+    findings: list[Finding] = field(default_factory=list)
+    secrets: dict[str, str] = field(default_factory=dict)  # held in memory, never written
+    origin: str | None = None  # who it came from, if not from the user
+
+    @property
+    def folder(self) -> Path:
+        return self.document.path.absolute().parent
+
+    @property
+    def lock_path(self) -> Path:
+        path = self.document.path
+        return path if path.name.endswith(LOCK_SUFFIX) else path.with_name(path.stem + LOCK_SUFFIX)
+
+    def locate(self, findings: Sequence[Finding]) -> list[Finding]:
+        return [self.document.locate(found) for found in findings]
+
+
+def read_source(path: Path, overrides: Sequence[str] = ()) -> Source:
+    return parse_source(read_text(path), path, overrides)
+
+
+def read_text(path: Path) -> str:
+    """A small text file, in whatever encoding it was saved."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.RECIPE_BYTES + 1)
+        if len(data) > limits.RECIPE_BYTES:
+            message = f"{path} is larger than the limit of {limits.size(limits.RECIPE_BYTES)}"
+            raise InputError(message, "Is this the right file?")
+        return decode(data)
+    except OSError as failure:
+        raise InputError(f"cannot read {path}: {failure.strerror}", "Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not text", "Save it as UTF-8.") from None
+
+
+def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source:
+    root = _tree(text, path, overrides)
+    held: dict[str, str] = {}
+    findings = _take_secrets(root, held)
+    document = Document(path, secrets.redact(text), root)
+    data: dict[str, Any] = root.plain()
+    version = data.get("version")
+    if type(version) is int and version > RECIPE_VERSION:
+        message = f"this is format {version}; this specctl reads up to {RECIPE_VERSION}"
+        too_new = error("format-too-new", message, "Upgrade specctl.", ("version",))
+        raise InvalidRecipe([document.locate(too_new)], InputError.exit_code)
+    data.setdefault("name", path.stem.removesuffix(".lock")[:200] or "recipe")
+    try:
+        source = Source(Recipe.model_validate(data), document, secrets=held)
+    except ValidationError as failure:
+        mistakes = [document.locate(found) for found in explain(failure)]
+        raise InvalidRecipe(mistakes, InputError.exit_code) from None
+    return replace(source, findings=findings)
+
+
+def _tree(text: str, path: Path, overrides: Sequence[str]) -> tree.Node:
+    try:
+        root = tree.parse(text)
+        if not isinstance(root.value, dict):
+            message = "the file is empty" if root.value is None else "this is not a set of keys"
+            fix = "A recipe starts with `model: NAME`; `specctl init` writes one."
+            raise tree.YamlError(message, fix, root.line)
+        normalize(root)
+        for assignment in overrides:
+            override(root, assignment)
+            normalize(root)
+    except tree.YamlError as failure:
+        # No excerpt: secrets in a file that cannot be parsed cannot be told from other text.
+        found = error(failure.code, secrets.redact(failure.message), failure.fix)
+        found.file, found.line = str(path), failure.line
+        raise FindingsError([found], InputError.exit_code) from None
+    return root
+
+
+def _take_secrets(root: tree.Node, held: dict[str, str]) -> list[Finding]:
+    """Take tokens out of the tree: a variable keeps a placeholder, and a flag is dropped."""
+    candidates = root.plain().get("candidates")
+    count = len(candidates) if isinstance(candidates, list) else 0
+    owners: list[KeyPath] = [(), *(("candidates", index) for index in range(count))]
+    findings = []
+    for at in [(*owner, section) for owner in owners for section in ("env", "serve")]:
+        trail = root.along(at)
+        mapping = trail[-1].value if len(trail) == len(at) else None
+        for name, node in list(mapping.items()) if isinstance(mapping, dict) else ():
+            value = node.plain()
+            if value in (None, placeholder(name)) or not _holds_secret(name, value):
+                continue
+            if at[-1] == "env":
+                held[name], node.value = str(value), placeholder(name)
+                fix = f"Write `{name}: {placeholder(name)}` and export it in your shell."
+            else:
+                trail[-1].value.pop(name)
+                fix = "Remove it: it is left out, as the server listens on a private socket."
+            found = warning("secret-in-recipe", f"`{name}` holds a secret, which is not stored", fix)
+            findings.append(found.model_copy(update={"line": node.line}))
+    return findings
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    """Also has the secret redacted from now on."""
+    if isinstance(value, dict):
+        return sum(_holds_secret(key, inner) for key, inner in value.items()) > 0
+    if isinstance(value, list):
+        return sum(_holds_secret(name, item) for item in value) > 0
+    found = secrets.is_secret(name, value)
+    if found:
+        secrets.remember(str(value))
+    return found
+
+
+def placeholder(variable: str) -> str:
+    """The value under `env` that stands for the host's own variable of that name."""
+    return f"${{{variable}}}"

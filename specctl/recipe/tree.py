@@ -1,0 +1,174 @@
+"""YAML read into a tree that remembers each value's line and its text as typed."""
+
+import io
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML, nodes
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import RoundTripRepresenter
+
+from specctl.common import limits
+from specctl.common.findings import KeyPath
+
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, "yes": True, "no": False}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30})")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?")
+
+
+class YamlError(Exception):
+    def __init__(self, message: str, fix: str, line: int | None, code: str = "yaml-syntax") -> None:
+        super().__init__(message)
+        self.message, self.fix, self.line, self.code = message, fix, line, code
+
+
+@dataclass
+class Node:
+    value: Any  # dict[str, Node], list[Node] or a scalar
+    line: int | None = None
+    typed: str | None = None  # an unquoted scalar's text
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: child.plain() for key, child in self.value.items()}
+        if isinstance(self.value, list):
+            return [child.plain() for child in self.value]
+        return self.value
+
+    def along(self, path: KeyPath) -> list["Node"]:
+        """The nodes on a path, as far as it exists."""
+        if not path or not isinstance(self.value, dict | list):
+            return []
+        try:
+            child: Node = self.value[path[0]]  # type: ignore[index]
+        except (KeyError, IndexError, TypeError):
+            return []
+        return [child, *child.along(path[1:])]
+
+
+def parse(text: str) -> Node:
+    """The one document in `text`. Raises YamlError."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = limits.RECIPE_DEPTH
+    if text.lstrip().startswith("{"):  # JSON may be indented with tabs; YAML may not.
+        text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)
+    try:
+        documents = [_Converter().convert(root) for root in yaml.compose_all(text)]
+    except MaxDepthExceededError:
+        raise _too_deep(None) from None
+    except (YAMLError, ValueError, AssertionError, OverflowError) as failure:
+        raise _explain(failure, text.split("\n")) from None
+    documents = [document for document in documents if document.value is not None]
+    if len(documents) > 1:
+        fix = "Keep one recipe per file."
+        raise YamlError("a second YAML document starts here", fix, documents[1].line)
+    return documents[0] if documents else Node(None)
+
+
+def dump(data: Any) -> str:
+    """YAML that `parse`, and any other reader, reads back as `data`."""
+    yaml = YAML()
+    yaml.Representer = _Representer
+    yaml.width = 1_000_000
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    out = io.StringIO()
+    yaml.dump(data, out)
+    return out.getvalue()
+
+
+def scalar(text: str) -> Any:
+    """What an unquoted scalar means. Dates, `010` and `1:30` stay text."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text.replace("_", ""))
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+class _Converter:
+    """Counts values as it goes, since aliases can make a small file a huge tree."""
+
+    def __init__(self) -> None:
+        self.values = 0
+
+    def convert(self, node: nodes.Node, depth: int = 0) -> Node:
+        line = node.start_mark.line + 1
+        self.values += 1 + (len(node.value) // 100 if isinstance(node.value, str) else 0)
+        if self.values > limits.RECIPE_VALUES:
+            message = f"aliases expand to more than the limit of {limits.RECIPE_VALUES:,} values"
+            raise YamlError(message, "Write the values out.", line, "limit-exceeded")
+        if depth > limits.RECIPE_DEPTH:
+            raise _too_deep(line)
+        if not re.fullmatch(r"tag:yaml.org,2002:\w+", str(node.tag)):
+            raise YamlError(f"the tag `{node.tag}` is not supported", "Remove the tag.", line)
+        if isinstance(node, nodes.MappingNode):
+            return Node(self._mapping(node, depth), line)
+        if isinstance(node, nodes.SequenceNode):
+            return Node([self.convert(item, depth + 1) for item in node.value], line)
+        if node.style:  # type: ignore[attr-defined]
+            return Node(_whole_characters(node.value), line)
+        return Node(scalar(node.value), line, node.value)
+
+    def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, nodes.ScalarNode):
+                raise YamlError("a key must be plain text", "Put the value in quotes.", line)
+            child = self.convert(value, depth + 1)
+            child.line = line
+            if key.value == "<<":
+                for source in child.value if isinstance(child.value, list) else [child]:
+                    if not isinstance(source.value, dict):
+                        raise YamlError("`<<` needs a mapping", "Give it a mapping's alias.", line)
+                    merged = {**source.value, **merged}
+            elif key.value in own:
+                message = f"`{key.value}` is given twice, on lines {own[key.value].line} and {line}"
+                raise YamlError(message, "Keep one of them.", line, "duplicate-key")
+            else:
+                own[key.value] = child
+        return {**merged, **own}
+
+
+def _whole_characters(text: str) -> str:
+    # JSON writes a character beyond U+FFFF as two escapes.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _too_deep(line: int | None) -> YamlError:
+    message = f"it nests deeper than the limit of {limits.RECIPE_DEPTH} levels"
+    return YamlError(message, "Flatten it; an alias may not contain itself.", line, "limit-exceeded")
+
+
+def _explain(failure: Exception, lines: list[str]) -> YamlError:
+    if not isinstance(failure, MarkedYAMLError) or failure.problem_mark is None:
+        problem = str(failure).partition("\n")[0]
+        return YamlError(f"this is not YAML: {problem}", "Save it as plain text.", None)
+    line = min(failure.problem_mark.line + 1, len(lines))
+    if "\t" in lines[line - 1]:
+        return YamlError("a tab stands where YAML needs spaces", "Replace it with spaces.", line)
+    start = failure.context_mark.line + 1 if failure.context_mark else line
+    context = f" ({failure.context}, from line {start})" if start != line else ""
+    fix = "Check the indentation and brackets, and quote values that hold `: ` or start with a sign."
+    return YamlError(f"this is not valid YAML: {failure.problem}{context}", fix, line)
+
+
+class _Representer(RoundTripRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def _text(self, text: str) -> Any:
+        misread = not isinstance(scalar(text), str) or text.lower() in ("on", "off")
+        style = '"' if misread or not text.isprintable() or text[0].isdigit() else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+    def _list(self, items: list[Any]) -> Any:
+        inline = all(isinstance(item, int | float) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=inline)
+
+
+_Representer.add_representer(str, _Representer._text)
+_Representer.add_representer(list, _Representer._list)
