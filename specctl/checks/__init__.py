@@ -1,0 +1,25 @@
+"""Lock to findings: what would fail or mislead. No I/O."""
+
+from collections.abc import Iterator
+
+from specctl.checks import backends, budget, flags, memory, pairing, workload
+from specctl.checks.subject import Host, Subject
+from specctl.common.findings import Finding, tidy
+from specctl.lock.resolved import Resolved
+
+_CANDIDATE_CHECKS = (*pairing.CHECKS, *budget.CHECKS, *backends.CHECKS, *flags.CHECKS, memory.fit)
+
+
+def preflight(resolved: Resolved, host: Host) -> list[Finding]:
+    """Every finding, each with its line, worst first."""
+    found = [*resolved.findings, *_run_checks(resolved, host)]
+    return resolved.source.locate(tidy(found, resolved.lock.waive))
+
+
+def _run_checks(resolved: Resolved, host: Host) -> Iterator[Finding]:
+    for recipe_check in workload.CHECKS:
+        yield from recipe_check(resolved, host)
+    for index, candidate in enumerate(resolved.lock.all_candidates()):
+        subject = Subject(resolved, host, candidate, index)
+        for check in _CANDIDATE_CHECKS:
+            yield from check(subject)

@@ -1,0 +1,120 @@
+"""Can this vLLM, on this platform and split over these GPUs, run the method?"""
+
+from collections.abc import Iterator
+
+from specctl.checks.subject import Subject
+from specctl.common.findings import Finding, KeyPath, error, finding, note
+from specctl.lock.settle import RUNNER_VARIABLE, needs_v2_runner
+from specctl.methods import versions
+from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.hardware import CAUSAL_ONLY_BACKENDS, CUDA_ONLY_BACKENDS
+from specctl.recipe.flags import lookup, parallel_size, whole_number
+
+Findings = Iterator[Finding]
+
+
+def engine_version(subject: Subject) -> Findings:
+    needs = [(f"`{subject.method.name}`", subject.method.releases)]
+    if subject.draft:
+        needs.append((f"a draft with {subject.draft.evidence}", subject.draft.releases))
+    at = ("image" if subject.resolved.lock.image else "engine",)
+    for what, releases in needs:
+        if subject.version and subject.version not in releases:
+            message = f"{what} needs vLLM {releases.since} or later, and this is {subject.version}"
+            yield error("engine-too-old", message, f"Use vLLM {releases.since} or later.", at)
+
+
+def runner(subject: Subject) -> Findings:
+    name, at = subject.method.name, subject.at("method")
+    env = subject.resolved.lock.env_for(subject.candidate)
+    is_cpu_build = subject.resolved.engine.is_cpu_build
+    needs_v2 = needs_v2_runner(subject.resolved, subject.candidate)
+    needs_v1 = subject.version in subject.method.needs_v1_runner
+    if needs_v2 and is_cpu_build:
+        what = "DSpark" if name == "dspark" else "this DFlash draft"
+        message = f"{what} cannot run on the CPU engine: it needs the V2 model runner, and Triton"
+        yield error("cpu-unsupported", message, "Use a GPU image.", at)
+    elif (needs_v2 or needs_v1) and env.get(RUNNER_VARIABLE) == ("0" if needs_v2 else "1"):
+        yield finding(
+            "error" if subject.version in versions.TWO_RUNNERS else "warning",
+            "runner-conflict",
+            f"{RUNNER_VARIABLE} is {env[RUNNER_VARIABLE]}, and `{name}` needs the "
+            f"{'V2' if needs_v2 else 'V1'} model runner here",
+            "Remove the variable: the lock sets it for the candidate and its baseline.",
+            subject.at("env", RUNNER_VARIABLE),
+        )
+    if name == "suffix" and subject.version in versions.SUFFIX_NEEDS_ARCTIC:
+        message = f"`suffix` in vLLM {subject.version} needs the package arctic-inference"
+        fix = "Use an engine or image that has it installed; vLLM itself does not require it."
+        yield finding("error" if is_cpu_build else "note", "needs-package", message, fix, at)
+
+
+def attention(subject: Subject) -> Findings:
+    serve = subject.serve
+    for_target = serve.get("attention_backend") or lookup(serve, "attention_config.backend")
+    for_draft = subject.candidate.speculative.get("attention_backend")
+    on_rocm = subject.resolved.engine.platform == "rocm"
+    for backend, at in (
+        (for_target, subject.at("serve", "attention_backend")),
+        (for_draft, subject.at("speculative", "attention_backend")),
+    ):
+        if on_rocm and str(backend).upper() in CUDA_ONLY_BACKENDS:
+            message = f"the attention backend {backend} is CUDA only, and the engine is ROCm"
+            yield error("backend-unsupported", message, "Use TRITON_ATTN or ROCM_AITER_FA.", at)
+    if not subject.method.parallel:
+        return
+    fix = "Add `speculative: {attention_backend: TRITON_ATTN}`."
+    if str(for_draft).upper() in CAUSAL_ONLY_BACKENDS:
+        message = f"{for_draft} is causal only, and a {subject.method.name} draft is not causal"
+        yield error("backend-unsupported", message, fix, subject.at("speculative", "attention_backend"))
+    elif on_rocm and not for_draft:
+        message = (
+            "the draft's attention backend is left to ROCm's default, "
+            "with which acceptance is reported to collapse once requests are batched"
+        )
+        yield note("draft-backend-default", message, fix, subject.at("method"))
+
+
+def parallelism(subject: Subject) -> Findings:
+    tensor = parallel_size(subject.serve, "tensor")
+    at_tensor = subject.at("serve", "tensor_parallel_size")
+    at_draft = subject.at("speculative", "draft_tensor_parallel_size")
+    own = whole_number(subject.candidate.speculative, "draft_tensor_parallel_size")
+    yield from _heads_divide("target", subject.target, tensor, at_tensor)
+    if own not in (None, 1, tensor):
+        message = f"the draft's tensor parallel size is {own}, and the target's is {tensor}"
+        yield error("draft-parallelism", message, f"Use 1 or {tensor}.", at_draft)
+    elif subject.method.name == "draft_model" and own not in (None, tensor):
+        on_v1 = subject.version in subject.method.needs_v1_runner
+        message = f"`draft_model` on the V1 runner needs the target's size, {tensor}, not {own}"
+        report = error if on_v1 or subject.resolved.engine.is_cpu_build else note
+        yield report("draft-parallelism", message, "Remove the key.", at_draft)
+    elif subject.draft:
+        yield from _heads_divide("draft", subject.draft.checkpoint, own or tensor, at_tensor)
+    pipeline = parallel_size(subject.serve, "pipeline")
+    has_draft_head = subject.method.reads_hidden_states or subject.method.name == "mtp"
+    if pipeline > 1 and has_draft_head:
+        lacks = subject.version in versions.DRAFT_INHERITS_PIPELINE
+        model_type = str(subject.target.config.get("model_type")) if subject.target else ""
+        exempt = subject.method.name == "mtp" and model_type.startswith(("glm", "nemotron"))
+        yield finding(
+            "error" if lacks and not exempt else "note",
+            "pipeline-parallel",
+            f"pipeline_parallel_size is {pipeline}: `{subject.method.name}` supports that from "
+            f"vLLM {versions.DRAFT_INHERITS_PIPELINE.before}, for some targets, "
+            f"and this is {subject.version or 'an unknown version'}",
+            "Use tensor parallelism, or a later vLLM.",
+            subject.at("serve", "pipeline_parallel_size"),
+        )
+
+
+def _heads_divide(
+    role: str, checkpoint: Checkpoint | None, size: int, at: KeyPath
+) -> Findings:
+    if checkpoint and checkpoint.heads and checkpoint.heads % size:
+        legal = ", ".join(str(n) for n in range(1, 17) if checkpoint.heads % n == 0)
+        message = f"the {role}'s {checkpoint.heads} attention heads do not divide by {size} GPUs"
+        yield error("heads-not-divisible", message, f"Use a tensor parallel size of {legal}.", at)
+
+
+CHECKS = (engine_version, runner, attention, parallelism)

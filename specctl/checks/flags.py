@@ -1,0 +1,88 @@
+"""Are the keys under `serve` and `speculative` real, and in the right place?"""
+
+from collections.abc import Iterator
+
+from specctl.checks.subject import Subject
+from specctl.common.errors import closest
+from specctl.common.findings import Finding, error, finding, warning
+from specctl.methods.catalog import UNFAITHFUL_SAMPLERS
+from specctl.methods.options import known_options
+from specctl.recipe.flags import whole_number
+
+Findings = Iterator[Finding]
+
+_SPECULATION = "Use `method`, `draft`, `n` and `speculative`, so that the baseline goes without."
+_SOCKET = "Remove it: specctl talks to the server over a private Unix socket."
+MANAGED_FLAGS = {
+    **dict.fromkeys(("speculative_config", "spec_method", "spec_model"), _SPECULATION),
+    **dict.fromkeys(("spec_tokens", "num_speculative_tokens", "speculative_model"), _SPECULATION),
+    **dict.fromkeys(("host", "port", "uds", "ssl_keyfile", "ssl_certfile", "headless"), _SOCKET),
+    "model": "Use the top-level `model`.",
+    "revision": "Write `model: NAME@REVISION`.",
+    "served_model_name": "Remove it: specctl names the model itself.",
+    "disable_log_stats": "Remove it: without these counters there is no acceptance to measure.",
+    "config": "Bring its flags into the recipe with `specctl import FILE`.",
+    "per_request_spec_decode_metrics": "Remove it: the baseline refuses it.",
+}
+_MANAGED_KEYS = {
+    "method": "Use the candidate's `method`.",
+    "model": "Use the candidate's `draft`.",
+    "revision": "Write `draft: NAME@REVISION`.",
+    "num_speculative_tokens": "Use the candidate's `n`.",
+    "tensor_parallel_size": "vLLM calls it `draft_tensor_parallel_size`.",
+}
+_COUNTS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "max_num_seqs")
+
+
+def names(subject: Subject) -> Findings:
+    own = subject.resolved.engine.options
+    options = own or known_options(subject.version)
+    ever = known_options(None)
+    is_certain = own is not None or subject.version_is_known
+    engine = f"vLLM {subject.resolved.engine.version}" if is_certain else "vLLM, as far as known,"
+    for section, given, managed, known, once in (
+        ("serve", subject.serve, MANAGED_FLAGS, options.serve, ever.serve),
+        (
+            "speculative",
+            subject.candidate.speculative,
+            _MANAGED_KEYS,
+            options.speculative,
+            ever.speculative,
+        ),
+    ):
+        for key, value in given.items():
+            name, at = key.partition(".")[0], subject.at(section, key)
+            if name in managed and value is not False:
+                yield error("misplaced-key", f"`{key}` is under `{section}`", managed[name], at)
+            elif name not in known:
+                meant = closest(name, known)
+                fix = f"Did you mean `{meant}`?" if meant else "Check vLLM's own list."
+                yield finding(
+                    "error" if is_certain else "warning",
+                    "unknown-flag" if section == "serve" else "unknown-speculative-key",
+                    f"{engine} has no `{name}` for `{section}`",
+                    "Another release has it: change the version." if name in once else fix,
+                    at,
+                )
+
+
+def values(subject: Subject) -> Findings:
+    for flag in _COUNTS:
+        if flag in subject.serve and not whole_number(subject.serve, flag):
+            message = f"`{flag}` cannot be {subject.serve[flag]!r}"
+            yield error("invalid-value", message, "Give a whole number.", subject.at("serve", flag))
+    speculative = subject.candidate.speculative
+    least = whole_number(speculative, "prompt_lookup_min")
+    most = whole_number(speculative, "prompt_lookup_max")
+    if least and most and least > most:
+        message = f"prompt_lookup_min is {least}, above prompt_lookup_max, {most}"
+        at = subject.at("speculative", "prompt_lookup_min")
+        yield error("invalid-value", message, "Swap them.", at)
+    sampler = str(speculative.get("rejection_sample_method"))
+    if sampler in UNFAITHFUL_SAMPLERS:
+        message = f"`rejection_sample_method: {sampler}` {UNFAITHFUL_SAMPLERS[sampler]}"
+        at = subject.at("speculative", "rejection_sample_method")
+        yield warning("unfaithful-sampler", message, "Remove it to measure the real thing.", at)
+
+
+CHECKS = (names, values)

@@ -1,0 +1,87 @@
+"""An estimate of the memory that each GPU needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from specctl.checks.subject import Subject
+from specctl.common.findings import Finding, error, note, warning
+from specctl.common.limits import size
+from specctl.methods import memory
+from specctl.recipe.flags import gpus_needed, parallel_size, whole_number
+
+# Weights counted from a config can be this much too high.
+_COUNTING_ERROR = 0.8
+_DEFAULT_UTILIZATION = 0.9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Bytes on one GPU. Activations and graphs are not counted."""
+
+    target: float
+    draft: float
+    kv_cache: float  # for one sequence of the longest length allowed
+    tokens: int
+    gpus: int
+    from_files: bool
+
+    @property
+    def weights(self) -> float:
+        return self.target + self.draft
+
+    def __str__(self) -> str:
+        return (
+            f"target {size(self.target)} + draft {size(self.draft)} + KV cache "
+            f"{size(self.kv_cache)} (one sequence of {self.tokens} tokens) = "
+            f"{size(self.weights + self.kv_cache)} per GPU on {self.gpus}"
+        )
+
+
+def estimate(subject: Subject) -> Estimate | None:
+    target, serve = subject.target, subject.serve
+    weights = memory.weight_bytes(target) if target else None
+    if not (target and weights):
+        return None
+    tensor = parallel_size(serve, "tensor")
+    stages = parallel_size(serve, "pipeline")
+    gpus = gpus_needed(serve) if target.experts else tensor * stages
+    element = memory.dtype_bytes(serve.get("dtype"))
+    if serve.get("quantization") and not target.quantization:  # quantized while loading
+        weights *= (1 if "fp8" in str(serve["quantization"]) else 0.5) / 2
+    elif not target.quantization:
+        weights *= element / memory.dtype_bytes(target.dtype)
+    kv_element = 1 if str(serve.get("kv_cache_dtype")).startswith("fp8") else element
+    tokens = whole_number(serve, "max_model_len") or target.context or 0
+    kv_cache = memory.kv_bytes(target, tokens, kv_element, tensor) / stages
+    draft_weights = 0.0
+    if draft := subject.draft:
+        split = whole_number(subject.candidate.speculative, "draft_tensor_parallel_size") or tensor
+        has_embeddings = not subject.method.reads_hidden_states
+        draft_weights = (memory.weight_bytes(draft.checkpoint, has_embeddings) or 0) / split
+        if draft.method != "mtp":  # An assistant reads the target's cache.
+            kv_cache += memory.kv_bytes(draft.checkpoint, tokens, kv_element, split)
+    from_files = bool(target.weight_bytes)
+    return Estimate(weights / gpus, draft_weights, kv_cache, tokens, gpus, from_files)
+
+
+def fit(subject: Subject) -> Iterator[Finding]:
+    card, serve = subject.card, subject.serve
+    if card is None or subject.target is None:
+        return
+    at = ("hardware",) if subject.resolved.lock.hardware else ("model",)
+    need = estimate(subject)
+    if need is None:
+        yield note("unchecked", "the config does not give enough to estimate memory", None, at)
+        return
+    share = serve.get("gpu_memory_utilization")
+    allowed = card.memory * (share if isinstance(share, int | float) else _DEFAULT_UTILIZATION)
+    message = f"estimate for {subject.candidate.name}: {need}; {card.name} has {size(card.memory)}"
+    fix = "Raise tensor_parallel_size, lower max_model_len, or use a quantized checkpoint."
+    offloads = any("offload" in flag for flag in serve)
+    if need.weights * (1 if need.from_files else _COUNTING_ERROR) > card.memory and not offloads:
+        yield error("out-of-memory", f"the weights cannot fit; {message}", fix, at)
+    elif need.weights + need.kv_cache > allowed:
+        message = f"it may not fit in the {size(allowed)} that vLLM will use; {message}"
+        yield warning("memory-tight", message, fix, at)
+    else:
+        yield note("memory-estimate", message, None, at)

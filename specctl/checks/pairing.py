@@ -1,0 +1,203 @@
+"""Do the method, the draft and the target belong together?"""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatch
+
+from specctl.checks.subject import Subject
+from specctl.common import paths
+from specctl.common.findings import Finding, error, finding, note, warning
+from specctl.methods.architectures import gives_hidden_states
+from specctl.methods.catalog import BASELINE
+from specctl.methods.checkpoint import Checkpoint
+
+Findings = Iterator[Finding]
+
+_TRAINED_FOR_IT = "Use a draft trained for this model: `specctl drafts MODEL` lists known ones."
+_DEFAULT_EAGLE3_TAPS = 3
+_QUANTIZED_TENSOR = re.compile(r"scale|qweight|packed|qzeros|blocks")
+_EXCLUDE_KEYS = ("ignore", "exclude", "exclude_modules", "modules_to_not_convert", "ignored_layers")
+
+
+def draft_presence(subject: Subject) -> Findings:
+    method, candidate = subject.method, subject.candidate
+    if candidate.method and method.draft == "never" and candidate.draft:
+        message = f"`{method.name}` uses no draft, but one is given"
+        yield error("draft-unused", message, "Remove `draft` or `method`.", subject.at("draft"))
+    if candidate.method == BASELINE and (candidate.n or candidate.speculative):
+        message = "`method: none` measures the plain server, so `n` and `speculative` do nothing"
+        yield warning("draft-unused", message, "Remove them.", subject.at("n"))
+    in_target = subject.target is None or subject.target.number("dspark_block_size")
+    lacks_drafter = method.draft == "required" or (method.name == "dspark" and not in_target)
+    if lacks_drafter and not candidate.draft:
+        message = f"`{method.name}` needs a draft, and none is given"
+        yield error("draft-missing", message, f"Add `draft:`. {_TRAINED_FOR_IT}", subject.at("method"))
+
+
+def method_matches(subject: Subject) -> Findings:
+    draft, asked = subject.draft, subject.method
+    if not draft or asked.draft == "never" or draft.method == asked.name:
+        return
+    # Without its tensor names, a one-layer config could be an EAGLE-3 head that does not say so.
+    unsure = draft.method == "draft_model" and draft.checkpoint.layers == 1
+    yield finding(
+        "warning" if unsure and draft.checkpoint.tensors is None else "error",
+        "method-mismatch",
+        f"`method` is {asked.name}, but the draft is for {draft.method}: it has {draft.evidence}",
+        f"Write `method: {draft.method}`, or leave `method` out.",
+        subject.at("method"),
+    )
+
+
+def sizes(subject: Subject) -> Findings:
+    draft, target, at = subject.draft, subject.target, subject.at("draft")
+    if not (draft and target) or subject.method.draft == "never":
+        return
+    theirs, ours = draft.checkpoint.number("vocab_size"), target.number("vocab_size")
+    if theirs and ours and theirs != ours:
+        message = f"the draft's vocabulary has {theirs} tokens, and the target's has {ours}"
+        if subject.method.name != "draft_model":
+            yield warning("vocabulary-differs", message, _TRAINED_FOR_IT, at)
+        elif not subject.candidate.speculative.get("use_heterogeneous_vocab"):
+            yield error("vocabulary-mismatch", message, "Use a draft of the same family.", at)
+    if draft.method == "draft_model":
+        return
+    theirs, ours = draft.target_hidden_size, target.hidden_size
+    if not (theirs and ours):
+        yield note("unchecked", "a config states no hidden size, so they were not compared", None, at)
+    elif theirs != ours:
+        message = f"the draft is built for hidden size {theirs}, and the target's is {ours}"
+        yield error("hidden-size-mismatch", message, _TRAINED_FOR_IT, at)
+
+
+def taps(subject: Subject) -> Findings:
+    draft, at = subject.draft, subject.at("draft")
+    if not draft or not subject.method.reads_hidden_states:
+        return
+    layers = subject.target.layers if subject.target else None
+    if draft.taps and layers and max(draft.taps) > layers:
+        layer = max(draft.taps) - draft.tap_offset
+        message = f"the draft taps layer {layer}, and the target has {layers} layers"
+        yield error("layer-out-of-range", message, _TRAINED_FOR_IT, at)
+    stated = len(draft.taps) if draft.taps else draft.checkpoint.number("num_aux_hidden_states")
+    count = stated or (_DEFAULT_EAGLE3_TAPS if draft.method == "eagle3" else None)
+    width, hidden = draft.fc_width, draft.target_hidden_size
+    if width is None:
+        message = "the shape of the draft's `fc` weight is not at hand, so it was not checked"
+        yield note("unchecked", message, "It is read from a safetensors header.", at)
+    elif count and hidden and width != count * hidden:
+        yield finding(
+            "error" if stated or width > hidden else "warning",  # One state may be by design.
+            "aux-count-mismatch",
+            f"the draft's config has {count} auxiliary layers of size {hidden}, "
+            f"and its `fc` weight takes {width / hidden:g} ({width} wide)",
+            "Set the layer ids in its config.json to those it was trained with.",
+            at,
+        )
+
+
+def provenance(subject: Subject) -> Findings:
+    draft, target, model = subject.draft, subject.target, subject.resolved.lock.model
+    if not (draft and target):
+        return
+    fix = "Fine for a fine-tune or a quantized copy; otherwise expect low acceptance."
+    if draft.target_layers and target.layers and draft.target_layers != target.layers:
+        message = (
+            f"the draft was trained on a target with {draft.target_layers} layers, "
+            f"and this one has {target.layers}"
+        )
+        yield warning("other-target", message, fix, subject.at("draft"))
+    name = model if paths.is_local(model) else model.partition("@")[0]
+    if draft.verifier and _last_part(draft.verifier) != _last_part(name):
+        message = f"the draft was trained for `{draft.verifier}`, and the target is `{name}`"
+        yield warning("other-target", message, fix, subject.at("draft"))
+
+
+def hidden_states(subject: Subject) -> Findings:
+    if not (subject.target and subject.method.reads_hidden_states):
+        return
+    architecture = next(iter(subject.target.architectures), "unnamed")
+    gives, at = gives_hidden_states(architecture, subject.version), subject.at("method")
+    needs = f"the hidden states that {subject.method.name} needs"
+    if gives is False and subject.version_is_known and "model_impl" not in subject.serve:
+        message = f"in vLLM {subject.version}, `{architecture}` does not hand over {needs}"
+        yield error("no-hidden-states", message, "Use `ngram` or `draft_model`.", at)
+    elif not gives:
+        message = f"it is not known whether `{architecture}` hands over {needs}"
+        yield note("unchecked", message, "vLLM refuses it while loading if it does not.", at)
+
+
+def native_mtp(subject: Subject) -> Findings:
+    target, at = subject.target, subject.at("method")
+    if subject.method.name != "mtp" or subject.candidate.draft or not target:
+        return
+    if target.config.get("model_type") == "deepseek_v41":
+        yield error("no-mtp-layers", "DeepSeek-V4.1 drafts with DSpark", "Use `method: dspark`.", at)
+    elif not target.mtp_layers:
+        yield from _undeclared_mtp(subject, target)
+    elif target.tensors is None:
+        message = "the target's tensors are not listed, so its MTP weights were not looked for"
+        yield note("unchecked", message, "Add model.safetensors.index.json to the folder.", at)
+    elif not target.mtp_tensors:
+        message = f"the config declares {target.mtp_layers} MTP layer(s), and the weights hold 0"
+        fix = "Use a checkpoint that kept them; many fine-tunes and quantized copies drop them."
+        yield error("mtp-weights-missing", message, fix, ("model",))
+    elif _mtp_quantized_by_mistake(target):
+        message = (
+            f"the target is quantized, and its MTP tensors (such as `{target.mtp_tensors[0]}`) "
+            "are not, yet its exclude list leaves them out"
+        )
+        fix = "Add the MTP modules to the exclude list in its quantization_config."
+        yield warning("mtp-not-excluded", message, fix, ("model",))
+
+
+def ngram_on_hybrid(subject: Subject) -> Findings:
+    if subject.method.name == "ngram" and subject.target and subject.target.has_linear_attention:
+        message = "`ngram` is reported to corrupt text on linear-attention targets such as this"
+        fix = "Prefer `mtp`; if you go on, keep temperature 0 so that the output is checked."
+        yield warning("ngram-on-hybrid", message, fix, subject.at("method"))
+
+
+def _undeclared_mtp(subject: Subject, target: Checkpoint) -> Findings:
+    at, model_type = subject.at("method"), str(target.config.get("model_type"))
+    # For a few families vLLM assumes a number of layers that the config does not state.
+    assumed = model_type.startswith(("mimo_v2", "minimax_m3", "longcat", "step3p", "inkling"))
+    if target.mtp_tensors or (assumed and not target.rules_out_mtp):
+        yield note("unchecked", "the target's config does not state its MTP layers", None, at)
+        return
+    fix = "Give a `draft`, or use another method."
+    if model_type.startswith("gemma4"):
+        fix = "Gemma 4 drafts with an assistant: add `draft:` with the model's `-assistant`."
+    yield error("no-mtp-layers", "`mtp` has no draft, and the target has 0 MTP layers", fix, at)
+
+
+def _mtp_quantized_by_mistake(target: Checkpoint) -> bool:
+    settings, tensors = target.quantization, target.mtp_tensors
+    if not settings or "quantized_layers" in settings or any(map(_QUANTIZED_TENSOR.search, tensors)):
+        return False
+    lists = [settings.get(key) for key in _EXCLUDE_KEYS]
+    patterns = [str(entry) for entries in lists if isinstance(entries, list) for entry in entries]
+    layers = {match[0] for name in tensors if (match := re.search(r"layers\.\d+\b", name))}
+    # A `re:` pattern is not run: it comes from a download, and could take for ever.
+    return not any(
+        re.search("mtp|nextn", pattern)
+        or any("mtp" not in tensors[0] and layer in pattern.replace("\\", "") for layer in layers)
+        or all(fnmatch(name, f"{pattern}*") for name in tensors)
+        for pattern in patterns
+    )
+
+
+def _last_part(name: str) -> str:
+    return name.rstrip("/").rpartition("/")[2].lower()
+
+
+CHECKS = (
+    draft_presence,
+    method_matches,
+    sizes,
+    taps,
+    provenance,
+    hidden_states,
+    native_mtp,
+    ngram_on_hybrid,
+)

@@ -1,0 +1,83 @@
+"""Checks on the recipe as a whole."""
+
+from collections.abc import Iterator
+
+from specctl.checks.codes import CODES
+from specctl.checks.subject import Host
+from specctl.common import limits
+from specctl.common.errors import suggest
+from specctl.common.findings import Finding, error, note, warning
+from specctl.lock.resolved import Resolved
+from specctl.methods.hardware import CARDS, card_named
+from specctl.methods.options import was_read
+
+Findings = Iterator[Finding]
+
+
+def engine(resolved: Resolved, host: Host) -> Findings:
+    image = resolved.source.recipe.image
+    if image and "@" not in image and not resolved.image_was_locked:
+        tag = image.rpartition("/")[2].partition(":")[2] or "latest"
+        if "latest" in tag or "nightly" in tag:
+            message = f"the image tag `{tag}` will be gone or changed within days"
+            fix = "Use a release tag, or run `specctl lock` to pin its digest."
+            yield warning("floating-image", message, fix, ("image",))
+    if not was_read(resolved.version):
+        which = f"vLLM {resolved.engine.version}" if resolved.engine.version else "this vLLM"
+        message = f"the rules of {which} are not known, so checks by version may be incomplete"
+        yield note("version-unknown", message, None, ("image" if image else "engine",))
+
+
+def hardware(resolved: Resolved, host: Host) -> Findings:
+    named, at = resolved.lock.hardware, ("hardware",)
+    if not named or named.lower() == "cpu":
+        return
+    card, platform = card_named(named), resolved.engine.platform
+    if card is None:
+        message = f"the memory of `{named}` is not known, so nothing was estimated"
+        yield note("unchecked", message, suggest(named.upper(), CARDS), at)
+    elif platform and platform != card.platform:
+        message = f"{card.name} needs a {card.platform} build of vLLM, and this one is {platform}"
+        yield warning("hardware-differs", message, "Change `hardware` or the engine.", at)
+    elif host.gpu and host.gpu.name != card.name:
+        message = f"the recipe is meant for {card.name}, and this machine has {host.gpu.name}"
+        yield warning("hardware-differs", message, "Expect other figures, or change it.", at)
+
+
+def sweep_size(resolved: Resolved, host: Host) -> Findings:
+    lock, load = resolved.lock, resolved.lock.load
+    settings = sum(len(candidate.n or []) + 1 for candidate in lock.all_candidates())
+    workloads = len(lock.dataset) * len(load.concurrency) * len(load.temperature)
+    for what, size, limit in (
+        ("boots", settings * load.rounds, limits.SWEEP_BOOTS),
+        ("trials", settings * workloads, limits.SWEEP_TRIALS),
+    ):
+        if size > limit:
+            message = f"the sweep has up to {size} {what}, over the limit of {limit}"
+            yield error("limit-exceeded", message, "Split the recipe, or use `tune`.", ("n",))
+
+
+def enough_prompts(resolved: Resolved, host: Host) -> Findings:
+    concurrency = max(resolved.lock.load.concurrency)
+    for name, prompts in resolved.prompts.items():
+        if len(prompts) < concurrency:
+            message = f"`{name}` gives {len(prompts)} prompts, too few for concurrency {concurrency}"
+            fix = "Use more prompts: four times the concurrency keeps the server full."
+            yield warning("concurrency-capped", message, fix, ("load", "concurrency"))
+
+
+def references(resolved: Resolved, host: Host) -> Findings:
+    lock = resolved.lock
+    for index, code in enumerate(lock.waive):
+        if code not in CODES:
+            message = f"there is no finding `{code}` to waive"
+            yield warning("unknown-name", message, suggest(code, CODES), ("waive", index))
+    names = {str(candidate.name) for candidate in lock.all_candidates()}
+    for index, expected in enumerate(lock.expect):
+        if expected.candidate and expected.candidate not in names:
+            message = f"`expect` names the candidate `{expected.candidate}`, which is not here"
+            fix = suggest(expected.candidate, names)
+            yield warning("unknown-name", message, fix, ("expect", index, "candidate"))
+
+
+CHECKS = (engine, hardware, sweep_size, enough_prompts, references)

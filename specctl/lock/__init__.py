@@ -1,0 +1,1 @@
+"""Resolve every name in a recipe to what it stands for today."""

@@ -1,0 +1,214 @@
+"""Recipe to lock: pin each name, write each default out, and note what could not be pinned."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.files import hash_data
+from specctl.common.findings import KeyPath, warning
+from specctl.lock.candidates import complete_candidates
+from specctl.lock.datasets import resolve as datasets
+from specctl.lock.datasets.builtin import BUILTINS
+from specctl.lock.datasets.prompts import Messages
+from specctl.lock.folders import hash_content, hash_folder
+from specctl.lock.hub import Hub, split_revision
+from specctl.lock.metadata import read_folder
+from specctl.lock.problems import Offline, Unreachable, Unresolved
+from specctl.lock.resolved import MODEL, EngineFacts, Resolved, draft_role
+from specctl.lock.settle import settle
+from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.drafts import read_draft
+from specctl.methods.hardware import card_named
+from specctl.recipe.flags import local_files
+from specctl.recipe.model import CANDIDATE_KEYS, Dataset, Pins, PromptsPin, Recipe
+from specctl.recipe.source import Source
+
+_DEFAULT_PROMPTS = 32
+_PROMPTS_PER_SLOT = 4
+_VALIDATE_TRUSTS_COMMITS_FOR = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Depth:
+    offline: bool = False
+    # Enough for `validate`: no weights are hashed, and no dataset is downloaded.
+    metadata_only: bool = False
+
+
+def build_lock(
+    source: Source, engine: EngineFacts, depth: Depth, earlier: Recipe | None = None
+) -> Resolved:
+    """`earlier` is a lock whose commits are kept for the names that have not changed."""
+    return _Builder(source, engine, depth, earlier).build()
+
+
+class _Builder:
+    def __init__(
+        self, source: Source, engine: EngineFacts, depth: Depth, earlier: Recipe | None
+    ) -> None:
+        recipe = source.recipe.model_copy(deep=True)
+        self.given = recipe.pins or Pins()  # when the recipe is itself a lock
+        self.earlier, self.depth, self.folder = earlier, depth, source.folder
+        self.hub = Hub(depth.offline, _VALIDATE_TRUSTS_COMMITS_FOR if depth.metadata_only else 0)
+        card = card_named(recipe.hardware)
+        platform = engine.platform or self.given.platform or (card.platform if card else None)
+        engine = replace(engine, version=engine.version or self.given.vllm, platform=platform)
+        self.pins = Pins(vllm=engine.version, platform=platform, image_id=engine.image_id)
+        blank = Recipe.model_fields
+        self.lock = recipe.model_copy(
+            update={
+                **{key: blank[key].get_default() for key in CANDIDATE_KEYS},
+                "candidates": recipe.all_candidates(),
+                "pins": self.pins,
+            }
+        )
+        self.out = Resolved(source, self.lock, engine, findings=[*source.findings, *engine.findings])
+
+    def build(self) -> Resolved:
+        lock, candidates = self.lock, self.lock.all_candidates()
+        self._engine()
+        lock.model, self.out.target = self._checkpoint(lock.model, ("model",))
+        for index, candidate in enumerate(candidates):
+            if candidate.draft:
+                at = ("candidates", index, "draft")
+                candidate.draft, checkpoint = self._checkpoint(candidate.draft, at)
+                if checkpoint:
+                    self.out.drafts[candidate.draft] = read_draft(checkpoint)
+        complete_candidates(self.out)
+        self._folders()
+        self._files()
+        self._datasets()
+        self.pins.derived = settle(self.out, self.given.derived)
+        return self.out
+
+    @contextmanager
+    def _pinning(self, what: str | None, at: KeyPath) -> Iterator[None]:
+        try:
+            yield
+        except Unresolved as failure:
+            self.out.findings.append(failure.finding(at))
+            if what:
+                self.pins.unpinned.append(what)
+            if isinstance(failure, Unreachable):
+                self.out.obstacles.append(failure)
+
+    def _engine(self) -> None:
+        lock, engine = self.lock, self.out.engine
+        locked = self.earlier.image or "" if self.earlier else ""
+        self.out.image_was_locked = locked.startswith(f"{lock.image}@")
+        if lock.image and engine.digest:
+            lock.image = f"{lock.image.partition('@')[0]}@{engine.digest}"
+        elif lock.image:
+            pinned_by = " (by its id alone: push it to share it)" if engine.image_id else ""
+            self.pins.unpinned.append(f"the image {lock.image}{pinned_by}")
+        elif engine.version is None:
+            self.pins.unpinned.append("the vLLM version")
+        if lock.engine and lock.engine not in ("cpu", "system"):
+            lock.engine = str(paths.absolute(lock.engine, self.folder))
+
+    def _checkpoint(self, reference: str, at: KeyPath) -> tuple[str, Checkpoint | None]:
+        if paths.is_local(reference):
+            folder = paths.absolute(reference, self.folder)
+            with self._pinning(reference, at):
+                return str(folder), read_folder(folder)
+            return str(folder), None
+        repository, revision = split_revision(reference)
+        with self._pinning(reference, at):
+            commit = self._commit(reference, repository, revision)
+            with self._pinning(None, at):
+                return f"{repository}@{commit}", self.hub.checkpoint(repository, commit)
+            return f"{repository}@{commit}", None
+        return reference, None
+
+    def _commit(self, reference: str, repository: str, revision: str) -> str:
+        kept = self.earlier.pins.revisions if self.earlier and self.earlier.pins else {}
+        try:
+            commit = kept.get(reference) or self.hub.commit(repository, revision)
+        except Unresolved as failure:
+            if (self.folder / reference[:200]).is_dir():
+                failure.fix = f"To name the folder beside the recipe, write `./{reference}`."
+            raise
+        for name, known in ((reference, commit), *self.given.revisions.items()):
+            if known == commit and split_revision(name)[1] != commit:
+                self.pins.revisions[name] = commit
+        return commit
+
+    def _folders(self) -> None:
+        roles = {draft_role(candidate): candidate.draft for candidate in self.lock.all_candidates()}
+        for role, reference in {MODEL: self.lock.model, **roles}.items():
+            if not (reference and paths.is_local(reference) and Path(reference).is_dir()):
+                continue
+            if not self.depth.metadata_only:
+                self.pins.folders[role] = hash_folder(Path(reference))
+
+    def _files(self) -> None:
+        for index, candidate in enumerate(self.lock.all_candidates()):
+            for flag, spelling in local_files(self.lock.serve_for(candidate)).items():
+                with self._pinning(spelling, ("candidates", index, "serve", flag)):
+                    file = self._find_file(spelling)
+                    self.out.files[spelling] = file
+                    self.pins.files[spelling] = hash_content(file)
+
+    def _find_file(self, spelling: str) -> Path:
+        stored = self.folder / "files" / self.given.files.get(spelling, "")
+        file = stored if stored.is_file() else paths.absolute(spelling, self.folder)
+        if not file.is_file():
+            fix = "A ./ file is relative to the recipe; an absolute path is the engine's own."
+            raise Unresolved("file-missing", f"there is no file {file}", fix)
+        return file
+
+    def _datasets(self) -> None:
+        load = self.lock.load
+        asked = load.prompts
+        size = asked or max(_DEFAULT_PROMPTS, _PROMPTS_PER_SLOT * max(load.concurrency))
+        taken: set[str] = set()
+        for index, entry in enumerate(self.lock.dataset):
+            sampled = self._sample(datasets.describe(entry, self.folder), size, index)
+            name = stem = datasets.default_name(sampled.dataset)
+            while name in taken:
+                name = f"{stem}-{len(taken) + 1}" if name == stem else f"{name}+"
+            taken.add(name)
+            self.lock.dataset[index] = sampled.dataset.model_copy(update={"name": name})
+            self.out.findings += sampled.findings
+            if sampled.prompts is not None:
+                self._pin_prompts(name, sampled.prompts, asked, ("dataset", index))
+        counts = [pin.count for pin in self.pins.prompts.values()]
+        load.prompts = asked or (max(counts) if len(counts) == len(taken) else size)
+
+    def _sample(self, dataset: Dataset, size: int, index: int) -> datasets.Sampled:
+        seed, pin = self.lock.load.seed, self.given.prompts.get(dataset.name or "")
+        largest = max((pin.count for pin in self.given.prompts.values()), default=0)
+        stored = pin and pin.seed == seed and datasets.stored_prompts(self.folder, pin.sha256)
+        if stored and size >= largest and (size == largest or not _is_at_hand(dataset)):
+            return datasets.Sampled(dataset, stored)
+        hub = replace(self.hub, offline=True) if self.depth.metadata_only else self.hub
+        earlier = next(iter(self.earlier.dataset[index:]), None) if self.earlier else None
+        at = ("dataset", index)
+        with self._pinning(f"the prompts of {datasets.default_name(dataset)}", at):
+            try:
+                return datasets.sample_dataset(dataset, size, seed, hub, at, earlier)
+            except Offline as failure:
+                if not self.depth.metadata_only:
+                    raise
+                # A built-in dataset is known by its hash, so only a hub file is worth a note.
+                if dataset.source not in BUILTINS:
+                    failure.fix = "`specctl plan` downloads and reads it."
+                    raise
+        return datasets.Sampled(dataset)
+
+    def _pin_prompts(
+        self, name: str, prompts: list[Messages], asked: int | None, at: KeyPath
+    ) -> None:
+        self.out.prompts[name] = prompts
+        pin = PromptsPin(sha256=hash_data(prompts), count=len(prompts), seed=self.lock.load.seed)
+        self.pins.prompts[name] = pin
+        if asked and pin.count < asked and self.given.prompts.get(name) != pin:
+            message = f"`{name}` has {pin.count} prompts, and load.prompts asks for {asked}"
+            fix = f"All {pin.count} are used. Add rows, or lower load.prompts."
+            self.out.findings.append(warning("too-few-rows", message, fix, at))
+
+
+def _is_at_hand(dataset: Dataset) -> bool:
+    return dataset.source in BUILTINS or "://" in dataset.source or Path(dataset.source).is_file()

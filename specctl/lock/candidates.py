@@ -1,0 +1,52 @@
+"""Fill in each candidate's method, N and name."""
+
+from specctl.common.findings import KeyPath, error, note
+from specctl.lock.resolved import Resolved
+from specctl.methods.catalog import BASELINE, METHODS
+from specctl.methods.drafts import built_in_method
+from specctl.recipe.model import Candidate
+
+
+def complete_candidates(resolved: Resolved) -> None:
+    candidates = resolved.lock.all_candidates()
+    taken = {candidate.name for candidate in candidates}
+    for index, candidate in enumerate(candidates):
+        if candidate.method is None:
+            candidate.method = _infer_method(resolved, candidate, ("candidates", index))
+        if candidate.n is None and candidate.method not in (None, BASELINE):
+            sweep = METHODS[str(candidate.method)].sweep
+            candidate.n = usable(resolved, candidate, list(sweep))
+        if candidate.name is None:
+            stem = candidate.method or "unknown"
+            numbered = (f"{stem}-{number}" for number in range(2, len(candidates) + 2))
+            candidate.name = next(name for name in (stem, *numbered) if name not in taken)
+            taken.add(candidate.name)
+
+
+def usable(resolved: Resolved, candidate: Candidate, values: list[int]) -> list[int]:
+    """The default values of N that suit this draft: within its block, and legal for its MTP."""
+    draft = resolved.draft_of(candidate)
+    if draft and draft.block_tokens and max(values) > draft.block_tokens:
+        return [*(n for n in values if n < draft.block_tokens), draft.block_tokens]
+    is_native = candidate.method == "mtp" and not candidate.draft
+    layers = (resolved.target.mtp_layers if resolved.target and is_native else None) or 1
+    return [n for n in values if n <= layers or n % layers == 0]
+
+
+def _infer_method(resolved: Resolved, candidate: Candidate, at: KeyPath) -> str | None:
+    draft = resolved.draft_of(candidate)
+    if draft and draft.method in METHODS:
+        return draft.method
+    if not candidate.draft and resolved.target and (method := built_in_method(resolved.target)):
+        return method
+    fix = f"Add `method:` with one of {', '.join(METHODS)}."
+    if draft:
+        message = f"the draft is for `{draft.method}`, which specctl does not run"
+        resolved.findings.append(error("method-unknown", message, fix, (*at, "draft")))
+    elif candidate.draft or resolved.target is None:
+        message = "the method cannot be read without the checkpoint's config"
+        resolved.findings.append(note("unchecked", message, fix, at))
+    else:
+        message = "there is no `method` or `draft`, and the model has no drafter of its own"
+        resolved.findings.append(error("method-unknown", message, fix, at))
+    return None

@@ -1,0 +1,125 @@
+"""One entry of `dataset`: find its file, check its hash, and sample it."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.errors import closest
+from specctl.common.files import hash_data
+from specctl.common.findings import Finding, KeyPath, warning
+from specctl.common.progress import count
+from specctl.lock.datasets.builtin import (
+    BUILTINS,
+    builtin_file,
+    builtin_named,
+    builtin_with_hash,
+)
+from specctl.lock.datasets.prompts import Messages
+from specctl.lock.datasets.reading import BadData
+from specctl.lock.datasets.sample import Sample, take_sample
+from specctl.lock.folders import hash_content
+from specctl.lock.hub import Hub
+from specctl.lock.problems import Unresolved
+from specctl.recipe.model import Dataset
+
+_HUB_FILE = re.compile(
+    r"(?:hf://|https://huggingface\.co/)datasets/(?P<id>[^/@]+/[^/@]+)"
+    r"(?:(?:@|/blob/|/resolve/)(?P<revision>[^/]+))?/(?P<file>[^?]+).*"
+)
+
+
+@dataclass
+class Sampled:
+    dataset: Dataset  # as the lock has it
+    prompts: list[Messages] | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+def describe(dataset: Dataset, folder: Path) -> Dataset:
+    """What can be written out without reading the file."""
+    if builtin := builtin_named(dataset.source):
+        return _with_defaults(dataset.model_copy(update={"source": builtin.name}), builtin.sha256)
+    source = dataset.source if "://" in dataset.source else paths.absolute(dataset.source, folder)
+    return dataset.model_copy(update={"source": str(source)})
+
+
+def default_name(dataset: Dataset) -> str:
+    return dataset.name or Path(dataset.source).name.partition(".")[0][:200] or "prompts"
+
+
+def sample_dataset(
+    dataset: Dataset, size: int, seed: int, hub: Hub, at: KeyPath, lock: Dataset | None
+) -> Sampled:
+    """`lock` is the entry of an earlier lock, whose hub commit is kept."""
+    source, file = _find(dataset.source, hub, lock)
+    sha256 = hash_content(file)
+    if dataset.sha256 not in (None, sha256):
+        message = f"{source} has sha256 {sha256}, and the recipe pins {dataset.sha256}"
+        raise Unresolved("dataset-changed", message, "Restore the file, or update the hash.")
+    dataset = _with_defaults(dataset.model_copy(update={"source": source}), sha256)
+    try:
+        sample = take_sample(file, dataset, size, seed, builtin_with_hash(sha256))
+    except BadData as failure:
+        raise Unresolved(failure.code, f"{source}: {failure.problem}", failure.fix) from None
+    locked = dataset.model_copy(update={"column": sample.column})
+    return Sampled(locked, sample.prompts, _remarks(source, sample, at))
+
+
+def stored_prompts(folder: Path, sha256: str) -> list[Messages] | None:
+    """Prompts kept beside a lock, as in a run folder."""
+    try:
+        with (folder / stored_name(sha256)).open(encoding="utf-8") as file:
+            prompts: list[Messages] = [json.loads(line)["messages"] for line in file]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return prompts if hash_data(prompts) == sha256 else None
+
+
+def stored_name(sha256: str) -> str:
+    return f"prompts/{sha256[:16]}.jsonl"
+
+
+def _with_defaults(dataset: Dataset, sha256: str) -> Dataset:
+    """A file with a built-in dataset's hash is that dataset, whatever its name."""
+    defaults = {"sha256": sha256, "template": "{text}"}
+    if builtin := builtin_with_hash(sha256):
+        defaults.update(name=builtin.name, column=builtin.column, template=builtin.template)
+    return Dataset(**{**defaults, **dataset.model_dump(exclude_none=True)})
+
+
+def _find(source: str, hub: Hub, lock: Dataset | None) -> tuple[str, Path]:
+    if source in BUILTINS:
+        return source, builtin_file(BUILTINS[source], hub.offline)
+    if named := _HUB_FILE.fullmatch(source):
+        pinned = _HUB_FILE.fullmatch(lock.source) if lock else None
+        keeps = pinned and pinned.group("id", "file") == named.group("id", "file")
+        revision = named["revision"] or (pinned["revision"] if pinned and keeps else None)
+        commit = hub.commit(named["id"], revision or "main", "dataset")
+        file = hub.dataset_file(named["id"], commit, named["file"])
+        return f"hf://datasets/{named['id']}@{commit}/{named['file']}", file
+    if "://" in source:
+        fix = "Download the file, or write hf://datasets/OWNER/NAME/FILE for one on the hub."
+        raise Unresolved("dataset-missing", f"{source} is not a hub dataset file", fix)
+    if not Path(source).is_file():
+        meant = closest(Path(source).name.lower(), BUILTINS)
+        fix = f"A file is relative to the recipe. Built in: {', '.join(BUILTINS)}."
+        message = f"there is no dataset file {source}"
+        raise Unresolved("dataset-missing", message, f"Did you mean `{meant}`?" if meant else fix)
+    return source, Path(source)
+
+
+def _remarks(source: str, sample: Sample, at: KeyPath) -> list[Finding]:
+    found = []
+    if sample.empty_rows:
+        message = (
+            f"{source}: {count(sample.empty_rows, 'row')} with no prompt left out, "
+            f"the first at {sample.first_empty}"
+        )
+        found.append(warning("rows-skipped", message, "Fill or remove them.", at))
+    if sample.guessed_encoding:
+        message = f"{source} is not UTF-8, and was read as Windows-1252"
+        fix = "Save it as UTF-8 if its language is not a Western European one."
+        found.append(warning("encoding-guessed", message, fix, at))
+    return found

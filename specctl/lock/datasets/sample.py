@@ -1,0 +1,100 @@
+"""A seeded sample of a file's prompts, taken in one pass with only the sample in memory."""
+
+import hashlib
+import heapq
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specctl.common import limits
+from specctl.lock.datasets.builtin import Builtin
+from specctl.lock.datasets.prompts import Messages, choose_column, prompt_in, to_messages
+from specctl.lock.datasets.reading import BadData, open_text
+from specctl.lock.datasets.rows import Row, json_rows, parquet_rows, text_rows
+from specctl.lock.datasets.tables import table_rows
+from specctl.recipe.model import Dataset
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_TABLES = (".csv", ".tsv", ".tab")
+_TEXT = (".txt", ".text", ".md")
+
+
+@dataclass
+class Sample:
+    prompts: list[Messages] = field(default_factory=list)
+    column: str | None = None
+    rows: int = 0
+    empty_rows: int = 0
+    first_empty: str | None = None
+    guessed_encoding: str | None = None
+
+
+def take_sample(
+    path: Path, dataset: Dataset, count: int, seed: int, builtin: Builtin | None = None
+) -> Sample:
+    """Each row draws a number from the seed and its position, and the lowest are kept.
+
+    So the sample depends on neither the file's format nor a library's generator, and a larger
+    sample starts with the smaller one.
+    """
+    sample = Sample()
+    kept: list[tuple[int, int, Messages]] = []
+    held = 0
+    try:
+        for messages in _prompts(path, dataset, builtin, sample):
+            digest = hashlib.blake2b(f"{seed}:{sample.rows}".encode(), digest_size=8).digest()
+            size = sum(len(message["content"] or "") for message in messages)
+            heapq.heappush(kept, (-int.from_bytes(digest), size, messages))
+            held += size - (heapq.heappop(kept)[1] if len(kept) > count else 0)
+            sample.rows += 1
+            if held > limits.SAMPLE_BYTES:
+                problem = f"the sample is over the limit of {limits.size(limits.SAMPLE_BYTES)}"
+                raise BadData(problem, "Lower load.prompts.", "limit-exceeded")
+    except UnicodeError as failure:
+        raise BadData(f"its encoding is unclear: {failure}", "Save it as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as failure:
+        raise BadData(f"it cannot be read: {failure}", "Check or write it again.") from None
+    if not kept:
+        raise BadData("it holds no prompts", "Check the file and the `column`.")
+    sample.prompts = [messages for *_, messages in sorted(kept, reverse=True)]
+    return sample
+
+
+def _prompts(
+    path: Path, dataset: Dataset, builtin: Builtin | None, sample: Sample
+) -> Iterator[Messages]:
+    suffix = Path((builtin.file_name if builtin else path.name).lower().removesuffix(".gz")).suffix
+    for where, row in _rows(path, suffix, dataset.column, sample):
+        if builtin and not builtin.keep(row):
+            continue
+        if isinstance(row, dict) and row and sample.column is None:
+            sample.column = choose_column(row, dataset.column)
+        try:
+            messages = to_messages(prompt_in(row, sample.column), dataset.template or "{text}")
+        except ValueError as failure:
+            raise BadData(f"{where} holds {failure}", "Mend that row, or set `column`.") from None
+        if messages:
+            yield messages
+        else:
+            sample.empty_rows += 1
+            sample.first_empty = sample.first_empty or where
+
+
+def _rows(path: Path, suffix: str, column: str | None, sample: Sample) -> Iterator[Row]:
+    if suffix == ".parquet":
+        yield from parquet_rows(path)
+        return
+    if suffix not in (*_JSON, *_TABLES, *_TEXT):
+        fix = "Name it .jsonl, .json, .csv, .tsv, .txt or .parquet, with .gz after it if gzipped."
+        raise BadData("its format cannot be told from its name", fix)
+    text, sample.guessed_encoding = open_text(path)
+    with text:
+        if suffix in _TABLES:
+            yield from table_rows(text, column, tabs=suffix != ".csv")
+        elif suffix in _JSON:
+            yield from json_rows(text)
+        elif column:  # Spreadsheets save tab-separated text as .txt.
+            yield from table_rows(text, column, tabs=True)
+        else:
+            yield from text_rows(text)

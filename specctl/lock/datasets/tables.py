@@ -1,0 +1,66 @@
+"""The rows of a CSV or TSV file, as a spreadsheet saves it."""
+
+import csv
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO
+
+from specctl.common import limits
+from specctl.lock.datasets.prompts import PROMPT_COLUMNS, column_key, unclear_column
+from specctl.lock.datasets.reading import BadData, lines
+from specctl.lock.datasets.rows import Row
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 30
+
+
+def table_rows(text: IO[str], column: str | None, tabs: bool) -> Iterator[Row]:
+    csv.field_size_limit(limits.ROW_BYTES)
+    rest = lines(text)
+    top = list(islice(rest, _HEADER_WITHIN))
+    if not any(line.strip() for line in top):
+        return
+    start, delimiter, header = _find_header(top, column, "\t" + _DELIMITERS if tabs else _DELIMITERS)
+    body = chain(top[start + 1 :], rest)
+    reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
+    line = start + 2
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                problem = f"line {line} has {len(cells)} cells, and the header has {len(header)}"
+                raise BadData(problem, f"Put double quotes around cells that hold {delimiter!r}.")
+            if any(cell.strip() for cell in cells) and cells != header:
+                cells += [""] * (len(header) - len(cells))
+                yield f"line {line}", dict(zip(header, map(str.strip, cells), strict=False))
+            line = start + 2 + reader.line_num
+    except csv.Error as failure:
+        fix = 'Close each quoted cell, and write a quote inside one as "".'
+        raise BadData(f"the row at line {line} cannot be read: {failure}", fix) from None
+
+
+def _find_header(top: list[str], column: str | None, delimiters: str) -> tuple[int, str, list[str]]:
+    """The first line that names the prompt column: a title may stand above it."""
+    wanted = {column_key(column)} if column else set(PROMPT_COLUMNS)
+    splits = [
+        (index, *max(((d, _cells(line, d)) for d in delimiters), key=lambda split: len(split[1])))
+        for index, line in enumerate(top)
+    ]
+    named = [split for split in splits if wanted & set(map(column_key, split[2]))]
+    if not named:
+        widest = max((cells for _, _, cells in splits[:5]), key=lambda cells: sum(map(bool, cells)))
+        raise unclear_column([cell for cell in widest if cell.strip()], column)
+    # A one-word title such as "Prompt" is not the header if a wider one follows.
+    index, delimiter, header = max(named[:2], key=lambda split: sum(map(bool, split[2])) > 1)
+    keys = [column_key(cell) for cell in header]
+    if twice := [key for key in wanted if keys.count(key) > 1]:
+        raise BadData(f"two columns are named `{twice[0]}`", "Rename one.", "dataset-column")
+    if len(header) == 1:
+        delimiter = "\0"  # With one column, a comma is part of the prompt.
+    return index, delimiter, header
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []

@@ -1,0 +1,58 @@
+"""Lock files: writing one, reading the one beside a recipe, and telling how two differ."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from specctl.common.changes import Change, changes
+from specctl.recipe import tree
+from specctl.recipe.model import CANDIDATE_KEYS, Recipe
+from specctl.recipe.source import Source, read_source
+
+_HEADER = "# Written by specctl. It is accepted wherever a recipe is; `specctl lock` renews it.\n"
+
+
+def lock_data(lock: Recipe, folder: Path | None = None) -> dict[str, Any]:
+    """With `folder`, paths are written relative to it, so that the lock moves with its files."""
+    data = lock.model_dump(mode="json", exclude=set(CANDIDATE_KEYS), exclude_none=True)
+    places = [(data, "model"), (data, "engine")]
+    places += [(candidate, "draft") for candidate in data.get("candidates", ())]
+    places += [(dataset, "source") for dataset in data["dataset"]]
+    for section, key in places:
+        if folder and section.get(key, "").startswith("/"):
+            section[key] = _relative(Path(section[key]), folder)
+    return data
+
+
+def lock_text(lock: Recipe, folder: Path | None = None) -> str:
+    return _HEADER + tree.dump(lock_data(lock, folder))
+
+
+def lock_beside(source: Source) -> Recipe | None:
+    path = source.lock_path
+    return read_source(path).recipe if not source.recipe.pins and path.is_file() else None
+
+
+def drift(stored: Recipe, fresh: Recipe, folder: Path) -> list[Change]:
+    """What has changed since the lock in `folder` was written."""
+    return changes(lock_data(stored), lock_data(fresh, folder), skip=("pins.derived",))
+
+
+def broken_pins(given: Recipe, fresh: Recipe) -> list[Change]:
+    """Where a lock that was itself applied no longer finds the content that it pins."""
+    if not (given.pins and fresh.pins):
+        return []
+    before, after = given.pins.to_json(), fresh.pins.to_json()
+    for name, pin in fresh.pins.prompts.items():
+        old = given.pins.prompts.get(name)
+        if old and (old.count, old.seed) != (pin.count, pin.seed):  # asked for, as with --set
+            del before["prompts"][name]
+    found = changes(before, after, skip=("derived", "unpinned", "platform", "revisions"))
+    return [change for change in found if change.a is not None and change.b is not None]
+
+
+def _relative(path: Path, folder: Path) -> str:
+    relative = os.path.relpath(path, folder)
+    if relative.startswith("../../.."):  # Too far away to be part of the same project.
+        return str(path)
+    return relative if relative.startswith("..") else f"./{relative}"

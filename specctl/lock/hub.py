@@ -1,0 +1,125 @@
+"""Commits, metadata and weights of hub repositories, from the cache where it can serve."""
+
+import os
+import re
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.files import hash_data, read_cached, write_cached
+from specctl.lock.metadata import CONFIG, read_folder
+from specctl.lock.problems import Offline, Unreachable, Unresolved
+from specctl.methods.checkpoint import Checkpoint
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_REPOSITORY = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+
+
+def split_revision(reference: str) -> tuple[str, str]:
+    repository, _, revision = reference.partition("@")
+    return repository, revision or "main"
+
+
+def is_commit(revision: str) -> bool:
+    return bool(_COMMIT.fullmatch(revision))
+
+
+def offline_by_environment() -> bool:
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+
+
+@dataclass(frozen=True)
+class Hub:
+    """`hub_client` is imported only on a cache miss: it takes longer than all of `validate`."""
+
+    offline: bool = False
+    trust_for: float = 0  # seconds for which a branch's cached commit is taken as current
+
+    def commit(self, repository: str, revision: str, kind: str = "model") -> str:
+        if not _REPOSITORY.fullmatch(repository) or ".." in repository:
+            fix = "Write OWNER/NAME, or start a folder with ./ (relative to the recipe) or /."
+            raise Unresolved("repo-missing", f"`{repository}` is not a hub id", fix)
+        if is_commit(revision):
+            return revision
+        entry = _entry("commit", kind, repository, revision)
+        known, seen_at = read_cached(entry) or (None, 0)
+        if known and (self.offline or time.time() - seen_at < self.trust_for):
+            return str(known)
+        if self.offline:
+            if downloaded := _downloaded_commit(repository, revision, kind):
+                return downloaded
+            raise Offline(f"`{repository}`")
+        from specctl.lock import hub_client
+
+        commit = hub_client.commit(repository, revision, kind)
+        write_cached(entry, [commit, time.time()])
+        return commit
+
+    def checkpoint(self, repository: str, commit: str) -> Checkpoint:
+        entry = _entry("checkpoint", repository, commit)
+        if known := read_cached(entry):
+            return Checkpoint(**known)
+        if self.offline:
+            if not (_snapshot(repository, commit) / CONFIG).is_file():
+                raise Offline(f"`{repository}`")
+            return read_folder(_snapshot(repository, commit))
+        from specctl.lock import hub_client
+
+        checkpoint = hub_client.checkpoint(repository, commit)
+        write_cached(entry, asdict(checkpoint))
+        return checkpoint
+
+    def weights(self, repository: str, commit: str) -> Path:
+        """The folder that holds the repository at that commit, downloaded if need be."""
+        folder = _snapshot(repository, commit)
+        entry = _entry("files", repository, commit)
+        files = read_cached(entry)
+        if files and all((folder / name).is_file() for name in files):
+            return folder
+        if self.offline:
+            if (folder / CONFIG).is_file() and has_weights(folder):
+                return folder
+            fix = "Run once without --offline or HF_HUB_OFFLINE."
+            raise Unreachable("unchecked", f"the weights of `{repository}` are not cached", fix)
+        from specctl.lock import hub_client
+
+        folder, files = hub_client.download(repository, commit)
+        write_cached(entry, files)
+        return folder
+
+    def dataset_file(self, repository: str, commit: str, name: str) -> Path:
+        file = _snapshot(repository, commit, "dataset") / name
+        if file.is_file():
+            return file
+        if self.offline:
+            raise Offline(f"`{repository}/{name}`")
+        from specctl.lock import hub_client
+
+        return hub_client.dataset_file(repository, commit, name)
+
+
+def has_weights(folder: Path) -> bool:
+    return any(file.suffix in (".safetensors", ".bin", ".pt", ".gguf") for file in folder.iterdir())
+
+
+def _entry(*key: str) -> Path:
+    return paths.cache() / "hub" / hash_data([os.environ.get("HF_ENDPOINT"), *key])
+
+
+def _repository_cache(repository: str, kind: str) -> Path:
+    """Where huggingface_hub keeps a repository; its cache layout is documented and stable."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    home = Path(os.environ.get("HF_HOME") or caches / "huggingface")
+    root = Path(os.environ.get("HF_HUB_CACHE") or home / "hub").expanduser().absolute()
+    return root / f"{kind}s--{repository.replace('/', '--')}"
+
+
+def _snapshot(repository: str, commit: str, kind: str = "model") -> Path:
+    return _repository_cache(repository, kind) / "snapshots" / commit
+
+
+def _downloaded_commit(repository: str, revision: str, kind: str) -> str | None:
+    ref = _repository_cache(repository, kind) / "refs" / revision
+    commit = ref.read_text().strip() if ".." not in revision and ref.is_file() else ""
+    return commit if is_commit(commit) else None

@@ -1,0 +1,116 @@
+"""Calls to the Hugging Face hub, with each way of failing told apart."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import httpx2
+from huggingface_hub import HfApi, errors, hf_hub_download, snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from specctl.common import limits
+from specctl.common.progress import log
+from specctl.common.secrets import redact
+from specctl.lock.metadata import CONFIG, INDEX, Shapes, assemble, read_json, require_within
+from specctl.lock.problems import Unreachable, Unresolved
+from specctl.methods.checkpoint import Checkpoint
+
+_TIMEOUT = 20
+_OTHER_FORMATS = (".onnx", ".onnx_data", ".gguf", ".h5", ".msgpack", ".ot", ".tflite")
+_PICKLED_WEIGHTS = (".bin", ".pt", ".pth")
+_SECOND_COPIES = ("original/", "onnx/", "metal/", "runs/")
+
+
+def commit(repository: str, revision: str, kind: str) -> str:
+    with _explained(repository, revision):
+        info = HfApi().repo_info(repository, revision=revision, repo_type=kind, timeout=_TIMEOUT)
+        return str(info.sha)
+
+
+def checkpoint(repository: str, commit: str) -> Checkpoint:
+    def fetch(name: str, limit: int) -> dict[str, object]:
+        require_within(f"{name} of `{repository}`", sizes[name] or 0, limit)
+        with disable_progress_bars():
+            return read_json(Path(hf_hub_download(repository, name, revision=commit)), limit)
+
+    with _explained(repository, commit):
+        sizes = _file_sizes(repository, commit)
+        if CONFIG not in sizes:
+            fix = "Name a repository in the transformers or speculators format."
+            raise Unresolved("checkpoint-unreadable", f"`{repository}` has no {CONFIG}", fix)
+        config = fetch(CONFIG, limits.CONFIG_BYTES)
+        if INDEX in sizes:
+            return assemble(config, fetch(INDEX, limits.TENSOR_LIST_BYTES), {}, 0)
+        files = [name for name in sizes if name.endswith(".safetensors") and "/" not in name]
+        shapes = {k: v for name in files for k, v in _header(repository, commit, name).items()}
+        return assemble(config, None, shapes, sum(sizes[name] or 0 for name in files))
+
+
+def download(repository: str, commit: str) -> tuple[Path, list[str]]:
+    """Fetch what vLLM loads, without the copies in other formats that repositories carry."""
+    with _explained(repository, commit):
+        names = list(_file_sizes(repository, commit))
+        skipped: tuple[str, ...] = _OTHER_FORMATS
+        if any(name.endswith(".safetensors") for name in names):
+            skipped += _PICKLED_WEIGHTS
+        wanted = [n for n in names if not n.endswith(skipped) and not n.startswith(_SECOND_COPIES)]
+        log.info("Fetching %s@%s", repository, commit[:12])
+        folder = snapshot_download(repository, revision=commit, allow_patterns=wanted)
+        return Path(folder), wanted
+
+
+def dataset_file(repository: str, commit: str, name: str) -> Path:
+    with _explained(repository, commit):
+        return Path(hf_hub_download(repository, name, revision=commit, repo_type="dataset"))
+
+
+def _file_sizes(repository: str, commit: str) -> dict[str, int | None]:
+    info = HfApi().model_info(repository, revision=commit, files_metadata=True, timeout=_TIMEOUT)
+    return {file.rfilename: file.size for file in info.siblings or ()}
+
+
+def _header(repository: str, commit: str, name: str) -> Shapes:
+    header = HfApi().parse_safetensors_file_metadata(
+        repository, name, revision=commit, timeout=_TIMEOUT
+    )
+    return {tensor: list(info.shape) for tensor, info in header.tensors.items()}
+
+
+@contextmanager
+def _explained(repository: str, revision: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.LocalEntryNotFoundError as failure:  # It wraps the real cause.
+        raise _explain(failure.__cause__ or failure, repository, revision) from None
+    except (httpx2.HTTPError, errors.OfflineModeIsEnabled, ConnectionError) as failure:
+        raise _explain(failure, repository, revision) from None
+    except (errors.SafetensorsParsingError, ValueError) as failure:
+        message = f"cannot read `{repository}`: {redact(str(failure))}"
+        raise Unresolved("checkpoint-unreadable", message, "Check the repository.") from None
+
+
+def _explain(failure: BaseException, repository: str, revision: str) -> Unresolved:
+    if isinstance(failure, errors.GatedRepoError):
+        fix = f"Accept its terms at https://huggingface.co/{repository}, then set HF_TOKEN."
+        return Unresolved("repo-gated", f"`{repository}` is gated, and you have no access", fix)
+    if isinstance(failure, errors.RevisionNotFoundError):
+        fix = "Name a branch, tag or commit that it has. A lock moves on with `lock --update`."
+        return Unresolved("revision-missing", f"`{repository}` has no revision `{revision}`", fix)
+    if isinstance(failure, errors.RepositoryNotFoundError):
+        fix = "Check the spelling; set HF_TOKEN if it is private; start a folder with ./ or /."
+        return Unresolved("repo-missing", f"the hub has no repository `{repository}`", fix)
+    if isinstance(failure, errors.EntryNotFoundError) and isinstance(failure, httpx2.HTTPError):
+        return Unresolved("file-missing", f"`{repository}` has no such file", "Check its name.")
+    status = failure.response.status_code if isinstance(failure, errors.HfHubHTTPError) else None
+    if status == 429:
+        fix = "Wait a few minutes, set HF_TOKEN for a higher limit, or use --offline."
+        return Unreachable("hub-rate-limited", f"the hub's rate limit holds up `{repository}`", fix)
+    if status in (401, 403):
+        fix = "Check HF_TOKEN and its permissions, and any proxy or mirror in between."
+        return Unreachable("hub-denied", f"the hub refuses `{repository}` (HTTP {status})", fix)
+    cause = f"HTTP {status}" if status else redact(str(failure)).partition("\n")[0]
+    fix = "Check the network and HF_ENDPOINT, or use --offline to work from the cache."
+    return Unreachable("hub-unreachable", f"cannot reach the hub for `{repository}`: {cause}", fix)

@@ -1,0 +1,62 @@
+"""A lock, with all that was learned while making it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.version import Version
+
+from specctl.common.findings import Finding
+from specctl.lock.datasets.prompts import Messages
+from specctl.lock.problems import Unreachable
+from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.drafts import Draft
+from specctl.methods.hardware import Platform
+from specctl.methods.options import Options
+from specctl.methods.versions import release
+from specctl.recipe.model import Candidate, Pins, Recipe
+from specctl.recipe.source import Source
+
+MODEL = "model"
+
+
+def draft_role(candidate: Candidate) -> str:
+    """Its key under `pins.folders`."""
+    return f"draft of {candidate.name}"
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    """What the lock is told about the image or the installed vLLM."""
+
+    version: str | None = None
+    platform: Platform | None = None
+    digest: str | None = None
+    image_id: str | None = None
+    options: Options | None = None  # its own list of flags, where one is at hand
+    is_cpu_build: bool = False  # specctl's own, which has no Triton and no compiler
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass
+class Resolved:
+    source: Source
+    lock: Recipe
+    engine: EngineFacts
+    target: Checkpoint | None = None
+    drafts: dict[str, Draft] = field(default_factory=dict)  # by the lock's name for the draft
+    prompts: dict[str, list[Messages]] = field(default_factory=dict)  # by dataset name
+    files: dict[str, Path] = field(default_factory=dict)  # by their spelling under `serve`
+    findings: list[Finding] = field(default_factory=list)
+    obstacles: list[Unreachable] = field(default_factory=list)
+    image_was_locked: bool = False
+
+    @property
+    def pins(self) -> Pins:
+        return self.lock.pins or Pins()
+
+    @property
+    def version(self) -> Version | None:
+        return release(self.engine.version)
+
+    def draft_of(self, candidate: Candidate) -> Draft | None:
+        return self.drafts.get(candidate.draft or "")

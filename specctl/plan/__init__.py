@@ -1,0 +1,1 @@
+"""Lock to boots, trials and command lines. No I/O."""
