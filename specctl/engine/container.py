@@ -1,0 +1,98 @@
+"""vLLM in a Docker container."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import NotFound
+from docker.models.containers import Container as DockerContainer
+from docker.types import DeviceRequest, Mount
+
+from specctl.engine import launch as launching
+from specctl.engine.daemon import DOCKER_FAILURES, connect, docker_errors
+from specctl.engine.gpus import KFD
+from specctl.engine.launch import Launch
+
+WORKSPACE_LABEL = "dev.specctl.workspace"
+USER_LABEL = "dev.specctl.user"
+
+
+class Container:
+    def __init__(self, container: DockerContainer) -> None:
+        self._container = container
+
+    def is_running(self) -> bool:
+        try:
+            self._container.reload()
+        except DOCKER_FAILURES:
+            return False
+        return self._container.status == "running"
+
+    def kill(self) -> None:
+        with suppress(*DOCKER_FAILURES):  # Usually it has removed itself.
+            self._container.remove(force=True)
+        with suppress(*DOCKER_FAILURES):
+            self._container.wait(condition="removed", timeout=30)
+
+
+def start_container(launch: Launch) -> Container:
+    with docker_errors("start the container"):
+        created = create_container(connect(), launch)
+        try:
+            created.start()
+        except BaseException:
+            with suppress(NotFound):
+                created.remove(force=True)
+            raise
+    return Container(created)
+
+
+def create_container(client: docker.DockerClient, launch: Launch) -> DockerContainer:
+    """It runs as the image's own user, since ROCm images expect root, and hands files back."""
+    entrypoint = launching.container_command(launch)
+    mounts = [
+        Mount(mount.target, str(mount.source), type="bind", read_only=mount.read_only)
+        for mount in launching.container_mounts(launch)
+    ]
+    return client.containers.create(
+        launch.engine.location,
+        entrypoint=entrypoint[: -len(launch.argv)],
+        command=launch.argv,
+        name=launch.folder.parent.name,
+        working_dir=launching.WORKDIR,
+        environment=launching.container_env(launch),
+        mounts=mounts,
+        labels={WORKSPACE_LABEL: str(launch.folder), USER_LABEL: str(os.getuid())},
+        auto_remove=True,
+        **_network(launch),
+        **_devices(launch),
+    )
+
+
+def _network(launch: Launch) -> dict[str, Any]:
+    if launch.engine.network:
+        return {"network_mode": "host"}
+    return {"network_mode": "none", "hostname": "localhost"}  # Workers look their host up.
+
+
+def _devices(launch: Launch) -> dict[str, Any]:
+    """The flags that vLLM's documentation gives for each platform."""
+    if launch.engine.platform == "rocm":
+        # Only the render nodes given are visible inside, so no variable has to hide others.
+        nodes = [str(KFD), *([str(gpu.render_node) for gpu in launch.gpus] or ["/dev/dri"])]
+        groups = {str(Path(node).stat().st_gid) for node in nodes if Path(node).is_char_device()}
+        return {
+            "devices": [f"{node}:{node}:rwm" for node in nodes],
+            "group_add": ["video", *sorted(groups)],
+            "cap_add": ["SYS_PTRACE"],
+            "security_opt": ["seccomp=unconfined"],
+            "ipc_mode": "host",
+        }
+    if launch.engine.platform == "cuda":
+        ids = [str(gpu.uuid) for gpu in launch.gpus]
+        chosen: dict[str, Any] = {"device_ids": ids} if ids else {"count": -1}
+        request = DeviceRequest(capabilities=[["gpu"]], **chosen)
+        return {"device_requests": [request], "ipc_mode": "host"}
+    return {"shm_size": "4g", "cap_add": ["SYS_NICE"]}

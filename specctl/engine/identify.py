@@ -1,0 +1,148 @@
+"""What a recipe's `image` or `engine` stands for, and getting it ready to start."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.errors import ObstacleError, closest
+from specctl.common.findings import error, note
+from specctl.engine import environments, installed
+from specctl.engine.launch import Engine
+from specctl.lock.resolved import EngineFacts, Resolved
+from specctl.methods.hardware import Platform
+from specctl.methods.versions import version_in_tag
+from specctl.recipe.model import Recipe
+from specctl.recipe.source import Source
+
+# containers/cpu and containers/rocm set these.
+_VERSION_LABEL = "dev.specctl.vllm-version"
+_CPU_BUILD_LABEL = "dev.specctl.cpu-engine"
+
+
+def identify(
+    source: Source, earlier: Recipe | None, *, quick: bool, offline: bool, update: bool = False
+) -> EngineFacts:
+    """With `quick`, nothing is run and no registry is asked."""
+    recipe = source.recipe
+    if recipe.image:
+        locked = earlier.image or "" if earlier else ""
+        image = locked if locked.startswith(f"{recipe.image}@") else recipe.image
+        return _image_facts(image, quick, ask_registry=not (quick or offline), update=update)
+    if recipe.engine == "cpu":
+        return EngineFacts(environments.CPU_VERSION, "cpu", is_cpu_build=True)
+    return _executable_facts(str(recipe.engine), source.folder, quick)
+
+
+def identity(resolved: Resolved) -> str:
+    """Equal only for the very same engine."""
+    lock = resolved.lock
+    if lock.image:
+        return resolved.engine.digest or resolved.engine.image_id or lock.image
+    if lock.engine == "cpu":
+        return environments.environment_folder("cpu").name
+    executable = _find(str(lock.engine), resolved.source.folder)
+    return f"{resolved.engine.version} {executable and installed.fingerprint(executable)}"
+
+
+def make_ready(resolved: Resolved, offline: bool, runtime: str = "docker") -> Engine:
+    """Install, pull or convert whatever is missing."""
+    lock, facts = resolved.lock, resolved.engine
+    engine = Engine(
+        kind="process",
+        location="",
+        platform=facts.platform,
+        is_cpu_build=facts.is_cpu_build,
+        network=lock.network,
+    )
+    if lock.image:
+        from specctl.engine import images
+
+        if runtime == "apptainer":
+            engine.kind = "apptainer"
+            engine.location = str(images.ensure_image_file(lock.image, offline))
+        else:
+            engine.kind, engine.location = "docker", facts.image_id or images.pullable(lock.image)
+            images.ensure_image(engine.location, offline)
+    elif lock.engine == "cpu":
+        engine.location = str(environments.cpu_executable(offline))
+    elif executable := _find(str(lock.engine), resolved.source.folder):
+        engine.location = str(executable)
+    else:
+        raise ObstacleError("there is no `vllm` on PATH", "Install vLLM, or use an `image`.")
+    return engine
+
+
+def _image_facts(image: str, quick: bool, ask_registry: bool, update: bool) -> EngineFacts:
+    version, platform = version_in_tag(image), _platform_in_name(image)
+    digest = image.partition("@")[2] or None
+    if quick and version and platform:
+        return EngineFacts(version, platform, digest)
+    from specctl.engine import images
+
+    local = images.local_image(image)
+    # As with `docker run`, an image on this machine wins over the registry's.
+    if not digest and ask_registry and (update or not local):
+        digest = images.registry_digest(image)
+        local = images.local_image(f"{image}@{digest}") if digest else local
+    if local is None:
+        return EngineFacts(version, platform, digest)
+    digest = digest or local.digest
+    return EngineFacts(
+        version=local.labels.get(_VERSION_LABEL) or version,
+        platform=platform or _platform_in_variables(local.variables),
+        digest=digest,
+        image_id=None if digest else local.id,
+        is_cpu_build=_CPU_BUILD_LABEL in local.labels,
+    )
+
+
+def _platform_in_name(image: str) -> Platform | None:
+    words = set(re.split(r"[^a-z]+", image.partition("@")[0].lower()))
+    if "rocm" in words:
+        return "rocm"
+    if "cpu" in words:
+        return "cpu"
+    return "cuda" if "cuda" in words or re.search(r"vllm/vllm-openai(:|@|$)", image) else None
+
+
+def _platform_in_variables(variables: frozenset[str]) -> Platform | None:
+    if variables & {"ROCM_PATH", "PYTORCH_ROCM_ARCH"}:
+        return "rocm"
+    if "CUDA_VERSION" in variables:
+        return "cuda"
+    return "cpu" if any(name.startswith("VLLM_CPU") for name in variables) else None
+
+
+def _executable_facts(name: str, folder: Path, quick: bool) -> EngineFacts:
+    executable = _find(name, folder)
+    if executable is None and name == "system":
+        fix = "`apply` needs one; a recipe for another machine can ignore this."
+        absent = note("engine-missing", "there is no `vllm` on PATH here", fix, ("engine",))
+        return EngineFacts(findings=(absent,))
+    if executable is None:
+        meant = closest(name.lower(), ("cpu", "system"))
+        fix = f"Did you mean `{meant}`?" if meant else "Give cpu, system, or the path of `vllm`."
+        message = f"there is no executable {paths.absolute(name, folder)}"
+        return EngineFacts(findings=(error("engine-missing", message, fix, ("engine",)),))
+    if found := installed.installation_of(executable):
+        return EngineFacts(found.version, found.platform, options=installed.options_in(found.package))
+    return EngineFacts(None if quick else _reported_version(executable))
+
+
+def _find(name: str, folder: Path) -> Path | None:
+    path = shutil.which("vllm") if name == "system" else paths.absolute(name, folder)
+    is_program = path and Path(path).is_file() and os.access(path, os.X_OK)
+    return Path(path).absolute() if path and is_program else None
+
+
+def _reported_version(executable: Path) -> str | None:
+    try:
+        command = [executable, "--version"]
+        said = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=90)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    versions = re.findall(rb"^(?:vllm )?v?(\d+\.\d+[\w.+-]*)\s*$", said.stdout, re.MULTILINE)
+    return str(versions[-1].decode()) if versions else None

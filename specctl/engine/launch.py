@@ -1,0 +1,88 @@
+"""What every way of starting vLLM is given, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from specctl.common import paths
+from specctl.common.files import files_under, hash_data
+from specctl.common.model import Model
+from specctl.engine.gpus import Gpu
+from specctl.methods.hardware import Platform
+
+SUPERVISOR = Path(__file__).with_name("supervise.py")
+
+# Inside a container.
+WORKDIR, CACHE, SUPERVISOR_INSIDE = "/specctl/run", "/specctl/cache", "/specctl/supervise.py"
+
+
+class Engine(Model):
+    """A vLLM that is ready to start."""
+
+    kind: Literal["process", "docker", "apptainer"]
+    location: str  # an executable, an image, or an image file
+    platform: Platform | None = None
+    is_cpu_build: bool = False
+    network: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    engine: Engine
+    argv: list[str]
+    env: dict[str, str]
+    inputs: dict[str, Path]  # a place relative to `folder`, and what is to appear there
+    folder: Path
+    gpus: Sequence[Gpu]
+
+
+class Handle(Protocol):
+    def is_running(self) -> bool: ...
+
+    def kill(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    read_only: bool = True
+
+
+def container_mounts(launch: Launch) -> list[Mount]:
+    """Also links the inputs into the working folder: mounting them inside it would leave
+    mount points there that belong to root."""
+    mounts = [
+        Mount(launch.folder, WORKDIR, read_only=False),
+        Mount(_compile_cache(launch.engine), CACHE, read_only=False),
+        Mount(SUPERVISOR, SUPERVISOR_INSIDE),
+    ]
+    for top in {place.partition("/")[0] for place in launch.inputs}:
+        (launch.folder / top).symlink_to(f"/{top}")
+    for place, source in launch.inputs.items():
+        files = files_under(source) if source.is_dir() else []
+        real = source.resolve()
+        if all(file.resolve().is_relative_to(real) and not file.is_symlink() for file in files):
+            mounts.append(Mount(real, f"/{place}"))
+        else:  # A hub snapshot's files are links out of it.
+            mounts += [Mount(f.resolve(), f"/{place}/{f.relative_to(source)}") for f in files]
+    return mounts
+
+
+def container_env(launch: Launch) -> dict[str, str]:
+    caches = {"VLLM_CACHE_ROOT": f"{CACHE}/vllm", "TRITON_CACHE_DIR": f"{CACHE}/triton"}
+    return {**caches, **launch.env}
+
+
+def container_command(launch: Launch) -> list[str]:
+    return ["python3", "-I", SUPERVISOR_INSIDE, "--hand-back", CACHE, *launch.argv]
+
+
+def _compile_cache(engine: Engine) -> Path:
+    private = paths.cache() / "compiled" / hash_data(engine.location)[:16]
+    folder = private / "cache"
+    folder.mkdir(parents=True, exist_ok=True)
+    private.chmod(0o700)
+    folder.chmod(0o777)  # for an image whose user is neither root nor ours
+    return folder

@@ -1,0 +1,89 @@
+"""vLLM as a process on this machine: an installed one, or an image under Apptainer."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from specctl.common.errors import ObstacleError
+from specctl.engine import launch as launching
+from specctl.engine.gpus import VISIBILITY_VARIABLES, visibility
+from specctl.engine.launch import Launch
+from specctl.engine.supervise import LOG
+
+# The server would demand the first from us, and has no use for the others.
+_NOT_INHERITED = ("VLLM_API_KEY", "MLFLOW_")
+
+
+class Process:
+    def __init__(self, command: list[str], env: dict[str, str], folder: Path) -> None:
+        with (folder / LOG).open("ab") as log:
+            # A session of its own: Ctrl-C reaches specctl alone, which then stops it in order.
+            self._process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def is_running(self) -> bool:
+        # It is left unreaped until `kill`, so that its id cannot pass to another process.
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        return self._process.returncode is None and not os.waitid(os.P_PID, self._process.pid, flags)
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+
+def start_process(launch: Launch) -> Process:
+    for place, source in launch.inputs.items():
+        (launch.folder / place).parent.mkdir(exist_ok=True)
+        (launch.folder / place).symlink_to(source)
+    executable = Path(launch.engine.location)
+    # vLLM runs tools such as ninja from its own environment.
+    path = os.pathsep.join((str(executable.parent), os.environ.get("PATH", "")))
+    env = {**_inherited(launch), "PATH": path, **launch.env, **visibility(launch.gpus)}
+    supervisor = [sys.executable, "-I", "-S", str(launching.SUPERVISOR)]
+    return Process([*supervisor, str(executable), *launch.argv[1:]], env, launch.folder)
+
+
+def start_apptainer(launch: Launch) -> Process:
+    # No --rocm: it puts the host's ROCm libraries over the image's, and /dev is shared anyway.
+    gpu = ["--nv"] if launch.engine.platform == "cuda" else []
+    command = [apptainer(), "exec", "--cleanenv", "--no-eval", "--no-mount", "home,cwd"]
+    command += ["--pwd", launching.WORKDIR, *gpu]
+    for mount in launching.container_mounts(launch):
+        source = str(mount.source).replace('"', '""')
+        access = ",ro" if mount.read_only else ""
+        command += ["--mount", f'type=bind,"src={source}",dst={mount.target}{access}']
+    # The image is read-only, so whatever is written under HOME goes to the cache.
+    inside = ["env", f"HOME={launching.CACHE}", *launching.container_command(launch)]
+    granted = {name: os.environ[name] for name in ("ROCR_VISIBLE_DEVICES",) if name in os.environ}
+    variables = {**launching.container_env(launch), **granted, **visibility(launch.gpus)}
+    passed = {f"APPTAINERENV_{name}": value for name, value in variables.items()}
+    env = {**_inherited(launch), **passed}
+    return Process([*command, launch.engine.location, *inside], env, launch.folder)
+
+
+def apptainer() -> str:
+    if found := shutil.which("apptainer"):
+        return found
+    raise ObstacleError("`apptainer` is not on PATH", "Load its module, or use another runtime.")
+
+
+def _inherited(launch: Launch) -> dict[str, str]:
+    replaced = VISIBILITY_VARIABLES if launch.gpus else ()
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_NOT_INHERITED) and name not in replaced
+    }

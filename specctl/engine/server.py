@@ -1,0 +1,79 @@
+"""One running vLLM server, from its start until nothing of it is left."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from specctl.common.secrets import redact
+from specctl.engine.launch import Handle, Launch
+from specctl.engine.process import start_apptainer, start_process
+from specctl.engine.supervise import EXIT, LOG
+from specctl.engine.workspace import Workspace
+
+_STOP_SECONDS = 60
+
+
+class Server:
+    def __init__(self, handle: Handle, folder: Path, log_copy: Path, private: bool) -> None:
+        self._handle, self._folder, self._log_copy = handle, folder, log_copy
+        self._private = private
+        self._copied = 0
+
+    def is_running(self) -> bool:
+        return not (self._folder / EXIT).exists() and self._handle.is_running()
+
+    def how_it_ended(self) -> str:
+        with suppress(OSError, ValueError):
+            status = int((self._folder / EXIT).read_text())
+            if status < 0:
+                return f"was killed by {signal.Signals(-status).name}"
+            return f"exited with status {status}"
+        return "is gone"
+
+    def log(self) -> str:
+        """Bring the record's copy of the log up to date, with secrets masked, and return it."""
+        with (self._folder / LOG).open("rb") as source, self._log_copy.open("ab") as copy:
+            source.seek(self._copied)
+            new = source.read()
+            if self._handle.is_running():  # A secret may be half written.
+                new = new[: new.rfind(b"\n") + 1]
+            self._copied += len(new)
+            lines = redact(new.decode(errors="replace")).splitlines(keepends=True)
+            kept = (line for line in lines if not (self._private and _quotes_a_request(line)))
+            copy.write("".join(kept).encode())
+        return self._log_copy.read_text(errors="replace")
+
+
+@contextmanager
+def serving(launch: Launch, workspace: Workspace, log_copy: Path, private: bool) -> Iterator[Server]:
+    (launch.folder / LOG).touch()
+    (launch.folder / LOG).chmod(0o666)
+    handle = _start(launch)
+    server = Server(handle, launch.folder, log_copy, private)
+    try:
+        yield server
+    finally:
+        workspace.release()  # The supervisor takes this as its signal to stop.
+        try:
+            deadline = time.monotonic() + _STOP_SECONDS
+            while server.is_running() and time.monotonic() < deadline:
+                time.sleep(0.05)
+        finally:
+            handle.kill()
+            with suppress(OSError):  # A full disk must not hide what is being raised.
+                server.log()
+
+
+def _start(launch: Launch) -> Handle:
+    if launch.engine.kind == "docker":
+        from specctl.engine.container import start_container
+
+        return start_container(launch)
+    return start_apptainer(launch) if launch.engine.kind == "apptainer" else start_process(launch)
+
+
+def _quotes_a_request(line: str) -> bool:
+    marks = ("Received request", "Generated response", "prompt_token_ids", "prompt: ", "'messages'")
+    return any(mark in line for mark in marks)

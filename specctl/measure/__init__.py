@@ -1,0 +1,1 @@
+"""Drive one server: load, counters and output checks. Knows nothing of containers."""

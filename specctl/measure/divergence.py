@@ -1,0 +1,92 @@
+"""Where an answer leaves a reference answer, and how close the two tokens were."""
+
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+
+from specctl.common.model import Model
+from specctl.measure.client import Client, RequestFailed
+from specctl.measure.stream import Answer
+from specctl.plan.command import SERVED_NAME
+
+TokenIds = Sequence["array[int]"]
+
+_MOST_SCORED = 512
+_TOP_LOGPROBS = 20  # vLLM's default limit
+_CONTEXT_TOKENS = 12
+
+
+class Divergence(Model):
+    prompt: int  # counted from 1
+    position: int
+    # How far the less likely of the two tokens is below the likeliest, in log-probability.
+    gap: float | None = None
+    gap_is_lower_bound: bool = False
+    cut_short: bool = False  # One answer ends while the other goes on.
+    context: str | None = None
+    expected: str | None = None
+    got: str | None = None
+
+
+class Comparison(Model):
+    answers: int
+    differing: int
+    divergences: list[Divergence] = []
+
+
+class Comparer:
+    """Collects first differences over several passes, to be scored once timing is over."""
+
+    def __init__(self, reference: TokenIds) -> None:
+        self._reference = reference
+        self._answers = self._differing = 0
+        self._prompt_ids: dict[tuple[int, int, int | None], array[int]] = {}
+
+    def add(self, answers: Sequence[Answer]) -> None:
+        for index, (expected, answer) in enumerate(zip(self._reference, answers, strict=False)):
+            got = answer.token_ids
+            if not (expected and got):  # The server gave no token ids.
+                continue
+            self._answers += 1
+            if got != expected:
+                self._differing += 1
+                pairs = enumerate(zip(expected, got, strict=False))
+                shorter = min(len(expected), len(got))
+                position = next((at for at, (a, b) in pairs if a != b), shorter)
+                token = got[position] if position < shorter else None
+                self._prompt_ids[index, position, token] = answer.prompt_ids
+
+    def score(self, client: Client, private: bool) -> Comparison:
+        divergences = []
+        for (index, position, token), prompt_ids in list(self._prompt_ids.items())[:_MOST_SCORED]:
+            found = Divergence(prompt=index + 1, position=position, cut_short=token is None)
+            divergences.append(found)
+            if token is None or not prompt_ids:
+                continue
+            shared, expected = self._reference[index][:position], self._reference[index][position]
+            with suppress(RequestFailed, KeyError, IndexError, TypeError, ValueError):
+                _measure_gap(client, found, [*prompt_ids, *shared], (expected, token))
+            if not private:
+                found.context = _text(client, shared[-_CONTEXT_TOKENS:])
+                found.expected, found.got = _text(client, [expected]), _text(client, [token])
+        return Comparison(answers=self._answers, differing=self._differing, divergences=divergences)
+
+
+def _measure_gap(
+    client: Client, found: Divergence, prefix: list[int], tokens: tuple[int, int]
+) -> None:
+    """One token after a prompt comes from the target alone: nothing has been drafted yet."""
+    body = {"model": SERVED_NAME, "prompt": prefix, "max_tokens": 1, "temperature": 0}
+    options = {"logprobs": _TOP_LOGPROBS, "return_tokens_as_token_ids": True}
+    answer = client.post("/v1/completions", {**body, **options})
+    top: dict[str, float] = answer["choices"][0]["logprobs"]["top_logprobs"][0]
+    scores = [top.get(f"token_id:{token}") for token in tokens]
+    lowest = min(min(top.values()) if score is None else score for score in scores)
+    found.gap, found.gap_is_lower_bound = max(top.values()) - lowest, None in scores
+
+
+def _text(client: Client, tokens: Sequence[int]) -> str:
+    try:
+        return str(client.post("/detokenize", {"model": SERVED_NAME, "tokens": [*tokens]})["prompt"])
+    except (RequestFailed, KeyError, TypeError):
+        return " ".join(f"<{token}>" for token in tokens)

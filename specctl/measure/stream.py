@@ -1,0 +1,83 @@
+"""One streamed chat answer, put together from server-sent events."""
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json
+
+_BATCH_BYTES = 32 * 1024
+
+
+@dataclass(slots=True)
+class Answer:
+    prompt_ids: "array[int]" = field(default_factory=lambda: array("i"))
+    token_ids: "array[int]" = field(default_factory=lambda: array("i"))
+    text: str = ""
+    tokens: int = 0
+    finish_reason: str | None = None
+    ttft: float | None = None  # seconds from sending to the first token
+    latency: float | None = None
+    error: str | None = None
+
+
+class AnswerStream:
+    """Takes bytes split anywhere. Once the first token is timed, it parses in large batches."""
+
+    def __init__(self) -> None:
+        self.answer = Answer()
+        self._pending = bytearray()
+        self._pieces: list[str] = []
+        self._counted: int | None = None
+
+    def feed(self, data: bytes, elapsed: float) -> None:
+        self._pending += data
+        answer = self.answer
+        if answer.ttft is None or len(self._pending) > _BATCH_BYTES:
+            self._parse(self._pending.rfind(b"\n") + 1)
+            if answer.ttft is None and (answer.token_ids or self._pieces):
+                answer.ttft = elapsed
+
+    def finish(self, elapsed: float) -> Answer:
+        self._parse(len(self._pending))
+        answer = self.answer
+        answer.latency, answer.text = elapsed, "".join(self._pieces)
+        # Chunks are never counted: with speculation, one holds several tokens.
+        answer.tokens = len(answer.token_ids) if self._counted is None else self._counted
+        if answer.finish_reason in (None, "abort", "error"):
+            reason = answer.finish_reason or "no finish reason"
+            answer.error = answer.error or f"the stream ended early ({reason})"
+        return answer
+
+    def _parse(self, length: int) -> None:
+        lines = self._pending[:length].split(b"\n")
+        del self._pending[:length]
+        events = [line[5:] for line in lines if line[:5] == b"data:" and b"[DONE]" not in line[:13]]
+        try:
+            for event in from_json(b"[" + b",".join(events) + b"]"):
+                self._take(event)
+        except (ValueError, TypeError, AttributeError, OverflowError, KeyError) as failure:
+            self.answer.error = self.answer.error or f"the stream cannot be read: {failure}"
+
+    def _take(self, event: dict[str, Any]) -> None:
+        answer = self.answer
+        for choice in event.get("choices") or ():
+            answer.token_ids.extend(choice.get("token_ids") or ())
+            delta = choice.get("delta") or {}
+            piece = delta.get("content") or delta.get("reasoning") or delta.get("reasoning_content")
+            if piece:
+                self._pieces.append(str(piece))
+            if reason := choice.get("finish_reason"):
+                answer.finish_reason = str(reason)
+        if prompt := event.get("prompt_token_ids"):
+            answer.prompt_ids = array("i", prompt)
+        if usage := event.get("usage"):
+            self._counted = int(usage["completion_tokens"])
+        if problem := event.get("error"):
+            answer.error = error_text(problem)
+
+
+def error_text(body: Any) -> str:
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+        body = inner
+    return str(body)[:500]
