@@ -6,6 +6,8 @@ The names in `__all__` are the Python API. Everything else is internal and may c
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from specctl.common.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from specctl.api.compare import diff
     from specctl.api.measure import apply
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
     from specctl.api.runs import load_run
     from specctl.common.errors import SpecctlError
 
-__version__ = "0.1.0"
 __all__ = ["SpecctlError", "apply", "diff", "load_recipe", "load_run", "validate"]
 
 # Imported on first use, so that `specctl --help` pays for none of them.

@@ -1,0 +1,1 @@
+"""Statistics, comparison of runs, and the choice of N. No I/O."""

@@ -66,7 +66,9 @@ def attention(subject: Subject) -> Findings:
     fix = "Add `speculative: {attention_backend: TRITON_ATTN}`."
     if str(for_draft).upper() in CAUSAL_ONLY_BACKENDS:
         message = f"{for_draft} is causal only, and a {subject.method.name} draft is not causal"
-        yield error("backend-unsupported", message, fix, subject.at("speculative", "attention_backend"))
+        yield error(
+            "backend-unsupported", message, fix, subject.at("speculative", "attention_backend")
+        )
     elif on_rocm and not for_draft:
         message = (
             "the draft's attention backend is left to ROCm's default, "
@@ -108,9 +110,7 @@ def parallelism(subject: Subject) -> Findings:
         )
 
 
-def _heads_divide(
-    role: str, checkpoint: Checkpoint | None, size: int, at: KeyPath
-) -> Findings:
+def _heads_divide(role: str, checkpoint: Checkpoint | None, size: int, at: KeyPath) -> Findings:
     if checkpoint and checkpoint.heads and checkpoint.heads % size:
         legal = ", ".join(str(n) for n in range(1, 17) if checkpoint.heads % n == 0)
         message = f"the {role}'s {checkpoint.heads} attention heads do not divide by {size} GPUs"

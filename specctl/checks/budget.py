@@ -102,7 +102,8 @@ def draft_context(subject: Subject) -> Findings:
         "error" if asserts else "warning",
         "draft-context",
         f"the draft has {limit} positions, and requests reach about {request} tokens: {outcome}",
-        f"Keep prompt and load.max_tokens within {limit}" + (", or use 0.27.1." if asserts else "."),
+        f"Keep prompt and load.max_tokens within {limit}"
+        + (", or use 0.27.1." if asserts else "."),
         subject.at("draft"),
     )
 

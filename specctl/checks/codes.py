@@ -1,6 +1,7 @@
 """Every finding code, and what it means. docs/findings.md lists the same."""
 
 READING = {
+    "recipe-unreadable": "There is no such recipe, or the file is too large or not text",
     "yaml-syntax": "The file is not YAML, or not one mapping",
     "duplicate-key": "A key is given twice, in one spelling or two",
     "unknown-key": "The recipe has no such key",
@@ -92,7 +93,10 @@ MEASURING = {
     "slower-than-baseline": "Speculation loses here",
     "crossover": "Speculation wins at a lower concurrency and loses at this one",
     "method-differs": "vLLM runs another method or N than was asked for",
+    "backend-differs": "vLLM uses another attention backend than was asked for",
     "baseline-differs": "Runner, attention backend or scheduling differ from the baseline's",
+    "budget-spent": "`tune` stopped at `--max-boots` or `--time-budget`",
+    "no-trace": "`--profile` got no trace from the server",
     "no-baseline": "No baseline of the same invocation succeeded, so there is no speed-up",
     "too-few-samples": "One pass gives no interval",
     "output-mismatch": "The output differs from the baseline's by more than rounding",

@@ -7,23 +7,10 @@ from specctl.common.errors import closest
 from specctl.common.findings import Finding, error, finding, warning
 from specctl.methods.catalog import UNFAITHFUL_SAMPLERS
 from specctl.methods.options import known_options
-from specctl.recipe.flags import whole_number
+from specctl.recipe.flags import MANAGED_FLAGS, whole_number
 
 Findings = Iterator[Finding]
 
-_SPECULATION = "Use `method`, `draft`, `n` and `speculative`, so that the baseline goes without."
-_SOCKET = "Remove it: specctl talks to the server over a private Unix socket."
-MANAGED_FLAGS = {
-    **dict.fromkeys(("speculative_config", "spec_method", "spec_model"), _SPECULATION),
-    **dict.fromkeys(("spec_tokens", "num_speculative_tokens", "speculative_model"), _SPECULATION),
-    **dict.fromkeys(("host", "port", "uds", "ssl_keyfile", "ssl_certfile", "headless"), _SOCKET),
-    "model": "Use the top-level `model`.",
-    "revision": "Write `model: NAME@REVISION`.",
-    "served_model_name": "Remove it: specctl names the model itself.",
-    "disable_log_stats": "Remove it: without these counters there is no acceptance to measure.",
-    "config": "Bring its flags into the recipe with `specctl import FILE`.",
-    "per_request_spec_decode_metrics": "Remove it: the baseline refuses it.",
-}
 _MANAGED_KEYS = {
     "method": "Use the candidate's `method`.",
     "model": "Use the candidate's `draft`.",

@@ -29,9 +29,11 @@ def draft_presence(subject: Subject) -> Findings:
         yield warning("draft-unused", message, "Remove them.", subject.at("n"))
     in_target = subject.target is None or subject.target.number("dspark_block_size")
     lacks_drafter = method.draft == "required" or (method.name == "dspark" and not in_target)
-    if lacks_drafter and not candidate.draft:
+    if lacks_drafter and not candidate.draft and not subject.resolved.lock.train:
         message = f"`{method.name}` needs a draft, and none is given"
-        yield error("draft-missing", message, f"Add `draft:`. {_TRAINED_FOR_IT}", subject.at("method"))
+        yield error(
+            "draft-missing", message, f"Add `draft:`. {_TRAINED_FOR_IT}", subject.at("method")
+        )
 
 
 def method_matches(subject: Subject) -> Findings:
@@ -64,7 +66,9 @@ def sizes(subject: Subject) -> Findings:
         return
     theirs, ours = draft.target_hidden_size, target.hidden_size
     if not (theirs and ours):
-        yield note("unchecked", "a config states no hidden size, so they were not compared", None, at)
+        yield note(
+            "unchecked", "a config states no hidden size, so they were not compared", None, at
+        )
     elif theirs != ours:
         message = f"the draft is built for hidden size {theirs}, and the target's is {ours}"
         yield error("hidden-size-mismatch", message, _TRAINED_FOR_IT, at)
@@ -132,7 +136,9 @@ def native_mtp(subject: Subject) -> Findings:
     if subject.method.name != "mtp" or subject.candidate.draft or not target:
         return
     if target.config.get("model_type") == "deepseek_v41":
-        yield error("no-mtp-layers", "DeepSeek-V4.1 drafts with DSpark", "Use `method: dspark`.", at)
+        yield error(
+            "no-mtp-layers", "DeepSeek-V4.1 drafts with DSpark", "Use `method: dspark`.", at
+        )
     elif not target.mtp_layers:
         yield from _undeclared_mtp(subject, target)
     elif target.tensors is None:
@@ -173,7 +179,11 @@ def _undeclared_mtp(subject: Subject, target: Checkpoint) -> Findings:
 
 def _mtp_quantized_by_mistake(target: Checkpoint) -> bool:
     settings, tensors = target.quantization, target.mtp_tensors
-    if not settings or "quantized_layers" in settings or any(map(_QUANTIZED_TENSOR.search, tensors)):
+    if (
+        not settings
+        or "quantized_layers" in settings
+        or any(map(_QUANTIZED_TENSOR.search, tensors))
+    ):
         return False
     lists = [settings.get(key) for key in _EXCLUDE_KEYS]
     patterns = [str(entry) for entries in lists if isinstance(entries, list) for entry in entries]

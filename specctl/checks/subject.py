@@ -18,7 +18,6 @@ from specctl.recipe.model import Candidate
 @dataclass(frozen=True)
 class Host:
     gpu: Card | None = None
-    gpu_count: int = 0
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,9 @@ def enough_prompts(resolved: Resolved, host: Host) -> Findings:
     concurrency = max(resolved.lock.load.concurrency)
     for name, prompts in resolved.prompts.items():
         if len(prompts) < concurrency:
-            message = f"`{name}` gives {len(prompts)} prompts, too few for concurrency {concurrency}"
+            message = (
+                f"`{name}` gives {len(prompts)} prompts, too few for concurrency {concurrency}"
+            )
             fix = "Use more prompts: four times the concurrency keeps the server full."
             yield warning("concurrency-capped", message, fix, ("load", "concurrency"))
 

@@ -38,6 +38,10 @@ def changes(a: Any, b: Any, skip: Collection[str] = (), path: str = "") -> list[
 
 
 def _by_name(value: Any) -> Any:
-    if value and isinstance(value, list) and all(isinstance(v, dict) and "name" in v for v in value):
+    if (
+        value
+        and isinstance(value, list)
+        and all(isinstance(v, dict) and "name" in v for v in value)
+    ):
         return {item["name"]: item for item in value}
     return value

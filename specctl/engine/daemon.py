@@ -46,4 +46,6 @@ def docker_errors(doing: str) -> Iterator[None]:
         yield
     except DOCKER_FAILURES as failure:
         reason = redact(str(getattr(failure, "explanation", None) or failure))
-        raise ObstacleError(f"Docker could not {doing}: {reason}", "See `specctl doctor`.") from None
+        raise ObstacleError(
+            f"Docker could not {doing}: {reason}", "See `specctl doctor`."
+        ) from None

@@ -42,7 +42,9 @@ def ensure_environment(name: str, notice: str, offline: bool) -> Path:
     if is_installed(name):
         return folder
     if offline:
-        raise ObstacleError(f"the {name} environment is not installed", "Run once without --offline.")
+        raise ObstacleError(
+            f"the {name} environment is not installed", "Run once without --offline."
+        )
     folder.parent.mkdir(parents=True, exist_ok=True)
     log_file = folder.with_suffix(".log")
     with folder.with_suffix(".lock").open("w") as lock:
@@ -51,7 +53,7 @@ def ensure_environment(name: str, notice: str, offline: bool) -> Path:
             return folder
         log.info(notice)
         shutil.rmtree(folder, ignore_errors=True)
-        command = [sys.executable, paths.bundled("containers") / name / "install.py", folder]
+        command = [Path(sys.executable), paths.bundled("containers") / name / "install.py", folder]
         # The installer shares the lock, and so keeps it if we are killed first.
         installed = subprocess.run(
             command,

@@ -74,7 +74,9 @@ def use_of(gpu: Gpu) -> Use:
     if gpu.render_node:
         device = _drm_device(gpu.render_node)
         memory, percent = (_read(device / n) for n in ("mem_info_vram_used", "gpu_busy_percent"))
-        return Use(memory=int(memory) if memory else None, percent=int(percent) if percent else None)
+        return Use(
+            memory=int(memory) if memory else None, percent=int(percent) if percent else None
+        )
     use = Use()
     with _nvml() as nvml:
         if nvml:
@@ -137,7 +139,9 @@ def _amd_gpus() -> list[Gpu]:
 
 def _nvidia_gpus() -> list[Gpu]:
     with _nvml() as nvml:
-        handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())) if nvml else ()
+        handles = (
+            map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())) if nvml else ()
+        )
         return [
             Gpu(
                 index=index,

@@ -76,7 +76,7 @@ def make_ready(resolved: Resolved, offline: bool, runtime: str = "docker") -> En
 
 
 def _image_facts(image: str, quick: bool, ask_registry: bool, update: bool) -> EngineFacts:
-    version, platform = version_in_tag(image), _platform_in_name(image)
+    version, platform = version_in_tag(image), platform_in_name(image)
     digest = image.partition("@")[2] or None
     if quick and version and platform:
         return EngineFacts(version, platform, digest)
@@ -99,7 +99,7 @@ def _image_facts(image: str, quick: bool, ask_registry: bool, update: bool) -> E
     )
 
 
-def _platform_in_name(image: str) -> Platform | None:
+def platform_in_name(image: str) -> Platform | None:
     words = set(re.split(r"[^a-z]+", image.partition("@")[0].lower()))
     if "rocm" in words:
         return "rocm"
@@ -128,7 +128,9 @@ def _executable_facts(name: str, folder: Path, quick: bool) -> EngineFacts:
         message = f"there is no executable {paths.absolute(name, folder)}"
         return EngineFacts(findings=(error("engine-missing", message, fix, ("engine",)),))
     if found := installed.installation_of(executable):
-        return EngineFacts(found.version, found.platform, options=installed.options_in(found.package))
+        return EngineFacts(
+            found.version, found.platform, options=installed.options_in(found.package)
+        )
     return EngineFacts(None if quick else _reported_version(executable))
 
 
@@ -140,7 +142,7 @@ def _find(name: str, folder: Path) -> Path | None:
 
 def _reported_version(executable: Path) -> str | None:
     try:
-        command = [executable, "--version"]
+        command = [str(executable), "--version"]
         said = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=90)
     except (OSError, subprocess.TimeoutExpired):
         return None

@@ -44,7 +44,7 @@ def pullable(image: str) -> str:
 def local_image(image: str) -> LocalImage | None:
     """None also where there is no Docker."""
     try:
-        details = connect().api.inspect_image(pullable(image))
+        details = connect().images.get(pullable(image)).attrs
     except (ObstacleError, *DOCKER_FAILURES):
         return None
     repository = parse_repository_tag(image.partition("@")[0])[0].removeprefix("docker.io/")
@@ -103,7 +103,14 @@ def ensure_image_file(image: str, offline: bool) -> Path:
         log.info("Converting %s for Apptainer", image)
         partial = file.with_suffix(".partial")
         plain = ["--no-https"] if _is_loopback(image) else []
-        command = [apptainer(), "pull", "--force", *plain, str(partial), f"docker://{pullable(image)}"]
+        command = [
+            apptainer(),
+            "pull",
+            "--force",
+            *plain,
+            str(partial),
+            f"docker://{pullable(image)}",
+        ]
         pulled = subprocess.run(command, capture_output=True, text=True)
         if pulled.returncode:
             reason = pulled.stderr.strip().rpartition("\n")[2]

@@ -19,7 +19,9 @@ class Installation:
 
     @property
     def platform(self) -> Platform | None:
-        builds = " ".join(name for name in self.distributions if name.startswith(("vllm", "torch-")))
+        builds = " ".join(
+            name for name in self.distributions if name.startswith(("vllm", "torch-"))
+        )
         return "cpu" if "cpu" in builds else "rocm" if "rocm" in builds else None
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -45,7 +46,7 @@ def _containers() -> Iterator[Leftover]:
     from specctl.engine.daemon import DOCKER_FAILURES, connect
 
     with suppress(ObstacleError, *DOCKER_FAILURES):
-        ours = {"label": f"{USER_LABEL}={os.getuid()}"}
+        ours: dict[str, Any] = {"label": f"{USER_LABEL}={os.getuid()}"}
         for found in connect().containers.list(all=True, filters=ours, ignore_removed=True):
             if not workspace.is_live(Path(found.labels[WORKSPACE_LABEL])):
                 yield Leftover(f"container {found.name}", Container(found).kill)

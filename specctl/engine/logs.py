@@ -11,7 +11,7 @@ _EXCEPTION = re.compile(r"(?:[\w.]*(?:Error|Exception)(?:: .*)?|.*: error: .+|ma
 _ECHOES = re.compile(r"See root cause|See stack trace|EngineDead|failed to start|KeyboardInterrupt")
 _HINTS = (
     (
-        r"HF_HUB_OFFLINE|offline mode|OfflineMode|name resolution|Network is unreachable|ConnectionError",
+        r"HF_HUB_OFFLINE|[Oo]ffline ?[Mm]ode|name resolution|is unreachable|ConnectionError",
         "It tried to download something. Add `network: true` to the recipe.",
     ),
     (

@@ -35,7 +35,9 @@ class Process:
     def is_running(self) -> bool:
         # It is left unreaped until `kill`, so that its id cannot pass to another process.
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
-        return self._process.returncode is None and not os.waitid(os.P_PID, self._process.pid, flags)
+        return self._process.returncode is None and not os.waitid(
+            os.P_PID, self._process.pid, flags
+        )
 
     def kill(self) -> None:
         if self._process.returncode is None:

@@ -47,7 +47,9 @@ class Server:
 
 
 @contextmanager
-def serving(launch: Launch, workspace: Workspace, log_copy: Path, private: bool) -> Iterator[Server]:
+def serving(
+    launch: Launch, workspace: Workspace, log_copy: Path, private: bool
+) -> Iterator[Server]:
     (launch.folder / LOG).touch()
     (launch.folder / LOG).chmod(0o666)
     handle = _start(launch)

@@ -31,27 +31,31 @@ _VALIDATE_TRUSTS_COMMITS_FOR = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Depth:
+class Purpose:
     offline: bool = False
     # Enough for `validate`: no weights are hashed, and no dataset is downloaded.
     metadata_only: bool = False
+    searching: bool = False  # for `tune`: a missing `n` becomes the method's whole range
 
 
 def build_lock(
-    source: Source, engine: EngineFacts, depth: Depth, earlier: Recipe | None = None
+    source: Source, engine: EngineFacts, purpose: Purpose, earlier: Recipe | None = None
 ) -> Resolved:
     """`earlier` is a lock whose commits are kept for the names that have not changed."""
-    return _Builder(source, engine, depth, earlier).build()
+    return _Builder(source, engine, purpose, earlier).build()
 
 
 class _Builder:
     def __init__(
-        self, source: Source, engine: EngineFacts, depth: Depth, earlier: Recipe | None
+        self, source: Source, engine: EngineFacts, purpose: Purpose, earlier: Recipe | None
     ) -> None:
         recipe = source.recipe.model_copy(deep=True)
         self.given = recipe.pins or Pins()  # when the recipe is itself a lock
-        self.earlier, self.depth, self.folder = earlier, depth, source.folder
-        self.hub = Hub(depth.offline, _VALIDATE_TRUSTS_COMMITS_FOR if depth.metadata_only else 0)
+        self.known = recipe.pins or (earlier and earlier.pins) or Pins()
+        self.earlier, self.purpose, self.folder = earlier, purpose, source.folder
+        self.hub = Hub(
+            purpose.offline, _VALIDATE_TRUSTS_COMMITS_FOR if purpose.metadata_only else 0
+        )
         card = card_named(recipe.hardware)
         platform = engine.platform or self.given.platform or (card.platform if card else None)
         engine = replace(engine, version=engine.version or self.given.vllm, platform=platform)
@@ -64,7 +68,9 @@ class _Builder:
                 "pins": self.pins,
             }
         )
-        self.out = Resolved(source, self.lock, engine, findings=[*source.findings, *engine.findings])
+        self.out = Resolved(
+            source, self.lock, engine, findings=[*source.findings, *engine.findings]
+        )
 
     def build(self) -> Resolved:
         lock, candidates = self.lock, self.lock.all_candidates()
@@ -76,7 +82,7 @@ class _Builder:
                 candidate.draft, checkpoint = self._checkpoint(candidate.draft, at)
                 if checkpoint:
                     self.out.drafts[candidate.draft] = read_draft(checkpoint)
-        complete_candidates(self.out)
+        complete_candidates(self.out, self.purpose.searching)
         self._folders()
         self._files()
         self._datasets()
@@ -140,7 +146,7 @@ class _Builder:
         for role, reference in {MODEL: self.lock.model, **roles}.items():
             if not (reference and paths.is_local(reference) and Path(reference).is_dir()):
                 continue
-            if not self.depth.metadata_only:
+            if not self.purpose.metadata_only:
                 self.pins.folders[role] = hash_folder(Path(reference))
 
     def _files(self) -> None:
@@ -152,8 +158,10 @@ class _Builder:
                     self.pins.files[spelling] = hash_content(file)
 
     def _find_file(self, spelling: str) -> Path:
-        stored = self.folder / "files" / self.given.files.get(spelling, "")
-        file = stored if stored.is_file() else paths.absolute(spelling, self.folder)
+        stored = self.folder / "files" / self.known.files.get(spelling, "")
+        file = paths.absolute(spelling, self.folder)
+        if stored.is_file() and (self.given.files or not file.is_file()):
+            file = stored
         if not file.is_file():
             fix = "A ./ file is relative to the recipe; an absolute path is the engine's own."
             raise Unresolved("file-missing", f"there is no file {file}", fix)
@@ -178,25 +186,34 @@ class _Builder:
         load.prompts = asked or (max(counts) if len(counts) == len(taken) else size)
 
     def _sample(self, dataset: Dataset, size: int, index: int) -> datasets.Sampled:
-        seed, pin = self.lock.load.seed, self.given.prompts.get(dataset.name or "")
-        largest = max((pin.count for pin in self.given.prompts.values()), default=0)
-        stored = pin and pin.seed == seed and datasets.stored_prompts(self.folder, pin.sha256)
-        if stored and size >= largest and (size == largest or not _is_at_hand(dataset)):
+        seed = self.lock.load.seed
+        if stored := self._stored_prompts(dataset, size):
             return datasets.Sampled(dataset, stored)
-        hub = replace(self.hub, offline=True) if self.depth.metadata_only else self.hub
+        hub = replace(self.hub, offline=True) if self.purpose.metadata_only else self.hub
         earlier = next(iter(self.earlier.dataset[index:]), None) if self.earlier else None
         at = ("dataset", index)
         with self._pinning(f"the prompts of {datasets.default_name(dataset)}", at):
             try:
                 return datasets.sample_dataset(dataset, size, seed, hub, at, earlier)
             except Offline as failure:
-                if not self.depth.metadata_only:
+                if not self.purpose.metadata_only:
                     raise
                 # A built-in dataset is known by its hash, so only a hub file is worth a note.
                 if dataset.source not in BUILTINS:
                     failure.fix = "`specctl plan` downloads and reads it."
                     raise
         return datasets.Sampled(dataset)
+
+    def _stored_prompts(self, dataset: Dataset, size: int) -> list[Messages] | None:
+        """A run folder or a published recipe carries its prompts in place of the dataset."""
+        pin = self.known.prompts.get(datasets.default_name(dataset))
+        if not pin or pin.seed != self.lock.load.seed:
+            return None
+        is_as_locked = size == max((pin.count for pin in self.given.prompts.values()), default=0)
+        if not is_as_locked and _is_at_hand(dataset):
+            return None
+        stored = datasets.stored_prompts(self.folder, pin.sha256)
+        return stored and stored[:size]  # A smaller sample is the start of a larger one.
 
     def _pin_prompts(
         self, name: str, prompts: list[Messages], asked: int | None, at: KeyPath

@@ -7,15 +7,16 @@ from specctl.methods.drafts import built_in_method
 from specctl.recipe.model import Candidate
 
 
-def complete_candidates(resolved: Resolved) -> None:
+def complete_candidates(resolved: Resolved, searching: bool) -> None:
     candidates = resolved.lock.all_candidates()
     taken = {candidate.name for candidate in candidates}
     for index, candidate in enumerate(candidates):
         if candidate.method is None:
             candidate.method = _infer_method(resolved, candidate, ("candidates", index))
         if candidate.n is None and candidate.method not in (None, BASELINE):
-            sweep = METHODS[str(candidate.method)].sweep
-            candidate.n = usable(resolved, candidate, list(sweep))
+            method = METHODS[str(candidate.method)]
+            values = method.search if searching else method.sweep
+            candidate.n = _usable(resolved, candidate, list(values))
         if candidate.name is None:
             stem = candidate.method or "unknown"
             numbered = (f"{stem}-{number}" for number in range(2, len(candidates) + 2))
@@ -23,7 +24,7 @@ def complete_candidates(resolved: Resolved) -> None:
             taken.add(candidate.name)
 
 
-def usable(resolved: Resolved, candidate: Candidate, values: list[int]) -> list[int]:
+def _usable(resolved: Resolved, candidate: Candidate, values: list[int]) -> list[int]:
     """The default values of N that suit this draft: within its block, and legal for its MTP."""
     draft = resolved.draft_of(candidate)
     if draft and draft.block_tokens and max(values) > draft.block_tokens:

@@ -1,8 +1,9 @@
 """Calls to the Hugging Face hub, with each way of failing told apart."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -58,7 +59,8 @@ def download(repository: str, commit: str) -> tuple[Path, list[str]]:
             skipped += _PICKLED_WEIGHTS
         wanted = [n for n in names if not n.endswith(skipped) and not n.startswith(_SECOND_COPIES)]
         log.info("Fetching %s@%s", repository, commit[:12])
-        folder = snapshot_download(repository, revision=commit, allow_patterns=wanted)
+        with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
+            folder = snapshot_download(repository, revision=commit, allow_patterns=wanted)
         return Path(folder), wanted
 
 

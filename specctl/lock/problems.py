@@ -20,7 +20,7 @@ class Unresolved(SpecctlError):
 class Unreachable(Unresolved):
     """The recipe may well be right; a service or the network is in the way."""
 
-    severity = "warning"
+    severity: Severity = "warning"
     exit_code = 3
 
 

@@ -33,7 +33,9 @@ def settle(resolved: Resolved, earlier: list[Derived]) -> list[Derived]:
         settler.runner(candidate)
         defaults = METHODS[candidate.method].defaults if candidate.method else {}
         for key, (number, why) in defaults.items():
-            settler.default(candidate.speculative, f"{candidate.name}.speculative", key, number, why)
+            settler.default(
+                candidate.speculative, f"{candidate.name}.speculative", key, number, why
+            )
     return sorted(settler.derived.values(), key=lambda derived: derived.key)
 
 
@@ -63,7 +65,9 @@ class _Settler:
         candidates = lock.all_candidates()
         concurrency = max(lock.load.concurrency)
         default = default_budget(self.resolved.engine.platform, card_named(lock.hardware))
-        slots = max(slots_per_sequence(c.method, max(c.n or [1]), c.speculative) for c in candidates)
+        slots = max(
+            slots_per_sequence(c.method, max(c.n or [1]), c.speculative) for c in candidates
+        )
         if version is not None and version not in versions.BUDGET_PER_SEQUENCE:
             slots = 0
         if not slots and concurrency <= default.sequences:
@@ -77,12 +81,16 @@ class _Settler:
             if slots
             else f"vLLM's default could queue requests at concurrency {concurrency}"
         )
-        self.default(lock.serve, "serve", "max_num_seqs", max(concurrency, min(_SEQUENCES, room)), why)
+        self.default(
+            lock.serve, "serve", "max_num_seqs", max(concurrency, min(_SEQUENCES, room)), why
+        )
         serves = [lock.serve_for(candidate) for candidate in candidates]
         sequences = max(whole_number(serve, "max_num_seqs") or 1 for serve in serves)
         needed = 2 * max(slots, 1) * sequences
         is_block = any(c.method and METHODS[c.method].parallel for c in candidates)
-        if not all(budgets) and (needed > default.tokens or (is_block and default.tokens < _BUDGET)):
+        if not all(budgets) and (
+            needed > default.tokens or (is_block and default.tokens < _BUDGET)
+        ):
             budget = max(_BUDGET, 1 << (needed - 1).bit_length())
             why = "so that at least half the budget is left after the draft's share"
             self.default(lock.serve, "serve", "max_num_batched_tokens", budget, why)

@@ -87,6 +87,8 @@ def _measure_gap(
 
 def _text(client: Client, tokens: Sequence[int]) -> str:
     try:
-        return str(client.post("/detokenize", {"model": SERVED_NAME, "tokens": [*tokens]})["prompt"])
+        return str(
+            client.post("/detokenize", {"model": SERVED_NAME, "tokens": [*tokens]})["prompt"]
+        )
     except (RequestFailed, KeyError, TypeError):
         return " ".join(f"<{token}>" for token in tokens)

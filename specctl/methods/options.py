@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from packaging.version import Version
 
@@ -61,7 +62,5 @@ def _fields(source: str, class_pattern: str) -> list[str]:
 
 
 @cache
-def _table() -> dict[str, dict[str, list[str]]]:
-    table: dict[str, dict[str, list[str]]]
-    table = json.loads(files(__package__).joinpath("vllm_options.json").read_bytes())
-    return table
+def _table() -> Any:
+    return json.loads(files(__package__).joinpath("vllm_options.json").read_bytes())

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from specctl.methods.catalog import METHODS
 from specctl.plan.settings import Setting
 from specctl.recipe.flags import to_arguments
 
@@ -14,7 +15,8 @@ PROFILES = "profiles"
 def speculative_config(setting: Setting, draft: str | None) -> dict[str, Any]:
     model = {"model": draft} if draft else {}
     counts = {"num_speculative_tokens": setting.n}
-    return {"method": setting.method, **model, **counts, **setting.speculative}
+    method = {"method": setting.method} if setting.method in METHODS else {}  # unknown offline
+    return {**method, **model, **counts, **setting.speculative}
 
 
 def inputs_of(setting: Setting) -> dict[str, str]:
@@ -28,7 +30,7 @@ def inputs_of(setting: Setting) -> dict[str, str]:
 def serve_command(setting: Setting, profile: bool = False) -> list[str]:
     """Paths are relative to a private folder that holds the weights and the socket."""
     files = {flag: f"./files/{setting.file_name(flag)}" for flag in setting.files}
-    flags = {**setting.serve, **files, "served_model_name": SERVED_NAME, "uds": f"./{SOCKET}"}
+    flags = setting.serve | files | {"served_model_name": SERVED_NAME, "uds": f"./{SOCKET}"}
     if profile:
         flags["profiler_config"] = {
             "profiler": "torch",

@@ -16,6 +16,20 @@ _SHORT = {
     "ac": "attention_config",
     "sc": "speculative_config",
 }
+_SPECULATION = "Use `method`, `draft`, `n` and `speculative`, so that the baseline goes without."
+_SOCKET = "Remove it: specctl talks to the server over a private Unix socket."
+# Flags that specctl sets, or cannot work with, and what to do instead.
+MANAGED_FLAGS = {
+    **dict.fromkeys(("speculative_config", "spec_method", "spec_model"), _SPECULATION),
+    **dict.fromkeys(("spec_tokens", "num_speculative_tokens", "speculative_model"), _SPECULATION),
+    **dict.fromkeys(("host", "port", "uds", "ssl_keyfile", "ssl_certfile", "headless"), _SOCKET),
+    "model": "Use the top-level `model`.",
+    "revision": "Write `model: NAME@REVISION`.",
+    "served_model_name": "Remove it: specctl names the model itself.",
+    "disable_log_stats": "Remove it: without these counters there is no acceptance to measure.",
+    "config": "Bring its flags into the recipe with `specctl import FILE`.",
+    "per_request_spec_decode_metrics": "Remove it: the baseline refuses it.",
+}
 # These have no `--no-` form.
 _SWITCHES = {"disable_log_stats", "headless", "aggregate_engine_logging"}
 

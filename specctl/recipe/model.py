@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 from pydantic_core import PydanticCustomError
 
 from specctl.common import limits
@@ -10,6 +10,7 @@ from specctl.common.errors import suggest
 from specctl.common.model import StrictModel
 from specctl.methods.catalog import METHODS
 from specctl.methods.hardware import Platform
+from specctl.recipe.train import Train
 
 RECIPE_VERSION = 1
 CANDIDATE_KEYS = ("method", "draft", "n", "speculative")
@@ -180,7 +181,10 @@ class Recipe(StrictModel):
     waive: Annotated[list[str], _one_or_more(str)] = Field([], description="Finding codes.")
     private: bool = Field(False, description="Store only hashes of prompts and answers.")
     network: bool = Field(False, description="Give the container the host's network.")
+    train: Train | None = Field(None, description="Makes it a training recipe.")
     pins: Pins | None = None
+
+    _source: Any = PrivateAttr(None)  # for the Python API: the file that it was loaded from
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:

@@ -42,7 +42,7 @@ class Document:
         # What a candidate has may be written at the top level.
         paths = [at, at[2:]] if at[:1] == ("candidates",) and len(at) > 2 else [at]
         trails = [(self.root.along(path), path) for path in paths]
-        trail, path = min(trails, key=lambda pair: (not pair[0], len(pair[1]) - len(pair[0])))
+        trail, _ = min(trails, key=lambda pair: (not pair[0], len(pair[1]) - len(pair[0])))
         if not trail and at[:1] == ("candidates",):
             keys = [self.root.along((key,)) for key in ("method", "draft", "model")]
             trail = next(filter(None, keys), [])
@@ -139,7 +139,7 @@ def _take_secrets(root: tree.Node, held: dict[str, str]) -> list[Finding]:
         mapping = trail[-1].value if len(trail) == len(at) else None
         for name, node in list(mapping.items()) if isinstance(mapping, dict) else ():
             value = node.plain()
-            if value in (None, placeholder(name)) or not _holds_secret(name, value):
+            if value in (None, placeholder(name)) or not holds_secret(name, value):
                 continue
             if at[-1] == "env":
                 held[name], node.value = str(value), placeholder(name)
@@ -147,17 +147,19 @@ def _take_secrets(root: tree.Node, held: dict[str, str]) -> list[Finding]:
             else:
                 trail[-1].value.pop(name)
                 fix = "Remove it: it is left out, as the server listens on a private socket."
-            found = warning("secret-in-recipe", f"`{name}` holds a secret, which is not stored", fix)
+            found = warning(
+                "secret-in-recipe", f"`{name}` holds a secret, which is not stored", fix
+            )
             findings.append(found.model_copy(update={"line": node.line}))
     return findings
 
 
-def _holds_secret(name: str, value: Any) -> bool:
+def holds_secret(name: str, value: Any) -> bool:
     """Also has the secret redacted from now on."""
     if isinstance(value, dict):
-        return sum(_holds_secret(key, inner) for key, inner in value.items()) > 0
+        return sum(holds_secret(key, inner) for key, inner in value.items()) > 0
     if isinstance(value, list):
-        return sum(_holds_secret(name, item) for item in value) > 0
+        return sum(holds_secret(name, item) for item in value) > 0
     found = secrets.is_secret(name, value)
     if found:
         secrets.remember(str(value))

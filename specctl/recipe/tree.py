@@ -140,7 +140,9 @@ def _whole_characters(text: str) -> str:
 
 def _too_deep(line: int | None) -> YamlError:
     message = f"it nests deeper than the limit of {limits.RECIPE_DEPTH} levels"
-    return YamlError(message, "Flatten it; an alias may not contain itself.", line, "limit-exceeded")
+    return YamlError(
+        message, "Flatten it; an alias may not contain itself.", line, "limit-exceeded"
+    )
 
 
 def _explain(failure: Exception, lines: list[str]) -> YamlError:
@@ -152,7 +154,9 @@ def _explain(failure: Exception, lines: list[str]) -> YamlError:
         return YamlError("a tab stands where YAML needs spaces", "Replace it with spaces.", line)
     start = failure.context_mark.line + 1 if failure.context_mark else line
     context = f" ({failure.context}, from line {start})" if start != line else ""
-    fix = "Check the indentation and brackets, and quote values that hold `: ` or start with a sign."
+    fix = (
+        "Check the indentation and brackets, and quote values that hold `: ` or start with a sign."
+    )
     return YamlError(f"this is not valid YAML: {failure.problem}{context}", fix, line)
 
 

@@ -74,7 +74,12 @@ BUILTINS = {
             "/fastchat/llm_judge/data/mt_bench/question.jsonl",
             "turns",
         ),
-        Builtin("edits", "09d758f31f7b65be13c69ab5d9d077dc737dbc9313352d7ba56b833ab67ab371", None, "prompt"),
+        Builtin(
+            "edits",
+            "09d758f31f7b65be13c69ab5d9d077dc737dbc9313352d7ba56b833ab67ab371",
+            None,
+            "prompt",
+        ),
     )
 }
 

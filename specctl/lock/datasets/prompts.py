@@ -80,7 +80,9 @@ def _message(turn: Any) -> dict[str, Any]:
     role = str(turn.get("role") or turn.get("from")).lower()
     content = turn.get("content", turn.get("value"))
     if isinstance(content, list):
-        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        if not all(
+            isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+        ):
             raise ValueError("a message with a part that is not text")
         content = "\n".join(part["text"] for part in content)  # as vLLM joins them
     calls = {key: turn[key] for key in ("name", "tool_calls", "tool_call_id") if turn.get(key)}

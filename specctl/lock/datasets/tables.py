@@ -20,7 +20,9 @@ def table_rows(text: IO[str], column: str | None, tabs: bool) -> Iterator[Row]:
     top = list(islice(rest, _HEADER_WITHIN))
     if not any(line.strip() for line in top):
         return
-    start, delimiter, header = _find_header(top, column, "\t" + _DELIMITERS if tabs else _DELIMITERS)
+    start, delimiter, header = _find_header(
+        top, column, "\t" + _DELIMITERS if tabs else _DELIMITERS
+    )
     body = chain(top[start + 1 :], rest)
     reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
     line = start + 2

@@ -1,0 +1,88 @@
+"""Is the output the baseline's, but for rounding?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+from specctl.engine.logs import Readback
+from specctl.measure.divergence import Comparison, Divergence
+from specctl.record.folder import Measurement
+from specctl.record.results import Fidelity
+
+# The gap in log-probability up to which two tokens count as tied. Logits between 16 and 32 are
+# 0.125 apart in bfloat16 and 0.016 in float16, and errors add up over the layers.
+MARGINS = {"float32": 0.01, "float16": 0.1, "bfloat16": 0.5, "quantized": 1.0}
+# Batching and quantization round in ways that one baseline may not happen to show.
+_DOUBT = 4
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Fidelity | None
+    detail: str
+    divergence: Divergence | None = None
+
+
+def judge(measured: Sequence[Measurement], baselines: Sequence[Measurement]) -> Judgement:
+    if measured[0].outcome.workload.temperature:
+        return Judgement(None, "not checked above temperature 0")
+    ours = [found for one in measured if (found := one.outcome.against_baseline)]
+    if measured[0].boot.setting.is_baseline:
+        differing, answers = sum(c.differing for c in ours), sum(c.answers for c in ours)
+        detail = f"{differing} of {answers} repeated answers differ from its own first pass"
+        return Judgement(None, detail if answers else "one pass, so not compared with itself")
+    control = [found for one in baselines if (found := one.outcome.against_baseline)]
+    is_batched = measured[0].outcome.workload.concurrency > 1
+    return judge_comparisons(ours, control, measured[0].boot.readback, is_batched)
+
+
+def judge_comparisons(
+    ours: Sequence[Comparison], control: Sequence[Comparison], server: Readback, is_batched: bool
+) -> Judgement:
+    """`control` is how the reference's own server differs from it."""
+    answers, differing = sum(c.answers for c in ours), sum(c.differing for c in ours)
+    if not answers:
+        return Judgement(None, "not checked: there are no token ids to compare with")
+    if not differing:
+        return Judgement("identical", f"all {answers} answers have the same tokens")
+    precision = _precision(server)
+    margin = MARGINS[precision]
+    divergences = [found for comparison in ours for found in comparison.divergences]
+    worst = max(divergences, key=_gap)
+    gap, own_gap = _gap(worst), max((_gap(d) for c in control for d in c.divergences), default=0)
+    summary = f"{differing} of {answers} answers differ"
+    unsure = [d for d in divergences if not d.cut_short and (d.gap is None or d.gap_is_lower_bound)]
+    if gap <= margin and unsure:
+        detail = f"{summary}, and the server could not score {describe(unsure[0])}"
+        return Judgement("inconclusive", detail, unsure[0])
+    if gap <= margin:
+        detail = f"{summary}, all at ties (within {margin} for {precision}): {describe(worst)}"
+        return Judgement("ties", detail, worst)
+    detail = f"{summary}, beyond the margin of {margin} for {precision}: {describe(worst)}"
+    if own_gap > margin and gap <= _DOUBT * own_gap:
+        detail += f"; but the baseline differs from itself too, by up to {own_gap:.2f}"
+        return Judgement("inconclusive", detail, worst)
+    if (is_batched or precision == "quantized") and gap <= _DOUBT * margin:
+        detail += "; batching or quantization may explain that"
+        return Judgement("inconclusive", detail, worst)
+    return Judgement("mismatch", detail, worst)
+
+
+def describe(found: Divergence) -> str:
+    place = f"prompt {found.prompt}, token {found.position + 1}"
+    if found.cut_short:
+        return f"{place}, where one answer stops"
+    if found.context is not None:
+        place += f", after {found.context!r}: {found.got!r} for {found.expected!r}"
+    least = "at least " if found.gap_is_lower_bound else ""
+    return place if found.gap is None else f"{place} (gap {least}{found.gap:.3g})"
+
+
+def _gap(found: Divergence) -> float:
+    return inf if found.cut_short else found.gap or 0
+
+
+def _precision(server: Readback) -> str:
+    if server.quantization or server.kv_cache_dtype not in (None, "auto", *MARGINS):
+        return "quantized"
+    return server.dtype if server.dtype in MARGINS else "bfloat16"

@@ -1,0 +1,151 @@
+"""Did a reproduction get the original's inputs, outputs, acceptance and speed-up?"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from specctl.analysis.causes import recipe_changes
+from specctl.analysis.diff import changed_answers, match_trials
+from specctl.analysis.fidelity import judge_comparisons
+from specctl.common.model import Model
+from specctl.recipe.model import Recipe
+from specctl.record.folder import Measurement
+from specctl.record.results import Result, Run
+
+Verdict = Literal["reproduced", "differs", "inconclusive"]
+AspectVerdict = Literal[Verdict, "not judged"]
+Pairs = Sequence[tuple[Result, Result]]
+
+ACCEPTANCE_WITHIN = {"greedy": 0.02, "otherwise": 0.05}
+SPEEDUP_WITHIN = 0.10
+
+_WORST_FIRST: tuple[AspectVerdict, ...] = ("differs", "inconclusive", "reproduced", "not judged")
+
+
+class Aspect(Model):
+    verdict: AspectVerdict
+    reason: str
+
+
+class Reproduction(Model):
+    id: str
+    run_id: str | None
+    original: str
+    verdict: Verdict
+    inputs: Aspect
+    outputs: Aspect
+    acceptance: Aspect
+    speedup: Aspect
+    boots: int
+    results: list[Result]
+
+    @property
+    def aspects(self) -> dict[str, Aspect]:
+        return {
+            "inputs": self.inputs,
+            "outputs": self.outputs,
+            "acceptance": self.acceptance,
+            "speed-up": self.speedup,
+        }
+
+
+def judge_reproduction(
+    original: Run, again: Run, locks: tuple[Recipe, Recipe], measurements: Sequence[Measurement]
+) -> Reproduction:
+    matched, missing, _ = match_trials(original.results, again.results)
+    pairs = [(a, b) for a, b in matched if a.status == b.status == "ok"]
+    lost = [*missing, *(a for a, b in matched if b.status != "ok")]
+    failed = [_aspect("differs", r, "it did not succeed again") for r in lost if r.status == "ok"]
+    speculative = [(a, b) for a, b in pairs if not a.is_baseline]
+    hardware = [run.machine.hardware if run.machine else "unknown" for run in (original, again)]
+    if hardware[0] == hardware[1]:
+        speedup = _worst([_speedup(a, b) for a, b in speculative], "no trial has a speed-up")
+    else:
+        reason = f"the original ran on {hardware[0]}, and this on {hardware[1]}"
+        speedup = Aspect(verdict="not judged", reason=reason)
+    outputs = [_outputs(a, b, measurements) for a, b in pairs if not a.temperature]
+    aspects = {
+        "inputs": _inputs(*locks),
+        "outputs": _worst([*failed, *outputs], "answers repeat only at temperature 0"),
+        "acceptance": _worst([_acceptance(a, b) for a, b in speculative], "nothing was drafted"),
+        "speedup": speedup,
+    }
+    verdicts = {aspect.verdict for aspect in aspects.values()}
+    is_open = "inconclusive" in verdicts or not pairs
+    return Reproduction(
+        id=again.id,
+        run_id=again.run_id,
+        original=original.id,
+        verdict="differs" if "differs" in verdicts else "inconclusive" if is_open else "reproduced",
+        boots=again.boots,
+        results=again.results,
+        **aspects,
+    )
+
+
+def _inputs(a: Recipe, b: Recipe) -> Aspect:
+    # An engine's path belongs to its machine; its version is compared.
+    if found := [change for change in recipe_changes(a, b) if change.path != "engine"]:
+        return Aspect(verdict="differs", reason="; ".join(map(str, found)))
+    if a.pins and (loose := [name for name in a.pins.unpinned if "by its id" not in name]):
+        return Aspect(verdict="inconclusive", reason=f"the original did not pin {', '.join(loose)}")
+    return Aspect(verdict="reproduced", reason="the same model, draft, engine, flags and prompts")
+
+
+def _outputs(a: Result, b: Result, measurements: Sequence[Measurement]) -> Aspect:
+    changed = changed_answers(a, b)
+    if changed == 0:
+        return _aspect("reproduced", b, "every answer has the original's tokens")
+    own = [
+        one
+        for one in measurements
+        if one.boot.id in b.boot_ids and one.outcome.workload.key == b.workload.key
+    ]
+    scored = [found for one in own if (found := one.outcome.against_original)]
+    if changed is None or not any(comparison.differing for comparison in scored):
+        return _aspect("inconclusive", b, "answers differ, and the original's tokens are not kept")
+    judged = judge_comparisons(scored, [], own[0].boot.readback, b.concurrency > 1)
+    verdicts: dict[str | None, AspectVerdict] = {"ties": "reproduced", "mismatch": "differs"}
+    return _aspect(verdicts.get(judged.verdict, "inconclusive"), b, judged.detail)
+
+
+def _acceptance(a: Result, b: Result) -> Aspect:
+    before, after = a.mean_accepted_length, b.mean_accepted_length
+    if not (before and after):
+        verdict: AspectVerdict = "not judged" if before == after else "differs"
+        return _aspect(verdict, b, "nothing was drafted in one run or both")
+    is_exact = changed_answers(a, b) == 0
+    within = ACCEPTANCE_WITHIN["greedy" if is_exact else "otherwise"]
+    reason = f"accepted length {before:.2f} then, {after:.2f} now"
+    if abs(after / before - 1) <= within:
+        return _aspect("reproduced", b, f"{reason}: within {within:.0%}")
+    # Other answers have another acceptance, so only a wide gap says anything.
+    is_clear = is_exact or abs(after / before - 1) > 3 * within
+    return _aspect("differs" if is_clear else "inconclusive", b, f"{reason}: beyond {within:.0%}")
+
+
+def _speedup(a: Result, b: Result) -> Aspect:
+    if not (a.speedup and b.speedup):
+        return _aspect("not judged", b, "there is no speed-up in one run")
+    reason = f"{a.speedup:.2f}x then, {b.speedup:.2f}x now"
+    if not (a.speedup_ci and b.speedup_ci):
+        return _aspect("inconclusive", b, f"{reason}, but one pass gives no interval")
+    if abs(b.speedup / a.speedup - 1) <= SPEEDUP_WITHIN:
+        return _aspect("reproduced", b, f"{reason}: within {SPEEDUP_WITHIN:.0%}")
+    apart = max(a.speedup_ci[0] / b.speedup_ci[1], b.speedup_ci[0] / a.speedup_ci[1]) - 1
+    covers_boots = a.speedup_ci_covers == b.speedup_ci_covers == "boots"
+    if apart > (0 if covers_boots else SPEEDUP_WITHIN):
+        return _aspect("differs", b, f"{reason}, and the intervals are apart")
+    return _aspect("inconclusive", b, f"{reason}, which noise may explain")
+
+
+def _aspect(verdict: AspectVerdict, result: Result, reason: str) -> Aspect:
+    return Aspect(verdict=verdict, reason=f"{result.label} on {result.workload_label}: {reason}")
+
+
+def _worst(aspects: Sequence[Aspect], if_none: str) -> Aspect:
+    if not aspects:
+        return Aspect(verdict="not judged", reason=if_none)
+    worst = min(aspects, key=lambda aspect: _WORST_FIRST.index(aspect.verdict))
+    alike = sum(aspect.verdict == worst.verdict for aspect in aspects)
+    count = f"{alike} of {len(aspects)} trials, such as " if len(aspects) > 1 else ""
+    return Aspect(verdict=worst.verdict, reason=count + worst.reason)

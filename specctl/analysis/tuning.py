@@ -1,0 +1,130 @@
+"""What `tune` should boot next, given the results so far."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import log
+
+from specctl.analysis.advice import TIE, by_workload, ranking, within_limits
+from specctl.analysis.search import Observation, Sweeps, next_n, predict
+from specctl.analysis.stats import paired_spread
+from specctl.methods.catalog import METHODS
+from specctl.plan.settings import Setting
+from specctl.recipe.model import Candidate
+from specctl.record.model import LatencyLimits
+from specctl.record.results import Recommendation, Result
+
+SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
+
+
+def next_untried(
+    candidate: Candidate, results: Sequence[Result], limits: LatencyLimits
+) -> int | None:
+    own = [result for result in results if result.candidate == candidate.name]
+    failed = {result.n for result in own if not result.speedup or result.status == "failed"}
+    if len(failed) > 1 and len(failed) == len({result.n for result in own}):
+        return None  # It is the candidate that fails, not one N.
+    sweeps = {
+        key: [_observe(result, results, limits) for result in group if result.n not in failed]
+        for key, group in by_workload(own).items()
+    }
+    allowed = [n for n in candidate.n or () if n not in failed]
+    seen: Sweeps = {key: observed for key, observed in sweeps.items() if observed}
+    return next_n(allowed, seen, parallel=_is_parallel(candidate)) if allowed else None
+
+
+def close_contenders(results: Sequence[Result], limits: LatencyLimits) -> list[Setting]:
+    """The two leaders of each workload where the noise could swap them and that would matter."""
+    contenders: dict[str, Setting] = {}
+    for group in by_workload(results).values():
+        ranked = [pair for pair in ranking(group, limits) if not pair[1].is_baseline][:2]
+        if len(ranked) < 2:
+            continue
+        (first_score, first), (second_score, second) = ranked
+        noise = sum((_noise(result, results) or 0) ** 2 for result in (first, second)) ** 0.5
+        if noise > TIE and log(first_score / second_score) < noise:
+            contenders |= {result.setting.key: result.setting for result in (first, second)}
+    return list(contenders.values())
+
+
+def schedule_setting(results: Sequence[Result], limits: LatencyLimits) -> Setting | None:
+    """The winning candidate with the best N for each batch size, if that is not always one N."""
+    fixed = [result for result in results if SCHEDULE_KEY not in result.setting.speculative]
+    rankings = [
+        ranked for group in by_workload(fixed).values() if (ranked := ranking(group, limits))
+    ]
+    winners = Counter(ranked[0][1].candidate for ranked in rankings if ranked[0][1].n)
+    if not winners:
+        return None
+    name = winners.most_common(1)[0][0]
+    best: dict[int, int] = {}
+    for concurrency in sorted({result.concurrency for result in fixed}):
+        here = [ranked for ranked in rankings if ranked[0][1].concurrency == concurrency]
+        scores: Counter[int] = Counter()
+        for ranked in here:  # Each workload counts by its share of its own best.
+            shares = {
+                r.n or 0: s / ranked[0][0] for s, r in ranked if r.candidate == name or not r.n
+            }
+            scores.update(shares)
+        best[concurrency] = max(sorted(scores), key=lambda n: scores[n], default=0)
+    if len(set(best.values())) < 2:
+        return None
+    base = next(r.setting for r in fixed if r.candidate == name and r.n == max(best.values()))
+    return scheduled(base, batch_ranges(best))
+
+
+def scheduled(base: Setting, ranges: list[list[int]]) -> Setting:
+    name, speculative = f"{base.candidate}-schedule", {**base.speculative, SCHEDULE_KEY: ranges}
+    return base.model_copy(update={"candidate": name, "speculative": speculative})
+
+
+def batch_ranges(best: dict[int, int]) -> list[list[int]]:
+    """Inclusive [first, last, N] ranges from 1, split at the geometric mean between measured
+    concurrencies. vLLM carries the last N on to larger batches."""
+    sizes = sorted(best)
+    ranges: list[list[int]] = []
+    for size, following in zip(sizes, [*sizes[1:], sizes[-1]], strict=True):
+        last = int((size * following) ** 0.5)
+        if ranges and ranges[-1][2] == best[size]:
+            ranges[-1][1] = last
+        else:
+            ranges.append([ranges[-1][1] + 1 if ranges else 1, last, best[size]])
+    return ranges
+
+
+def predictions(
+    pick: Recommendation, candidate: Candidate, results: Sequence[Result]
+) -> dict[int, float]:
+    """For the values of N that the search left out."""
+    own = [result for result in results if result.candidate == candidate.name]
+    seen = [
+        _observe(result, results, LatencyLimits())
+        for result in own
+        if (result.dataset, result.concurrency, result.temperature)
+        == (pick.dataset, pick.concurrency, pick.temperature)
+        and result.speedup
+    ]
+    untried = sorted(set(candidate.n or ()) - {result.n for result in own}) if seen else []
+    return {n: predict(n, seen, parallel=_is_parallel(candidate)) for n in untried}
+
+
+def _observe(result: Result, results: Sequence[Result], limits: LatencyLimits) -> Observation:
+    # Scaled to all steps, since ngram's counters leave out the steps that had no draft.
+    curve = result.per_position or []
+    scale = ((result.tokens_per_step or 1) - 1) / sum(curve) if sum(curve) else 1
+    return Observation(
+        n=result.n or 0,
+        speedup=result.speedup or 0,
+        per_position=tuple(share * min(scale, 1) for share in curve),
+        noise=_noise(result, results),
+        allowed=within_limits(result, limits),
+    )
+
+
+def _noise(result: Result, results: Sequence[Result]) -> float | None:
+    baseline = next((other for other in results if other.trial == result.baseline), None)
+    spread = paired_spread(result.samples, baseline.samples) if baseline else None
+    return spread.error if spread else None
+
+
+def _is_parallel(candidate: Candidate) -> bool:
+    return METHODS[str(candidate.method)].parallel

@@ -1,0 +1,1 @@
+"""One short function per use, wiring the layers below."""

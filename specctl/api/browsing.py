@@ -1,0 +1,98 @@
+"""Looking at what the registries hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from specctl.common.model import Model
+from specctl.recipe.source import read_source
+from specctl.registry.consent import requests_of
+from specctl.registry.find import find
+from specctl.registry.index import Entry, entries, read_manifest, reference_of
+from specctl.registry.manifest import MANIFEST, Summary, summarize
+from specctl.render.page import Page
+
+
+class Description(Model):
+    reference: str
+    versions: list[str]
+    recipe: str
+    summary: Summary
+    asks_to: list[str]
+
+
+def describe(reference: str) -> Description:
+    found = find(reference)
+    source = read_source(found.recipe)
+    published = read_manifest(found.recipe.with_name(MANIFEST)) if found.version else None
+    return Description(
+        reference=found.reference,
+        versions=[
+            v for e in entries(found.registry) if e["name"] == found.name and (v := e["version"])
+        ],
+        recipe=source.document.text,
+        summary=published or summarize(source.recipe),
+        asks_to=requests_of(read_source(found.to_apply)),
+    )
+
+
+def description_page(description: Description) -> Page:
+    page = Page()
+    versions = f" (versions: {', '.join(description.versions)})" if description.versions else ""
+    page.heading(description.reference + versions)
+    page.line(description.recipe.rstrip())
+    if measured := [figure for figure in description.summary.figures if figure.kind == "measured"]:
+        page.heading("Measured")
+        rows = [
+            [
+                _figure_text(one.to_json()),
+                one.hardware or "",
+                ", ".join(one.findings),
+                one.run or "",
+            ]
+            for one in measured
+        ]
+        page.table(["speed-up", "hardware", "findings", "run"], rows)
+    if description.asks_to:
+        page.heading("It asks to")
+        page.blocks += [f"- {request}" for request in description.asks_to]
+    return page
+
+
+def search_page(found: Sequence[Entry]) -> Page:
+    page = Page()
+    rows = [
+        [
+            reference_of(entry),
+            entry["model"],
+            " ".join(dict.fromkeys(draft["method"] or "?" for draft in entry["drafts"])),
+            entry["hardware"] or "",
+            _figure_text(entry["best"][0]) if entry["best"] else "",
+            entry["best"][0]["kind"] if entry["best"] else "",
+        ]
+        for entry in found
+    ]
+    page.table(["recipe", "model", "methods", "hardware", "best speed-up", ""], rows)
+    return page
+
+
+def drafts_page(drafts: Sequence[dict[str, str | None]]) -> Page:
+    page = Page()
+    rows = [
+        [
+            row["method"] or "?",
+            row["draft"] or "(inside the model)",
+            row["publisher"] or "",
+            row["recipe"] or "",
+        ]
+        for row in drafts
+    ]
+    page.table(["method", "draft", "publisher", "recipe"], rows)
+    return page
+
+
+def _figure_text(figure: dict[str, Any]) -> str:
+    interval = (
+        " ({:.2f} to {:.2f})".format(*figure["speedup_ci"]) if figure.get("speedup_ci") else ""
+    )
+    parts = (figure.get("method"), figure.get("n") and f"N={figure['n']}", figure.get("dataset"))
+    return " ".join([f"{figure['speedup']:.2f}x{interval}", *filter(None, parts)])

@@ -1,0 +1,23 @@
+"""Comparing runs and recipes."""
+
+from specctl.analysis.causes import recipe_changes
+from specctl.analysis.diff import SAME_WITHIN, Diff, diff_runs
+from specctl.api.recipes import check
+from specctl.api.runs import RunLike, find_run
+from specctl.common.changes import Change
+from specctl.lock.build import Purpose
+from specctl.recipe.source import Source
+from specctl.runner.finishing import read_run
+
+
+def diff(a: RunLike = "latest~1", b: RunLike = "latest", *, margin: float = SAME_WITHIN) -> Diff:
+    """What changed from run `a` to run `b`. Changes within `margin`, a fraction, are `same`."""
+    first, second = find_run(a), find_run(b)
+    return diff_runs(read_run(first), read_run(second), first.lock(), second.lock(), margin)
+
+
+def diff_recipes(a: Source, b: Source, offline: bool) -> list[Change]:
+    """By their locks, so that spelling, order and defaults make no difference."""
+    is_own = a.origin is None and b.origin is None  # Someone else's engine is not run for a diff.
+    locks = [check(one, Purpose(offline, metadata_only=not is_own)).resolved.lock for one in (a, b)]
+    return recipe_changes(*locks)

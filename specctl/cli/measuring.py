@@ -1,0 +1,203 @@
+"""apply, tune, reproduce and wait."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from specctl.cli import options
+from specctl.cli.output import print_json, report_error
+from specctl.cli.recipes import expand_folders
+from specctl.common.errors import SpecctlError
+
+if TYPE_CHECKING:
+    from specctl.record.results import Run
+    from specctl.runner.call import Call, Options
+
+_POSITIVE = click.FloatRange(min=0, min_open=True)
+_SLURM_FLAGS = (
+    "partition",
+    "account",
+    "time",
+    "gpus_per_job",
+    "settings_per_job",
+    "runtime",
+    "sbatch",
+)
+_slurm_options = options.together(
+    click.option(
+        "--on", type=click.Choice(["local", "slurm"]), default="local", help="Where to run."
+    ),
+    click.option("--partition", help="Slurm: the partition."),
+    click.option("--account", help="Slurm: the account."),
+    click.option("--time", help="Slurm: each job's time limit."),
+    click.option(
+        "--gpus-per-job", type=click.IntRange(0), help="Slurm: default, what one boot needs."
+    ),
+    click.option(
+        "--settings-per-job",
+        type=click.IntRange(1),
+        help="Slurm: split the sweep; each job gets a baseline.",
+    ),
+    click.option(
+        "--runtime", type=click.Choice(["docker", "apptainer"]), help="What runs `image`."
+    ),
+    click.option(
+        "--sbatch", multiple=True, metavar="OPTION", help="Slurm: any other sbatch option."
+    ),
+    click.option("--detach", is_flag=True, help="Slurm: submit and return; see `specctl wait`."),
+    click.option("--dry-run", is_flag=True, help="Print the plan, or Slurm's scripts, and stop."),
+)
+
+
+@click.command()
+@options.together(options.recipes, options.checking, options.running)
+@click.option("--parallel", is_flag=True, help="Run boots at once, on disjoint GPUs.")
+@click.option("--profile", is_flag=True, help="Add an untimed pass under vLLM's profiler.")
+@_slurm_options
+def apply(recipes: tuple[str, ...], **flags: Any) -> int:
+    """Measure every N beside a matched baseline, and record the run.
+
+    RECIPES are files, folders, built-in names or REGISTRY/NAME[@VERSION]. All are checked before
+    the first is run.
+    """
+    from specctl.api import measure
+    from specctl.api.recipes import open_source
+
+    sources = [open_source(recipe, flags["overrides"]) for recipe in expand_folders(recipes)]
+    _require_slurm_for_its_flags(flags)
+    chosen = _run_options(flags)
+    if flags["dry_run"]:
+        for source in sources:
+            _dry_run(measure.planned_call(source, chosen, flags["trust"]), flags)
+        return 0
+    calls = [
+        measure.prepare(s, chosen, flags["trust"], flags["locked"], flags["strict"])
+        for s in sources
+    ]
+    runs, status = [], 0
+    for call in calls:
+        try:
+            runs.append(_measure(call, flags))
+        except SpecctlError as failure:  # One recipe's obstacle does not stop the others.
+            if len(calls) == 1:
+                raise
+            status = max(status, report_error(failure, as_json=False))
+    return max(status, _show(runs, flags["as_json"], several=len(calls) > 1))
+
+
+@click.command()
+@options.together(options.recipe, options.checking, options.running)
+@click.option("--max-boots", type=click.IntRange(2), help="At most this many, baselines included.")
+@click.option(
+    "--time-budget", type=options.Duration(), help="Start no boot that would end after this."
+)
+@click.option("--max-ttft", type=_POSITIVE, metavar="MS", help="Limit on p90 time to first token.")
+@click.option("--max-tpot", type=_POSITIVE, metavar="MS", help="Limit on p90 time per token.")
+def tune(recipe: str, **flags: Any) -> int:
+    """Find the best N in few boots. The recipe's `n` gives the values allowed."""
+    from specctl.api import measure
+    from specctl.api.recipes import open_source
+    from specctl.runner.tuning import Budget
+
+    source, chosen = open_source(recipe, flags["overrides"]), _run_options(flags)
+    call = measure.prepare(
+        source, chosen, flags["trust"], flags["locked"], flags["strict"], searching=True
+    )
+    return _show(
+        [measure.tune(call, Budget(flags["max_boots"], flags["time_budget"]))], flags["as_json"]
+    )
+
+
+@click.command()
+@options.together(options.run, options.overrides, options.running)
+def reproduce(run: str, **flags: Any) -> int:
+    """Run RUN again from its record alone, and give a verdict."""
+    from specctl.api import reproduce as api
+    from specctl.render.comparisons import reproduction_page
+    from specctl.render.runs import run_page
+
+    verdict, again = api.reproduce(run, flags["overrides"], _run_options(flags), flags["trust"])
+    if flags["as_json"]:
+        print_json(verdict)
+    else:
+        page = run_page(again)
+        page.blocks += reproduction_page(verdict).blocks
+        page.show()
+    return 1 if verdict.verdict == "differs" or not again.ok else 0
+
+
+@click.command()
+@options.together(options.run, options.as_json)
+def wait(run: str, as_json: bool) -> int:
+    """Wait for a detached run's Slurm jobs, and gather their results."""
+    from specctl.api.runs import find_run
+    from specctl.runner.cluster import pick_up
+
+    return _show([pick_up(find_run(run))], as_json)
+
+
+def _run_options(flags: dict[str, Any]) -> "Options":
+    from specctl.record.model import LatencyLimits
+    from specctl.runner.call import Options
+    from specctl.runner.job import Patience
+    from specctl.runner.session import Placing
+
+    return Options(
+        fresh=flags["fresh"],
+        offline=flags["offline"],
+        profile=flags.get("profile", False),
+        runtime=flags.get("runtime") or "docker",
+        placing=Placing(flags["gpus"], flags.get("parallel", False)),
+        patience=Patience(boot=flags["boot_timeout"], stall=flags["stall_timeout"]),
+        limits=LatencyLimits(ttft=flags.get("max_ttft"), tpot=flags.get("max_tpot")),
+    )
+
+
+def _require_slurm_for_its_flags(flags: dict[str, Any]) -> None:
+    if flags["on"] == "slurm" and flags["gpus"]:
+        raise click.UsageError("Slurm chooses the GPUs: use --gpus-per-job, not --gpus.")
+    for name in {*_SLURM_FLAGS, "detach"} - {"runtime"}:
+        if flags["on"] != "slurm" and flags[name]:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --on slurm.")
+
+
+def _measure(call: "Call", flags: dict[str, Any]) -> "Run":
+    from specctl.api import measure
+
+    if flags["on"] == "slurm":
+        return measure.measure_on_slurm(call, {k: flags[k] for k in _SLURM_FLAGS}, flags["detach"])
+    return measure.measure(call)
+
+
+def _dry_run(call: "Call", flags: dict[str, Any]) -> None:
+    from specctl.api import measure
+    from specctl.api.recipes import Checked, require_no_errors
+    from specctl.render.plans import plan_page
+
+    require_no_errors(Checked(call.resolved, call.findings), flags["strict"])
+    if flags["on"] == "slurm":
+        scripts = measure.slurm_scripts(call, {key: flags[key] for key in _SLURM_FLAGS})
+        if flags["as_json"]:
+            print_json({"scripts": scripts})
+        else:
+            click.echo("\n".join(scripts), nl=False)
+    elif flags["as_json"]:
+        print_json(measure.plan(call))
+    else:
+        plan_page(measure.plan(call)).show()
+
+
+def _show(runs: Sequence["Run"], as_json: bool, several: bool = False) -> int:
+    from specctl.render.runs import next_steps, run_page
+
+    if as_json:
+        print_json({"runs": runs} if several else runs[0])
+    for run in () if as_json else runs:
+        page = run_page(run)
+        next_steps(page, run)
+        page.show()
+    return 1 if any(run.status == "failed" for run in runs) else 0
+
+
+COMMANDS = (apply, tune, reproduce, wait)

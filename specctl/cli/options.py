@@ -1,0 +1,105 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from specctl.cli.output import ask_consent
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        given = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)?", str(value))
+        if not given or not float(given[1]):
+            self.fail(f"`{value}` is not a duration such as 90s, 30m or 2h", param, ctx)
+        return float(given[1]) * {"m": 60, "min": 60, "h": 3600}.get(given[2], 1)
+
+
+class GpuList(click.ParamType[tuple[int, ...]]):
+    name = "list"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, ...]:
+        indices: set[int] = set()
+        for part in str(value).split(","):
+            span = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)
+            if not span or int(span[2] or span[1]) < int(span[1]):
+                self.fail(f"`{value}` is not a list of GPUs such as 0-3 or 0,2", param, ctx)
+            indices.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+        return tuple(sorted(indices))
+
+
+def complete_recipe(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    from pathlib import Path
+
+    from specctl.registry.find import builtin_recipes
+
+    names = [name for name in builtin_recipes() if typed and name.startswith(typed)]
+    has_files = any(Path(typed).parent.glob(f"{Path(typed).name}*")) if names else True
+    return [CompletionItem(typed, type="file")] if has_files else [*map(CompletionItem, names)]
+
+
+def complete_run(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from specctl.record.store import entries
+
+    return [name for name in ("latest", *(e.id for e in entries()[:50])) if name.startswith(typed)]
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+recipe = click.argument("recipe", shell_complete=complete_recipe)
+recipes = click.argument("recipes", nargs=-1, required=True, shell_complete=complete_recipe)
+run = click.argument("run", default="latest", shell_complete=complete_run)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+overrides = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a key, as in load.repeats=5.",
+)
+offline = click.option("--offline", is_flag=True, help="Use no network.")
+strict = click.option("--strict", is_flag=True, help="Fail on warnings too.")
+trust = click.option(
+    "--trust",
+    is_flag=True,
+    callback=lambda ctx, param, given: given or ask_consent,
+    help="Allow what someone else's recipe asks for, without being asked.",
+)
+running = together(
+    offline,
+    trust,
+    as_json,
+    click.option("--fresh", is_flag=True, help="Measure again, reusing nothing."),
+    click.option("--gpus", type=GpuList(), help="The GPUs that may be used, such as 0-7."),
+    click.option("--boot-timeout", type=Duration(), default="1h", show_default=True),
+    click.option(
+        "--stall-timeout",
+        type=Duration(),
+        default="10m",
+        show_default=True,
+        help="Give a server up after this long without a byte.",
+    ),
+)
+checking = together(
+    overrides,
+    strict,
+    click.option("--locked", is_flag=True, help="Refuse to run unless the lock is up to date."),
+)

@@ -1,0 +1,191 @@
+"""init, import, validate, lock, plan and schema."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from specctl.cli import options
+from specctl.cli.output import print_json
+from specctl.common.errors import InputError
+from specctl.common.progress import count, log
+
+if TYPE_CHECKING:
+    from specctl.api.recipes import Trust
+
+
+def expand_folders(references: Sequence[str]) -> list[str]:
+    """A folder stands for the recipes in it; their locks are found beside them."""
+    expanded = []
+    for reference in references:
+        files = (
+            sorted(Path(reference).rglob("*.y*ml"))
+            if reference and Path(reference).is_dir()
+            else []
+        )
+        recipes = [str(f) for f in files if ".lock." not in f.name and f.parent.name != "data"]
+        expanded += recipes or [reference]
+    return expanded
+
+
+@click.command()
+@click.argument("model", required=False)
+@click.option("-o", "--output", type=Path, help="The file to write, or - for standard output.")
+def init(model: str | None, output: Path | None) -> None:
+    """Write a commented recipe with MODEL's known drafts."""
+    from specctl.api import starting
+    from specctl.common.files import write_text
+
+    text, path = starting.first_recipe(model), output or starting.default_file(model)
+    if str(path) == "-":
+        click.echo(text, nl=False)
+        return
+    if path.exists():
+        raise InputError(f"{path} exists", "Choose another name with -o.")
+    write_text(path, text)
+    write_text(path.with_name(starting.SCHEMA_FILE), starting.schema())
+    click.echo(f"Wrote {path}, and {starting.SCHEMA_FILE} for your editor.")
+    click.echo(f"Next: specctl validate {path}")
+
+
+@click.command(
+    "import", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False}
+)
+@click.option(
+    "--hardware", help="For a recipes.vllm.ai file: take this GPU's flags, such as MI300X."
+)
+@click.argument("source", nargs=-1, required=True, type=click.UNPROCESSED)
+def import_(source: tuple[str, ...], hardware: str | None) -> None:
+    """Turn a vLLM command or config file into a recipe.
+
+    SOURCE is a `vllm serve` or `docker run` command, a file that holds one, a --config file, a
+    recipes.vllm.ai model file, or - for standard input. The recipe goes to standard output.
+    """
+    import shlex
+
+    from specctl.common import limits
+    from specctl.recipe.importers import import_recipe
+
+    if source[1:-1] == ("--hardware",):
+        source, hardware = source[:-2], source[-1]
+    text = shlex.join(source) if len(source) > 1 else source[0]
+    recipe, dropped = import_recipe(
+        sys.stdin.read(limits.RECIPE_BYTES) if text == "-" else text, hardware
+    )
+    for what in dropped:
+        log.warning("Dropped %s.", what)
+    click.echo(recipe, nl=False)
+
+
+@click.command()
+@options.together(
+    options.recipes, options.overrides, options.strict, options.offline, options.as_json
+)
+def validate(
+    recipes: tuple[str, ...], overrides: tuple[str, ...], strict: bool, offline: bool, as_json: bool
+) -> int:
+    """Find what would fail or mislead, with no GPU and no weights."""
+    from specctl.api import recipes as api
+    from specctl.common.findings import error
+    from specctl.render.page import Page
+
+    page, verdicts = Page(), []
+    for reference in expand_folders(recipes):
+        try:
+            verdict = api.validate(reference, set=overrides, offline=offline, strict=strict)
+        except InputError as failure:
+            found = error("recipe-unreadable", failure.message, failure.fix)
+            verdict = api.Validation(ok=False, findings=[found], exit_code=failure.exit_code)
+        verdicts.append(verdict)
+        severities = [found.severity for found in verdict.findings]
+        counts = [
+            count(severities.count(s), s) for s in ("error", "warning", "note") if s in severities
+        ]
+        page.findings(verdict.findings)
+        page.line(f"{reference}: {', '.join(['ok' if verdict.ok else 'not ok', *counts])}")
+    if as_json:
+        findings = [found for verdict in verdicts for found in verdict.findings]
+        print_json({"ok": all(verdict.ok for verdict in verdicts), "findings": findings})
+    else:
+        page.show()
+    return max(verdict.exit_code for verdict in verdicts)
+
+
+@click.command()
+@options.together(
+    options.recipe, options.overrides, options.offline, options.trust, options.as_json
+)
+@click.option("--update", is_flag=True, help="Move to today's commits and digest.")
+@click.option("-o", "--output", type=Path, help="Default: NAME.lock.yaml beside the recipe.")
+def lock(
+    recipe: str,
+    overrides: tuple[str, ...],
+    offline: bool,
+    trust: "Trust",
+    as_json: bool,
+    update: bool,
+    output: Path | None,
+) -> None:
+    """Pin commits, image and prompts in NAME.lock.yaml."""
+    from specctl.api.recipes import open_source, write_lock
+    from specctl.lock.files import lock_data
+
+    source = open_source(recipe, overrides)
+    path, resolved = write_lock(source, output, update=update, offline=offline, trust=trust)
+    if resolved.pins.unpinned:
+        log.warning("Not pinned: %s.", "; ".join(resolved.pins.unpinned))
+    if as_json:
+        print_json(
+            {
+                "path": str(path),
+                "unpinned": resolved.pins.unpinned,
+                "lock": lock_data(resolved.lock),
+            }
+        )
+    else:
+        click.echo(f"Wrote {path}")
+
+
+@click.command()
+@options.together(
+    options.recipe, options.overrides, options.offline, options.trust, options.as_json
+)
+@click.option("--fresh", is_flag=True, help="Plan as `apply --fresh` would.")
+def plan(
+    recipe: str,
+    overrides: tuple[str, ...],
+    offline: bool,
+    trust: "Trust",
+    as_json: bool,
+    fresh: bool,
+) -> int:
+    """Show the boots, their exact commands, and what would be reused."""
+    from specctl.api import measure
+    from specctl.api.recipes import open_source
+    from specctl.common.findings import passes
+    from specctl.render.page import Page
+    from specctl.render.plans import plan_page
+    from specctl.runner.call import Options
+
+    chosen = Options(fresh=fresh, offline=offline)
+    planned = measure.plan(measure.planned_call(open_source(recipe, overrides), chosen, trust))
+    if as_json:
+        print_json(planned)
+    else:
+        plan_page(planned).show()
+    Page([found for found in planned.findings if found.severity != "note"]).show(err=True)
+    return 0 if passes(planned.findings) else 1
+
+
+@click.command()
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+def schema() -> None:
+    """Print the JSON Schema of a recipe, for editors."""
+    from specctl.api import starting
+
+    click.echo(starting.schema(), nl=False)
+
+
+COMMANDS = (init, import_, validate, lock, plan, schema)

@@ -1,0 +1,175 @@
+"""registry and drafts."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from specctl.cli import options
+from specctl.cli.output import print_json, report_error
+from specctl.common.errors import SpecctlError, closest
+from specctl.common.progress import count, log
+
+if TYPE_CHECKING:
+    from specctl.api.recipes import Trust
+
+
+@click.group()
+def registry() -> None:
+    """Share recipes through a git repository or a folder."""
+
+
+@registry.command()
+@click.argument("name")
+@click.argument("location")
+def add(name: str, location: str) -> None:
+    """Add the git URL or folder LOCATION as NAME."""
+    from specctl.registry import index, registries
+
+    recipes = {entry["name"] for entry in index.entries(registries.add(name, location))}
+    click.echo(f"Added {name}, with {count(len(recipes), 'recipe')}.")
+
+
+@registry.command("list")
+@options.as_json
+def list_(as_json: bool) -> None:
+    """List the registries."""
+    from specctl.registry.registries import registries
+    from specctl.render.page import Page
+
+    known = list(registries().values())
+    if as_json:
+        print_json({"registries": known})
+        return
+    page = Page()
+    rows = [[one.name, "git" if one.is_git else "folder", one.location] for one in known]
+    page.table(["name", "kind", "location"], rows)
+    page.show()
+
+
+@registry.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Forget a registry. Its own files stay."""
+    from specctl.registry import registries
+
+    registries.remove(name)
+    click.echo(f"Removed {name}.")
+
+
+@registry.command()
+@click.argument("names", nargs=-1)
+def update(names: tuple[str, ...]) -> int:
+    """Fetch what is new, so that search and apply work offline."""
+    from specctl.registry import index, registries
+
+    status = 0
+    for name in names or registries.registries():
+        try:
+            found = registries.registry_named(name)
+            found.update()
+            recipes = {entry["name"] for entry in index.entries(found)}
+            click.echo(f"{name}: {count(len(recipes), 'recipe')}")
+        except SpecctlError as failure:
+            status = max(status, report_error(failure, as_json=False))
+    return status
+
+
+@registry.command()
+@click.argument("text", nargs=-1)
+@click.option("--model", default="", help="Part of the model's name.")
+@click.option("--method", default="")
+@click.option("--hardware", default="", help="Such as MI300X.")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@options.together(
+    options.as_json, click.option("--offline", is_flag=True, hidden=True, expose_value=False)
+)
+def search(
+    text: tuple[str, ...], model: str, method: str, hardware: str, limit: int, as_json: bool
+) -> None:
+    """Find recipes, each with its best speed-up. Uses no network."""
+    from specctl.api.browsing import search_page
+    from specctl.registry import find
+
+    found = find.search(" ".join(text), model, method, hardware)
+    if as_json:
+        print_json({"recipes": found[:limit], "total": len(found)})
+    elif found:
+        search_page(found[:limit]).show()
+    if not found or len(found) > limit:
+        log.info("%s; see --limit." if found else "%s.", f"{count(len(found), 'recipe')} found")
+
+
+@registry.command()
+@click.argument("reference", metavar="REGISTRY/NAME[@VERSION]")
+@options.as_json
+def show(reference: str, as_json: bool) -> None:
+    """Show a recipe, its figures, and what it asks for."""
+    from specctl.api.browsing import describe, description_page
+
+    if as_json:
+        print_json(describe(reference))
+    else:
+        description_page(describe(reference)).show()
+
+
+@registry.command()
+@click.argument("reference", metavar="REGISTRY/NAME[@VERSION]")
+@click.option("-o", "--output", type=Path, default=".", help="The folder to copy it to.")
+@options.trust
+def pull(reference: str, output: Path, trust: "Trust") -> None:
+    """Copy a recipe and its lock here, after checking their hash."""
+    from specctl.api import sharing
+
+    click.echo(f"Wrote {sharing.pull(reference, output, trust)}")
+
+
+@registry.command()
+@click.argument("source", metavar="RECIPE|RUN")
+@click.argument("target", metavar="REGISTRY[/NAME[@VERSION]]")
+@options.together(options.overrides, options.offline, options.trust, options.as_json)
+def publish(
+    source: str,
+    target: str,
+    overrides: tuple[str, ...],
+    offline: bool,
+    trust: "Trust",
+    as_json: bool,
+) -> None:
+    """Share a recipe with its lock and prompts, and a run's figures."""
+    from specctl.api import sharing
+
+    reference = sharing.publish(source, target, overrides, offline, trust)
+    if as_json:
+        print_json({"reference": reference})
+    else:
+        click.echo(f"Published {reference}")
+
+
+@click.command()
+@click.argument("model")
+@options.together(
+    options.as_json, click.option("--offline", is_flag=True, hidden=True, expose_value=False)
+)
+def drafts(model: str, as_json: bool) -> None:
+    """List the known drafts for MODEL."""
+    from specctl.api.browsing import drafts_page
+    from specctl.recipe.spelling import hub_id
+    from specctl.registry.find import known_drafts, known_models
+
+    found = known_drafts(hub_id(model))
+    if as_json:
+        print_json({"drafts": found})
+    elif found:
+        drafts_page(found).show()
+    if not found:
+        similar = closest(model, known_models())
+        hint = (
+            f"Did you mean {similar}?"
+            if similar
+            else "`ngram` needs none; `specctl train` makes one."
+        )
+        log.info("No draft is known for %s. %s", model, hint)
+
+
+COMMANDS = (registry, drafts)

@@ -1,0 +1,207 @@
+"""runs, show, logs, diff, report, export and ui."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from specctl.cli import options
+from specctl.cli.output import print_json
+from specctl.common.progress import log
+
+
+@click.command()
+@click.option("--model", default="", help="Only runs whose model's name holds this.")
+@click.option("--method", default="", help="Only runs with this method.")
+@click.option("--recipe", default="", help="Only runs of the recipe with this name.")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**6), default=20, show_default=True, help="Runs on a page."
+)
+@click.option(
+    "--page", type=click.IntRange(1, 10**6), default=1, help="Which page; the newest is 1."
+)
+@options.as_json
+def runs(model: str, method: str, recipe: str, limit: int, page: int, as_json: bool) -> None:
+    """List runs, newest first: this machine's and MLFLOW_TRACKING_URI's."""
+    from specctl.api.runs import Filter, list_runs
+    from specctl.render.runs import listing_page
+
+    found, has_more = list_runs(Filter(model, method, recipe), limit, page)
+    if as_json:
+        print_json({"runs": found, "next_page": page + 1 if has_more else None})
+    elif found:
+        listing_page(found).show()
+    else:
+        log.info("No runs here. `specctl apply quickstart` makes one.")
+    if has_more and not as_json:
+        log.info("There are more: --page %d", page + 1)
+
+
+@click.command()
+@options.together(options.run, options.as_json)
+@click.option("--csv", "as_csv", is_flag=True, help="Print one row per trial.")
+@click.option("--markdown", is_flag=True, help="Print Markdown.")
+def show(run: str, as_json: bool, as_csv: bool, markdown: bool) -> None:
+    """Show a run's figures and findings."""
+    from specctl.api.runs import load_run
+    from specctl.render.runs import run_csv, run_page
+
+    found = load_run(run)
+    if as_json:
+        print_json(found)
+    elif as_csv or markdown:
+        click.echo(
+            run_csv(found) if as_csv else run_page(found, detailed=True).markdown(), nl=False
+        )
+    else:
+        page = run_page(found, detailed=True)
+        page.line(
+            f"Record: {found.folder}" + (f"; MLflow run {found.run_id}" if found.run_id else "")
+        )
+        page.show()
+
+
+@click.command()
+@options.run
+@click.argument("boot", required=False)
+def logs(run: str, boot: str | None) -> None:
+    """Print a run's server logs.
+
+    BOOT picks some: a candidate, a label such as "ngram N=4", or a boot's or trial's id.
+    """
+    from specctl.api.runs import find_run, server_logs
+    from specctl.render.page import Page
+
+    page = Page()
+    for record, text in server_logs(find_run(run), boot):
+        page.heading(f"==> {record.setting.label}, round {record.round}, boot {record.id} <==")
+        page.line(click.unstyle(text).rstrip())
+    page.show()
+
+
+class _Diff(click.Group):
+    """`diff A B` is short for `diff runs A B`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_spelled_out = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if is_spelled_out else ["runs", *args])
+
+
+@click.group(cls=_Diff)
+def diff() -> None:
+    """What changed between two runs or recipes, and whether it matters."""
+
+
+@diff.command("runs")
+@click.argument("a", default="latest~1", shell_complete=options.complete_run)
+@click.argument("b", default="latest", shell_complete=options.complete_run)
+@options.as_json
+@click.option("--markdown", is_flag=True, help="Print Markdown, as for a pull request.")
+@click.option(
+    "--fail-on-regression",
+    type=click.FloatRange(0, 100),
+    metavar="PCT",
+    help="Exit with 1 if a trial is slower by more than this, or now fails.",
+)
+def diff_runs(
+    a: str, b: str, as_json: bool, markdown: bool, fail_on_regression: float | None
+) -> int:
+    """Compare run A with run B; by default, the latest two."""
+    from specctl.analysis.diff import SAME_WITHIN
+    from specctl.api import compare
+    from specctl.render.comparisons import diff_page
+
+    has_gate = fail_on_regression is not None
+    percent = fail_on_regression or 0
+    found = compare.diff(a, b, margin=min(SAME_WITHIN, percent / 100) if has_gate else SAME_WITHIN)
+    if as_json:
+        print_json(found)
+    elif markdown:
+        click.echo(diff_page(found).markdown(), nl=False)
+    else:
+        diff_page(found).show()
+    regressions = found.regressions(percent) if has_gate else []
+    for reason in regressions:
+        log.warning("Gate failed: %s.", reason)
+    return 1 if regressions else 0
+
+
+@diff.command("recipes")
+@click.argument("a", shell_complete=options.complete_recipe)
+@click.argument("b", shell_complete=options.complete_recipe)
+@options.together(options.offline, options.as_json)
+def diff_recipes(a: str, b: str, offline: bool, as_json: bool) -> None:
+    """Compare what two recipes mean, not how they are written."""
+    from specctl.api import compare
+    from specctl.api.recipes import open_source
+    from specctl.render.comparisons import changes_page
+
+    changes = compare.diff_recipes(open_source(a), open_source(b), offline)
+    if as_json:
+        print_json({"changes": changes})
+    else:
+        changes_page(changes).show()
+
+
+@click.command()
+@click.argument("runs", nargs=-1, shell_complete=options.complete_run)
+@click.option("-o", "--output", type=Path, default="report.html", show_default=True)
+def report(runs: tuple[str, ...], output: Path) -> None:
+    """Write one HTML file about one or more runs."""
+    from specctl.api.runs import find_run
+    from specctl.common.files import write_text
+    from specctl.render import report as rendering
+    from specctl.runner.finishing import read_run
+
+    folders = [find_run(run) for run in runs or ("latest",)]
+    write_text(output, rendering.report([(read_run(folder), folder.lock()) for folder in folders]))
+    click.echo(f"Wrote {output}")
+
+
+@click.command()
+@click.argument("source", metavar="RUN|RECIPE", shell_complete=options.complete_recipe)
+@click.option(
+    "--format", "form", type=click.Choice(["shell", "docker", "compose", "k8s"]), default="shell"
+)
+@click.option("--candidate", help="Choose a candidate, or `baseline`.")
+@click.option("-n", "--n", type=click.IntRange(1), help="Choose N.")
+@click.option("--dataset", help="Pick the winner on this dataset alone.")
+@click.option("--concurrency", type=int, help="Pick the winner at this concurrency alone.")
+@click.option("--image", help="The image to deploy, if not the one that was measured.")
+@options.together(options.overrides, options.offline)
+def export(
+    source: str,
+    form: str,
+    image: str | None,
+    overrides: tuple[str, ...],
+    offline: bool,
+    **choice: Any,
+) -> None:
+    """Print the winning, or a chosen, setting for deployment."""
+    from specctl.api.export import Choice, deployment
+    from specctl.render import exports
+
+    click.echo(
+        exports.export(deployment(source, overrides, Choice(**choice), image, offline), form),
+        nl=False,
+    )
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
+def ui(port: int) -> None:
+    """Open MLflow on the same store."""
+    import os
+
+    from specctl.api.machine import ui_command
+    from specctl.tracking.connection import store_name
+
+    if store_name().startswith("http"):
+        click.echo(f"MLflow is at {store_name()}")
+        return
+    command, env = ui_command(port)
+    click.echo(f"MLflow is starting at http://127.0.0.1:{port}; Ctrl-C stops it.")
+    os.execve(command[0], command, env)
+
+
+COMMANDS = (runs, show, logs, diff, report, export, ui)

@@ -1,0 +1,5 @@
+"""train."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,41 @@
+"""From what people already have to a recipe."""
+
+import os
+import re
+from pathlib import Path
+
+from specctl.common.errors import InputError
+from specctl.recipe import tree
+from specctl.recipe.importers.catalogue import from_catalogue
+from specctl.recipe.importers.server import Server
+from specctl.recipe.importers.shell import from_shell
+from specctl.recipe.importers.writing import recipe_text
+from specctl.recipe.source import parse_source, read_text
+
+
+def import_recipe(source: str, hardware: str | None = None) -> tuple[str, list[str]]:
+    """`source` is a file's path, or the text itself. Returns the recipe and what was dropped."""
+    is_file = os.path.isfile(source)  # noqa: PTH113
+    text = read_text(Path(source)) if is_file else source
+    folder = Path(source).parent if is_file else Path()
+    server = _from_yaml(text, hardware) or (from_shell(text, folder) if text.strip() else None)
+    if server is None:
+        fix = "Give a `vllm serve` or `docker run` line, a --config file, or a site recipe."
+        raise InputError(f"`{source[:80]}` is neither a file nor a command that starts vLLM", fix)
+    recipe = recipe_text(server)
+    parse_source(recipe, Path("the imported recipe"))
+    return recipe, server.dropped
+
+
+def _from_yaml(text: str, hardware: str | None) -> Server | None:
+    try:
+        data = tree.parse(text).plain()
+    except tree.YamlError:
+        return None
+    if not isinstance(data, dict) or not all(re.fullmatch(r"[\w.-]+", key) for key in data):
+        return None
+    if isinstance(data.get("model"), dict):
+        return from_catalogue(data, hardware)
+    server = Server()
+    server.take_config(data)
+    return server

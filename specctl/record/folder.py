@@ -1,0 +1,154 @@
+"""Reading and writing one run's folder."""
+
+import fcntl
+import gzip
+import json
+import time
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from specctl.common.errors import InputError, ObstacleError
+from specctl.common.files import replacing, write_json
+from specctl.common.model import Model
+from specctl.measure.passes import Pass
+from specctl.measure.stream import Answer
+from specctl.plan.boots import Unit
+from specctl.recipe.model import Recipe
+from specctl.recipe.source import read_source
+from specctl.record.model import RECORD_VERSION, BootRecord, Outcome, RunInfo
+
+M = TypeVar("M", bound=Model)
+
+INFO, RECIPE, LOCK = "run.json", "recipe.yaml", "lock.yaml"
+RESULTS, REPORT = "results.json", "report.html"
+BOOT, LOG, OUTCOME = "boot.json", "server.log", "outcome.json"
+
+
+class RunBusy(ObstacleError):
+    """Another process is writing this run."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One boot on one workload."""
+
+    boot: BootRecord
+    outcome: Outcome
+    passes: list[Pass]
+    folder: Path
+
+    @property
+    def unit(self) -> Unit:
+        return (self.boot.setting.key, self.outcome.workload.key, self.boot.round)
+
+    def first_token_ids(self) -> list["array[int]"]:
+        """Empty for a private run."""
+        path = self.folder / "pass-1.jsonl.gz"
+        if not path.is_file():
+            return []
+        with gzip.open(path, "rt", encoding="utf-8") as file:
+            return [array("i", json.loads(line)["token_ids"]) for line in file]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def info(self) -> RunInfo:
+        info = _read(self.path / INFO, RunInfo)
+        if info.status == "running" and not self.is_held():
+            info = _read(self.path / INFO, RunInfo)  # It may have ended in between.
+            info.status = "interrupted" if info.status == "running" else info.status
+        return info
+
+    def save(self, info: RunInfo) -> None:
+        write_json(self.path / INFO, info.to_json())
+
+    def lock(self) -> Recipe:
+        return read_source(self.path / LOCK).recipe
+
+    def boot_folder(self, boot: BootRecord) -> Path:
+        return self.path / "boots" / boot.id
+
+    def boots(self) -> list[BootRecord]:
+        boots = [_read(path, BootRecord) for path in self.path.glob(f"boots/*/{BOOT}")]
+        return sorted(boots, key=lambda boot: boot.started)
+
+    def save_boot(self, boot: BootRecord) -> None:
+        write_json(self.boot_folder(boot) / BOOT, boot.to_json())
+
+    def measurements(self) -> list[Measurement]:
+        """Those that were carried through, oldest first."""
+        return [
+            Measurement(boot, _read(path, Outcome), _passes(path.parent), path.parent)
+            for boot in self.boots()
+            for path in sorted(self.boot_folder(boot).glob(f"*/{OUTCOME}"))
+        ]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Be the run's one writer. The kernel lets go however the process ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".held").open("a") as file:
+            for patience in (0.05, 0.2, 0):  # A reader's look takes the lock for an instant.
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if not patience:
+                        raise RunBusy(
+                            f"another specctl is at work on run {self.path.name}", "Wait for it."
+                        ) from None
+                    time.sleep(patience)
+            yield
+
+    def is_held(self) -> bool:
+        try:
+            with (self.path / ".held").open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as failure:
+            return isinstance(failure, BlockingIOError)
+        return False
+
+
+def save_pass(folder: Path, number: int, timed: Pass, answers: Sequence[Answer] | None) -> None:
+    """`answers` is None in a private run, which keeps only the hashes in `timed`."""
+    if answers is not None:
+        path = folder / f"pass-{number}.jsonl.gz"
+        with replacing(path) as raw, gzip.GzipFile("", "wb", 1, raw, 0) as file:
+            for answer in answers:
+                row = {
+                    "text": answer.text,
+                    "token_ids": answer.token_ids.tolist(),
+                    "prompt_tokens": len(answer.prompt_ids) or None,
+                    "finish_reason": answer.finish_reason,
+                    "error": answer.error,
+                }
+                file.write(json.dumps(row, separators=(",", ":")).encode() + b"\n")
+    with replacing(folder / f"pass-{number}.json") as summary:
+        summary.write(timed.model_dump_json().encode())
+
+
+def _passes(folder: Path) -> list[Pass]:
+    paths = sorted(folder.glob("pass-*.json"), key=lambda path: (len(path.name), path.name))
+    return [_read(path, Pass) for path in paths]
+
+
+def _read(path: Path, model: type[M]) -> M:
+    try:
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and data.get("version", 0) > RECORD_VERSION:
+            raise InputError(f"{path} was written by a later specctl", "Upgrade specctl.")
+        return model.model_validate(data)
+    except (OSError, ValueError, TypeError) as failure:
+        reason = (
+            "it is not as specctl writes it" if isinstance(failure, ValidationError) else failure
+        )
+        fix = "Restore the file, or fetch the run again from MLflow."
+        raise InputError(f"cannot read {path}: {reason}", fix) from None

@@ -1,0 +1,83 @@
+"""What a run folder holds. docs/records.md describes the layout."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from specctl.common.findings import Finding
+from specctl.common.model import Model
+from specctl.engine.logs import Readback
+from specctl.engine.machine import Machine
+from specctl.measure.divergence import Comparison
+from specctl.plan.settings import Setting, Workload
+
+RECORD_VERSION = 1
+
+Id = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
+Kind = Literal["apply", "tune", "reproduce"]
+Status = Literal["running", "submitted", "interrupted", "finished", "failed"]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+class LatencyLimits(Model):
+    """On the 90th percentile, in milliseconds."""
+
+    ttft: float | None = None
+    tpot: float | None = None
+
+
+class RunInfo(Model):
+    """run.json"""
+
+    version: int = RECORD_VERSION
+    id: Id
+    name: str
+    kind: Kind
+    status: Status = "running"
+    created: str = Field(default_factory=now)
+    ended: str | None = None
+    specctl: str
+    model: str
+    methods: list[str]
+    scope: str  # Measurements are reused only between runs of one scope: machine and engine.
+    key: str  # the scope, the lock and the options: equal for an unchanged call
+    findings: list[Finding] = []
+    limits: LatencyLimits = Field(default_factory=LatencyLimits)
+    reproduces: Id | None = None
+    uploads: dict[str, str] = {}  # a tracking URI without its login, and MLflow's run id there
+
+
+class BootRecord(Model):
+    """boots/ID/boot.json"""
+
+    id: Id
+    invocation: str  # one call on one machine; a speed-up is formed only within one
+    setting: Setting
+    round: int
+    started: str = Field(default_factory=now)
+    boot_seconds: float | None = None
+    argv: list[str]
+    env: dict[str, str]
+    machine: Machine
+    gpus: list[int] = []
+    beside: list[str] = []  # other servers that ran during its passes
+    peak_gpu_memory: int | None = None
+    estimated_weights: int | None = None
+    readback: Readback = Field(default_factory=Readback)
+    findings: list[Finding] = []
+    reused_from: Id | None = None
+
+
+class Outcome(Model):
+    """boots/ID/WORKLOAD/outcome.json, written last: without it, the trial was interrupted."""
+
+    workload: Workload
+    ok: bool
+    findings: list[Finding] = []
+    against_baseline: Comparison | None = None  # for a baseline: against its own first pass
+    against_original: Comparison | None = None  # in a reproduction
+    traces: list[str] = []

@@ -1,0 +1,159 @@
+"""The figures derived from a run folder: what `apply` and `show` print, and results.json."""
+
+from pathlib import Path
+from typing import Literal
+
+from specctl.common.findings import Finding
+from specctl.common.model import Model
+from specctl.engine.machine import Machine
+from specctl.measure.divergence import Divergence
+from specctl.methods.catalog import BASELINE
+from specctl.plan.settings import Setting, Workload, workload_label
+from specctl.recipe.model import Expectation
+from specctl.record.model import RECORD_VERSION, Kind, Status
+
+Fidelity = Literal["identical", "ties", "mismatch", "inconclusive"]
+
+
+class Percentiles(Model):
+    mean: float
+    p50: float
+    p90: float
+    p99: float
+
+
+class Result(Model):
+    """One trial. A figure that was not measured is None, never 0."""
+
+    trial: str
+    baseline: str | None = None
+    candidate: str
+    draft: str | None
+    method: str
+    n: int | None
+    dataset: str
+    concurrency: int
+    temperature: float
+    status: Literal["ok", "failed"]
+    tokens_per_s: float | None = None
+    speedup: float | None = None
+    speedup_ci: tuple[float, float] | None = None
+    speedup_ci_covers: Literal["passes", "boots"] | None = None
+    speedup_verdict: Literal["faster", "slower", "inconclusive"] | None = None
+    mean_accepted_length: float | None = None
+    acceptance_rate: float | None = None
+    per_position: list[float] | None = None
+    fidelity: Fidelity | None = None
+    fidelity_detail: str | None = None
+    divergence: Divergence | None = None
+    findings: list[Finding] = []
+    tokens_per_step: float | None = None
+    steps_per_s: float | None = None
+    ttft_ms: Percentiles | None = None
+    tpot_ms: Percentiles | None = None
+    latency_ms: Percentiles | None = None
+    output_tokens: int | None = None
+    cache_hit_rate: float | None = None
+    samples: list[list[float]] = []  # tokens per second of each pass, by boot
+    answer_hashes: list[str] = []  # of the first pass
+    boot_ids: list[str] = []
+    gpus: list[int] = []
+    peak_gpu_memory: int | None = None
+    weights_bytes: int | None = None
+    estimated_weights: int | None = None
+    traces: list[str] = []
+    reused_from: str | None = None
+    setting: Setting
+    workload: Workload
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.method == BASELINE
+
+    @property
+    def label(self) -> str:
+        return self.setting.label
+
+    @property
+    def workload_label(self) -> str:
+        return workload_label(self.dataset, self.concurrency, self.temperature)
+
+
+class Recommendation(Model):
+    """The best measured setting for one workload. `method` is `none` if speculation loses."""
+
+    dataset: str
+    concurrency: int
+    temperature: float
+    trial: str | None
+    candidate: str | None
+    method: str | None
+    n: int | None
+    speedup: float | None
+    summary: str
+    advice: list[str] = []
+    predicted: dict[int, float] = {}  # by `tune`, for each N that it did not try
+
+
+class Expected(Model):
+    expectation: Expectation
+    trial: str
+    verdict: Literal["agrees", "differs", "not judged"]
+    reason: str
+
+
+class Run(Model):
+    """A run and its figures."""
+
+    version: int = RECORD_VERSION
+    id: str
+    run_id: str | None = None
+    boots: int = 0  # started by the call that returned this
+    reused: list[str] = []  # runs whose measurements that call took over
+    name: str
+    kind: Kind
+    status: Status
+    created: str
+    specctl: str
+    model: str
+    vllm: str | None = None
+    machine: Machine | None = None
+    folder: Path
+    reproduces: str | None = None
+    findings: list[Finding] = []
+    results: list[Result] = []
+    recommendations: list[Recommendation] = []
+    expected: list[Expected] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "finished"
+
+    def result(self, trial: str | None) -> Result | None:
+        return next((result for result in self.results if result.trial == trial), None)
+
+
+class Listing(Model):
+    """One row of `specctl runs`."""
+
+    id: str
+    run_id: str | None
+    created: str
+    name: str
+    kind: str
+    status: str
+    model: str
+    methods: list[str]
+    best: str | None = None
+    speedup: float | None = None
+
+
+def listing_of(run: Run, methods: list[str]) -> Listing:
+    winners = [pick for pick in run.recommendations if pick.speedup and pick.n]
+    best = max(winners, key=lambda pick: pick.speedup or 0, default=None)
+    return Listing(
+        **run.model_dump(include={"id", "run_id", "created", "name", "kind", "status", "model"}),
+        methods=methods,
+        best=f"{best.candidate} N={best.n}" if best else None,
+        speedup=best.speedup if best else None,
+    )

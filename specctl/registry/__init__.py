@@ -1,0 +1,1 @@
+"""Shared recipes: finding, pulling and publishing them, and consent to run them."""

@@ -1,0 +1,97 @@
+"""What a recipe from someone else asks for that could run code or read this machine's files.
+
+Flags and variables are let through only if they are known to be harmless, or hold a plain value
+under a name that suggests nothing else.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from specctl.common import paths
+from specctl.common.changes import shown
+from specctl.lock.datasets.builtin import builtin_named
+from specctl.lock.datasets.resolve import stored_name
+from specctl.methods.options import known_options
+from specctl.recipe.flags import local_files
+from specctl.recipe.model import Pins
+from specctl.recipe.source import Source
+
+_OFFICIAL_IMAGE = re.compile(r"(docker\.io/)?vllm/vllm-openai(-rocm|-cpu)?([:@][\w.:@-]+)?")
+_RISKY_NAME = re.compile(
+    r"remote_code|plugin|middleware|processors?$|_cls$|_class$|custom|path|_dir|_file$|folder|"
+    r"endpoint|url|server|lora|load_format|loader|load_config|^tokenizer$|overrides|connector|"
+    r"transfer|events|executor|address|_addr$|_port$|nnodes|grpc|code_revision|profiler|passes"
+)
+_PLAIN_VALUE = re.compile(r"[\w+,=-]*|-?\d+\.\d+[kKmMgG]?")
+_HARMLESS_VARIABLE = re.compile(
+    r"VLLM_(ROCM_|USE_|CPU_|ATTENTION_BACKEND|BATCH_INVARIANT|ALLOW_LONG_MAX_MODEL_LEN)\w*|"
+    r"(OMP|MKL)_NUM_THREADS|(HIP|CUDA|ROCR)_VISIBLE_DEVICES|NCCL_(MIN|MAX)_NCHANNELS|"
+    r"HIP_FORCE_DEV_KERNARG|HSA_NO_SCRATCH_RECLAIM|SAFETENSORS_FAST_GPU|TORCH_BLAS_PREFER_HIPBLASLT"
+)
+
+
+def requests_of(*sources: Source) -> list[str]:
+    return list(dict.fromkeys(request for source in sources for request in _requests(source)))
+
+
+def _requests(source: Source) -> Iterator[str]:
+    recipe, pins = source.recipe, source.recipe.pins or Pins()
+    if recipe.image and not _OFFICIAL_IMAGE.fullmatch(recipe.image):
+        yield f"run the image {recipe.image}, which is not one of vLLM's own"
+    if recipe.engine not in (None, "cpu", "system"):
+        yield f"run the program {recipe.engine}"
+    if recipe.train:
+        yield "run a training job, with the settings under `train`"
+    if recipe.network:
+        yield "give the server this machine's network"
+    for reference in (recipe.model, *(candidate.draft for candidate in recipe.all_candidates())):
+        if reference and paths.is_local(reference) and _leaves(source, reference):
+            yield f"read the folder {reference}"
+    for dataset in recipe.dataset:
+        pin = pins.prompts.get(dataset.name or "")
+        comes_along = pin and dataset.sha256 and (source.folder / stored_name(pin.sha256)).is_file()
+        is_file = not (builtin_named(dataset.source) or "://" in dataset.source)
+        if is_file and not comes_along and _leaves(source, dataset.source):
+            yield f"read the file {dataset.source}"
+    for candidate in recipe.all_candidates():
+        serve = recipe.serve_for(candidate)
+        template = local_files(serve).get("chat_template")
+        stored = f"files/{pins.files.get(template or '')}"
+        if template and not _leaves(
+            source, stored if (source.folder / stored).is_file() else template
+        ):
+            del serve["chat_template"]  # vLLM renders templates in a sandbox.
+        yield from _risky_flags(serve, known_options(None).serve)
+        yield from _risky_flags(candidate.speculative, known_options(None).speculative)
+        for name, value in recipe.env_for(candidate).items():
+            if not (_HARMLESS_VARIABLE.fullmatch(name) and _PLAIN_VALUE.fullmatch(value)):
+                yield f"set the variable {name} to {value}"
+
+
+def _risky_flags(flags: dict[str, Any], known: frozenset[str]) -> Iterator[str]:
+    for name, value in flags.items():
+        # vLLM takes any unambiguous start of a flag, so an unknown name could mean anything.
+        if value is not False and (name.partition(".")[0] not in known or _is_risky(name, value)):
+            yield f"pass {name}: {shown(value)}"
+
+
+def _is_risky(name: str, value: Any) -> bool:
+    if any(map(_RISKY_NAME.search, name.split("."))):
+        return True
+    if isinstance(value, dict):
+        return any(_is_risky(key, inner) for key, inner in value.items())
+    if isinstance(value, list):
+        return any(_is_risky(name, item) for item in value)
+    return isinstance(value, str) and (value[:1] == "-" or not _PLAIN_VALUE.fullmatch(value))
+
+
+def _leaves(source: Source, reference: str) -> bool:
+    """Whether the path, or a link under it, leads out of the recipe's folder."""
+    path, inside = paths.absolute(reference, source.folder), source.folder.resolve()
+
+    def is_outside(place: Path) -> bool:
+        return not place.resolve().is_relative_to(inside)
+
+    return is_outside(path) or (path.is_dir() and any(map(is_outside, path.rglob("*"))))

@@ -1,0 +1,149 @@
+"""Finding recipes and drafts by name or by what they are for, and checking what is found."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.errors import InputError, SpecctlError, suggest
+from specctl.common.files import files_under, write_text
+from specctl.methods.catalog import method_named
+from specctl.recipe import tree
+from specctl.recipe.source import LOCK_SUFFIX
+from specctl.registry.index import Entry, entries, read_manifest, reference_of
+from specctl.registry.manifest import MANIFEST, MANIFEST_VERSION, content_hash
+from specctl.registry.registries import BUILTIN, Registry, registries, registry_named
+
+
+@dataclass(frozen=True)
+class Found:
+    registry: Registry
+    name: str
+    version: str | None
+    recipe: Path
+
+    @property
+    def reference(self) -> str:
+        return f"{self.registry.name}/{self.name}" + (f"@{self.version}" if self.version else "")
+
+    @property
+    def to_apply(self) -> Path:
+        """A published version is applied by its lock."""
+        return self.recipe.with_name(f"{self.name}{LOCK_SUFFIX}") if self.version else self.recipe
+
+
+def builtin_recipes() -> dict[str, Path]:
+    folder = paths.bundled("recipes")
+    return {f.stem: f for f in sorted(folder.rglob("*.yaml")) if f.parent != folder / "data"}
+
+
+def find(reference: str) -> Found:
+    """`NAME` or `REGISTRY/NAME[@VERSION]`. A published version's content is checked."""
+    registry_name, _, rest = reference.rpartition("/")
+    name, _, version = rest.partition("@")
+    registry = registry_named(registry_name or BUILTIN)
+    listed = entries(registry)
+    named = [entry for entry in listed if entry["name"] == name]
+    matches = [entry for entry in named if version in ("", entry["version"])]
+    if not matches:
+        others = [str(e["version"]) for e in named if e["version"]] or {e["name"] for e in listed}
+        fix = suggest(version if named else name, others)
+        again = " `specctl registry update` fetches new ones." if registry.is_git else ""
+        raise InputError(f"the registry `{registry.name}` has no `{rest}`", fix + again)
+    path = registry.root / matches[-1]["path"]
+    if (found_version := matches[-1]["version"]) is None:
+        return Found(registry, name, None, path)
+    found = Found(registry, name, found_version, path.with_name(f"{name}.yaml"))
+    _verify(found)
+    return found
+
+
+def search(text: str = "", model: str = "", method: str = "", hardware: str = "") -> list[Entry]:
+    """The latest version of each recipe that matches all of these, best figure first."""
+    words, method = text.lower().split(), method and method_named(method)
+    latest = {(e["registry"], e["name"]): e for r in registries().values() for e in entries(r)}
+    found = []
+    for entry in latest.values():
+        about = (
+            entry["name"],
+            entry["model"],
+            entry["description"],
+            entry["hardware"],
+            entry["drafts"],
+        )
+        if (
+            model.lower() in entry["model"].lower()
+            and hardware.lower() in (entry["hardware"] or "").lower()
+            and (not method or any(draft["method"] == method for draft in entry["drafts"]))
+            and all(word in str(about).lower() for word in words)
+        ):
+            best = [figure for figure in entry["best"] if method in ("", figure.get("method"))]
+            found.append(entry | {"best": best})
+    return sorted(found, key=lambda entry: -entry["best"][0]["speedup"] if entry["best"] else 0)
+
+
+def known_drafts(model: str) -> list[dict[str, str | None]]:
+    """From the registries and the catalogue. `model` may leave its owner out."""
+    wanted = model.partition("@")[0].lower()
+    rows: dict[tuple[str | None, ...], dict[str, str | None]] = {}
+    for row in _all_drafts():
+        target = str(row["model"]).lower()
+        if wanted in (target, target.rpartition("/")[2]):
+            publisher = str(row["draft"] or row["model"]).partition("/")[0]
+            rows.setdefault((target, row["method"], row["draft"]), {**row, "publisher": publisher})
+    return list(rows.values())
+
+
+def known_models() -> set[str]:
+    return {str(row["model"]) for row in _all_drafts()}
+
+
+def copy_out(found: Found, folder: Path) -> Path:
+    """Returns the recipe's new place. Nothing there is overwritten."""
+    source = found.recipe.parent
+    files = (
+        files_under(source)
+        if found.version
+        else [found.recipe, found.recipe.with_suffix(LOCK_SUFFIX)]
+    )
+    copies = {
+        folder / f.relative_to(source): f for f in files if f.is_file() and not f.is_symlink()
+    }
+    copies.pop(folder / MANIFEST, None)
+    for target, file in copies.items():
+        if target.exists() and target.read_bytes() != file.read_bytes():
+            raise InputError(f"{target} exists, and differs", "Choose another folder with -o.")
+    for target, file in copies.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target)
+    return folder / found.recipe.name
+
+
+def _all_drafts() -> Iterator[dict[str, str | None]]:
+    # Recipes with figures come first, so that a draft is credited to one of them.
+    listed = [entry for registry in registries().values() for entry in entries(registry)]
+    for entry in sorted(listed, key=lambda entry: (not entry["best"], -len(entry["drafts"]))):
+        for draft in entry["drafts"]:
+            is_on_hub = draft["draft"] and not paths.is_local(draft["draft"])
+            if is_on_hub or (draft["method"] in ("mtp", "dspark") and not draft["draft"]):
+                yield {"model": entry["model"], **draft, "recipe": reference_of(entry)}
+    catalogue = tree.parse((paths.bundled("recipes") / "data" / "drafts.yaml").read_text())
+    yield from ({**row, "recipe": None} for row in catalogue.plain()["drafts"])
+
+
+def _verify(found: Found) -> None:
+    folder = found.recipe.parent
+    fix = "A published version never changes. Ask the registry's owner, or take another version."
+    if any(path.is_symlink() or path.name[0] == "." for path in folder.rglob("*")):
+        raise SpecctlError(f"{found.reference} holds a link or a hidden file", fix)
+    manifest = read_manifest(folder / MANIFEST)
+    if manifest.version > MANIFEST_VERSION:
+        raise InputError(f"{found.reference} was published by a later specctl", "Upgrade specctl.")
+    # The hash is remembered from the first use, since whoever can edit files can edit it too.
+    seen = found.registry.state / "seen" / f"{found.name}@{found.version}"
+    first = seen.read_text() if seen.is_file() else manifest.sha256
+    if not content_hash(folder, manifest) == manifest.sha256 == first:
+        raise SpecctlError(f"{found.reference} is not what was published: its hash differs", fix)
+    if not seen.is_file():
+        write_text(seen, first)

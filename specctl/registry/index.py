@@ -1,0 +1,112 @@
+"""What a registry holds. A cache by file and time makes listing thousands of recipes quick."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypedDict
+
+from specctl.common import limits, paths
+from specctl.common.errors import SpecctlError
+from specctl.common.files import hash_data, read_cached, write_cached
+from specctl.recipe.source import LOCK_SUFFIX, read_source
+from specctl.registry.manifest import MANIFEST, PUBLISHED, Manifest, Summary, summarize
+from specctl.registry.registries import NAME, Registry
+
+
+class Entry(TypedDict):
+    """A plain dictionary: thousands are read for one search."""
+
+    registry: str
+    name: str
+    version: str | None  # None for a plain file, which is not published and can change
+    path: str  # within the registry
+    model: str
+    description: str | None
+    hardware: str | None
+    drafts: list[dict[str, Any]]
+    best: list[dict[str, Any]]  # each method's best figure, measured ones first
+
+
+def entries(registry: Registry) -> list[Entry]:
+    """Oldest version first. Files that are not recipes are passed over."""
+    cache = paths.cache() / "registries" / hash_data([registry.name, str(registry.root), 1])[:16]
+    known: dict[str, list[Any]] = read_cached(cache) or {}
+    if registry.root.is_dir():  # If it is not mounted, the last listing serves.
+        found = {
+            path: known[path]
+            if known.get(path, [None])[0] == stamp
+            else [stamp, _read(registry, path)]
+            for path, stamp in _files(str(registry.root), "")
+        }
+        if found != known:
+            write_cached(cache, known := found)
+    listed: list[Entry] = [entry for _, entry in known.values() if entry]
+    return sorted(listed, key=lambda entry: (entry["name"], version_order(entry["version"])))
+
+
+def reference_of(entry: Entry) -> str:
+    name = (
+        entry["name"] if entry["registry"] == "builtin" else f"{entry['registry']}/{entry['name']}"
+    )
+    return f"{name}@{entry['version']}" if entry["version"] else name
+
+
+def version_order(version: str | None) -> list[str]:
+    """So that 10 follows 9, and 1.10 follows 1.9."""
+    return [part.zfill(20) for part in re.findall(r"\d+|\D+", version or "")]
+
+
+def read_manifest(path: Path) -> Manifest:
+    if path.stat().st_size > limits.CONFIG_BYTES:
+        raise ValueError("it is too large")
+    return Manifest.model_validate_json(path.read_bytes())
+
+
+def _files(root: str, within: str) -> Iterator[tuple[str, list[int]]]:
+    """Links are never followed, so nothing outside the registry is read."""
+    with os.scandir(f"{root}/{within}") as listing:
+        items = [item for item in listing if NAME.fullmatch(item.name) and not item.is_symlink()]
+    is_published = within.startswith(f"{PUBLISHED}/")
+    for item in items:
+        if item.is_dir():
+            if not (is_published and within.count("/") == 3):
+                yield from _files(root, f"{within}{item.name}/")
+        elif item.name == MANIFEST if is_published else _is_recipe_file(item.name):
+            stat = item.stat()
+            yield within + item.name, [stat.st_mtime_ns, stat.st_size]
+
+
+def _is_recipe_file(name: str) -> bool:
+    return name.endswith((".yaml", ".yml")) and not name.endswith(LOCK_SUFFIX)
+
+
+def _read(registry: Registry, path: str) -> Entry | None:
+    with suppress(SpecctlError, ValueError, OSError):
+        if path.endswith(MANIFEST):
+            _, name, version, _ = path.split("/")
+            return _entry(registry, name, version, path, read_manifest(registry.root / path))
+        summary = summarize(read_source(registry.root / path).recipe)
+        return _entry(registry, Path(path).stem, None, path, summary)
+    return None
+
+
+def _entry(
+    registry: Registry, name: str, version: str | None, path: str, summary: Summary
+) -> Entry:
+    honest = [figure for figure in summary.figures if "unfaithful-sampler" not in figure.findings]
+    best: dict[str | None, dict[str, Any]] = {}
+    for figure in sorted(honest, key=lambda figure: (figure.kind != "measured", -figure.speedup)):
+        best.setdefault(figure.method, figure.model_dump(mode="json", exclude_defaults=True))
+    return Entry(
+        registry=registry.name,
+        name=name,
+        version=version,
+        path=path,
+        model=summary.model,
+        description=summary.description,
+        hardware=summary.hardware,
+        drafts=[draft.to_json() for draft in summary.drafts],
+        best=list(best.values()),
+    )

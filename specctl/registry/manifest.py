@@ -1,0 +1,99 @@
+"""manifest.json: what a published version is, and what was measured with it."""
+
+from pathlib import Path
+from typing import Literal
+
+from specctl.common.files import files_under, hash_data, hash_file
+from specctl.common.model import Model
+from specctl.recipe.model import Recipe
+from specctl.record.results import Run
+
+MANIFEST = "manifest.json"
+MANIFEST_VERSION = 1
+PUBLISHED = "published"
+
+
+class Figure(Model):
+    kind: Literal["measured", "published elsewhere"]
+    speedup: float
+    speedup_ci: tuple[float, float] | None = None
+    method: str | None = None
+    n: int | None = None
+    dataset: str | None = None
+    concurrency: int | None = None
+    hardware: str | None = None
+    fidelity: str | None = None
+    findings: list[str] = []
+    run: str | None = None
+    run_id: str | None = None
+    source: str | None = None
+
+
+class KnownDraft(Model):
+    method: str | None
+    draft: str | None  # None for a drafter inside the target
+
+
+class Summary(Model):
+    model: str
+    description: str | None
+    hardware: str | None
+    drafts: list[KnownDraft]
+    figures: list[Figure]
+
+
+class Manifest(Summary):
+    version: int = MANIFEST_VERSION
+    published: str
+    sha256: str = ""
+
+
+def summarize(recipe: Recipe, run: Run | None = None) -> Summary:
+    candidates = recipe.all_candidates()
+    methods = {candidate.name or candidate.method: candidate.method for candidate in candidates}
+    only = candidates[0].method if len(candidates) == 1 else None
+    elsewhere = [
+        Figure(
+            kind="published elsewhere",
+            method=methods.get(expected.candidate, only),
+            **expected.model_dump(include=set(Figure.model_fields)),
+        )
+        for expected in recipe.expect
+        if expected.speedup
+    ]
+    return Summary(
+        model=recipe.model.partition("@")[0],
+        description=recipe.description,
+        hardware=run.machine.hardware if run and run.machine else recipe.hardware,
+        drafts=[
+            KnownDraft(method=c.method, draft=c.draft and c.draft.partition("@")[0])
+            for c in candidates
+        ],
+        figures=[*(_measured(run) if run else ()), *elsewhere],
+    )
+
+
+def content_hash(folder: Path, manifest: Summary) -> str:
+    """Over every file, and the summary too, so that no figure can change unseen."""
+    files = [file for file in files_under(folder) if file != folder / MANIFEST]
+    hashes = {file.relative_to(folder).as_posix(): hash_file(file) for file in files}
+    summary = manifest.model_dump(
+        mode="json", include=set(Summary.model_fields), exclude_defaults=True
+    )
+    return hash_data([hashes, summary])
+
+
+def _measured(run: Run) -> list[Figure]:
+    shared = {"speedup", "speedup_ci", "method", "n", "dataset", "concurrency", "fidelity"}
+    return [
+        Figure(
+            kind="measured",
+            hardware=run.machine.hardware if run.machine else None,
+            findings=[found.code for found in result.findings if found.severity != "note"],
+            run=run.id,
+            run_id=run.run_id,
+            **result.model_dump(include=shared),
+        )
+        for result in run.results
+        if result.speedup and result.status == "ok"
+    ]

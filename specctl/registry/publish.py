@@ -1,0 +1,80 @@
+"""Adding a version to a registry. A version is never replaced, whoever else is publishing."""
+
+import errno
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from specctl.common.errors import InputError, ObstacleError
+from specctl.common.files import write_json
+from specctl.record.model import now
+from specctl.registry import git
+from specctl.registry.index import read_manifest
+from specctl.registry.manifest import MANIFEST, PUBLISHED, Manifest, Summary, content_hash
+from specctl.registry.registries import BUILTIN, Registry
+
+_ATTEMPTS = 20
+
+
+def publish(
+    registry: Registry, name: str, version: str | None, bundle: Path, summary: Summary
+) -> str:
+    """`bundle` holds the files. Returns the version, by default the next whole number."""
+    if registry.name == BUILTIN:
+        raise InputError("the built-in registry is read-only", "See `specctl registry add`.")
+    manifest = Manifest(**dict(summary), published=now(), sha256=content_hash(bundle, summary))
+    write_json(bundle / MANIFEST, manifest.to_json())
+    if not registry.is_git:
+        return _place(registry.root, name, version, bundle, manifest.sha256)[0]
+    for attempt in range(_ATTEMPTS):
+        with tempfile.TemporaryDirectory() as scratch:
+            clone = Path(scratch, "clone")
+            git.clone(registry.location, clone)
+            placed, is_new = _place(clone, name, version, bundle, manifest.sha256)
+            try:
+                if is_new:
+                    git.commit_and_push(clone, f"Publish {name}@{placed}")
+            except git.Overtaken:
+                time.sleep(random.uniform(0, 0.1 * (attempt + 1)))
+                continue
+        registry.update()
+        return placed
+    raise ObstacleError("others kept publishing first", "Try again.")
+
+
+def _place(
+    root: Path, name: str, version: str | None, bundle: Path, sha256: str
+) -> tuple[str, bool]:
+    """The version that holds this content, and whether it is new."""
+    versions = root / PUBLISHED / name
+    if not versions.resolve().is_relative_to(root.resolve()) or not root.is_dir():
+        raise InputError(f"{versions} is not within the registry", "Is it a link, or not mounted?")
+    versions.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=versions) as scratch:
+        staged = shutil.copytree(bundle, Path(scratch, "version"))
+        staged.chmod(0o755)
+        while True:
+            existing = {path.parent.name: path for path in versions.glob(f"[!.]*/{MANIFEST}")}
+            for other, path in existing.items():
+                if version in (None, other) and _hash_in(path) == sha256:
+                    return other, False
+            numbers = [int(path.name) for path in versions.iterdir() if path.name.isdecimal()]
+            chosen = version or str(max(numbers, default=0) + 1)
+            try:
+                staged.rename(versions / chosen)  # This fails where a version has files.
+                return chosen, True
+            except OSError as failure:
+                if failure.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+                    raise
+                if version:
+                    message = f"{name}@{version} is published, and a version never changes"
+                    raise InputError(message, "Give a new version, or none.") from None
+
+
+def _hash_in(manifest: Path) -> str | None:
+    try:
+        return read_manifest(manifest).sha256
+    except (ValueError, OSError):
+        return None

@@ -1,0 +1,119 @@
+"""The registries that the user has added: git repositories and folders."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from specctl.common import paths
+from specctl.common.errors import InputError, suggest
+from specctl.common.files import write_json
+from specctl.common.model import Model
+from specctl.common.secrets import without_login
+from specctl.registry import git
+
+BUILTIN = "builtin"
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+_FORMAT = 1
+
+
+class Registry(Model):
+    name: str
+    location: str
+    is_git: bool = False
+
+    @property
+    def state(self) -> Path:
+        return paths.home() / "registries" / self.name
+
+    @property
+    def root(self) -> Path:
+        return self.state / "clone" if self.is_git else Path(self.location)
+
+    def update(self) -> None:
+        if self.is_git:
+            self.state.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.state / "lock"):
+                git.refresh(self.location, self.root)
+
+
+def require_name(name: str, what: str) -> str:
+    if not NAME.fullmatch(name):
+        fix = "Use letters, digits, dots, dashes and underscores, starting with a letter or digit."
+        raise InputError(f"`{name}` cannot be the name of a {what}", fix)
+    return name
+
+
+def registries() -> dict[str, Registry]:
+    builtin = Registry(name=BUILTIN, location=str(paths.bundled("recipes")))
+    return {registry.name: registry for registry in (builtin, *_added())}
+
+
+def registry_named(name: str) -> Registry:
+    known = registries()
+    if name not in known:
+        raise InputError(f"there is no registry `{name}`", suggest(name, known))
+    return known[name]
+
+
+def add(name: str, location: str) -> Registry:
+    require_name(name, "registry")
+    if re.match(r"https?://", location) and without_login(location) != location:
+        raise InputError("the URL holds a login or a token", "Use git's credential helper, or SSH.")
+    is_url = "://" in location or bool(re.match(r"[\w.-]+@[\w.-]+:", location))
+    folder = paths.absolute(location, Path.cwd())
+    if not (is_url or folder.is_dir()):
+        raise InputError(f"there is no folder {folder}", "Give a folder, or a git URL.")
+    is_bare = (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+    registry = Registry(
+        name=name, location=location if is_url else str(folder), is_git=is_url or is_bare
+    )
+    with _editing():
+        if name in registries():
+            raise InputError(
+                f"there is a registry `{name}` already", "Remove it, or choose another name."
+            )
+        shutil.rmtree(registry.state, ignore_errors=True)
+        registry.update()
+        _save([*_added(), registry])
+    return registry
+
+
+def remove(name: str) -> None:
+    """Forgets it. A folder registry's own files stay."""
+    with _editing():
+        registry = registry_named(name)
+        if name == BUILTIN:
+            raise InputError("the built-in registry cannot be removed")
+        _save([other for other in _added() if other.name != name])
+        shutil.rmtree(registry.state, ignore_errors=True)
+
+
+def _file() -> Path:
+    return paths.home() / "registries.json"
+
+
+def _editing() -> FileLock:
+    paths.home().mkdir(parents=True, exist_ok=True)
+    return FileLock(paths.home() / ".registries.lock")
+
+
+def _added() -> list[Registry]:
+    if not _file().exists():
+        return []
+    try:
+        stored = json.loads(_file().read_bytes())
+        if stored["version"] > _FORMAT:
+            raise InputError(f"{_file()} was written by a later specctl", "Upgrade specctl.")
+        return [Registry.model_validate(entry) for entry in stored["registries"]]
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{_file()} is damaged", "Delete it, and add the registries again."
+        ) from None
+
+
+def _save(added: list[Registry]) -> None:
+    write_json(_file(), {"version": _FORMAT, "registries": [one.to_json() for one in added]})

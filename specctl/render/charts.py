@@ -1,0 +1,131 @@
+"""Charts as inline SVG, drawn by Matplotlib."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from specctl.common.text import printable
+from specctl.record.results import Result
+
+_COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#ca8a04", "#0891b2", "#4b5563")
+_MUTED = "#6b7280"
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "specctl",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#d1d5db",
+    "axes.labelcolor": _MUTED,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.prop_cycle": f"cycler(color={list(_COLOURS)})",
+    "grid.color": "#eef0f3",
+    "xtick.color": _MUTED,
+    "ytick.color": _MUTED,
+    "legend.frameon": False,
+    "lines.marker": "o",
+    "lines.markersize": 4.5,
+}
+
+
+def speedup_by_n(results: Sequence[Result]) -> str | None:
+    return _speedups(results, lambda r: r.candidate, lambda r: r.n or 0, "proposal length N")
+
+
+def speedup_by_concurrency(results: Sequence[Result]) -> str | None:
+    if len({result.concurrency for result in results if result.speedup}) < 2:
+        return None
+    return _speedups(results, lambda r: r.label, lambda r: r.concurrency, "concurrency")
+
+
+def acceptance_by_position(results: Sequence[Result]) -> str | None:
+    curves = [result for result in results if result.per_position]
+
+    def draw(axes: Axes) -> list[str]:
+        for result in curves:
+            shares = result.per_position or []
+            axes.plot(range(1, len(shares) + 1), shares)
+        axes.set(xlabel="position in the draft", ylim=(0, 1.04))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        return [result.label for result in curves]
+
+    return _chart(draw) if curves else None
+
+
+def time_per_token(results: Sequence[Result]) -> str | None:
+    timed = [(result, result.tpot_ms) for result in results if result.tpot_ms]
+
+    def draw(axes: Axes) -> list[str]:
+        medians = [latency.p50 for _, latency in timed]
+        tails = [[0.0] * len(timed), [latency.p99 - latency.p50 for _, latency in timed]]
+        colours = ["#9ca3af" if result.is_baseline else _COLOURS[0] for result, _ in timed]
+        axes.barh(range(len(timed)), medians, 0.6, xerr=tails, color=colours, ecolor=_MUTED)
+        axes.set_yticks(range(len(timed)), [_label(result.label) for result, _ in timed])
+        axes.set_xlabel("ms per token: median, and a line to p99")
+        axes.invert_yaxis()
+        axes.grid(axis="y", visible=False)
+        return []
+
+    return _chart(draw) if timed else None
+
+
+def _speedups(
+    results: Sequence[Result],
+    series: Callable[[Result], str],
+    x: Callable[[Result], int],
+    x_label: str,
+) -> str | None:
+    order = list(dict.fromkeys(series(result) for result in results if result.speedup))
+    points = sorted((r for r in results if r.speedup), key=lambda r: (order.index(series(r)), x(r)))
+
+    def draw(axes: Axes) -> list[str]:
+        for _, group in groupby(points, series):
+            line = list(group)
+            (drawn,) = axes.plot([x(r) for r in line], [r.speedup or 0 for r in line])
+            for result in line:
+                if result.speedup_ci:
+                    axes.vlines(x(result), *result.speedup_ci, color=drawn.get_color(), alpha=0.5)
+        ratios = [result.speedup or 1 for result in points]
+        low, high = axes.get_ylim()  # One very wide interval must not flatten the rest.
+        axes.set_ylim(
+            max(min(low, 0.95), 0.5 * min(ratios)), min(max(high, 1.05), 1.5 * max(1, *ratios))
+        )
+        axes.axhline(1, color=_MUTED, linewidth=0.8, linestyle="--", marker="")
+        ticks = sorted({x(result) for result in points})
+        if ticks[-1] > 32 * ticks[0] or x_label == "concurrency":
+            axes.set_xscale("log")
+            axes.minorticks_off()
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.set_xlabel(x_label)
+        return order
+
+    return _chart(draw) if points else None
+
+
+def _chart(draw: Callable[[Axes], list[str]]) -> str:
+    """`draw` returns the names of its lines."""
+    out = io.StringIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.simplefilter("ignore")  # about glyphs, which the browser supplies
+        figure = Figure(figsize=(3.9, 2.7), layout="constrained")
+        axes = figure.subplots()
+        if names := draw(axes):
+            legend = [_label(name) for name in names]
+            axes.legend(axes.lines[: len(names)], legend, fontsize=8, ncols=1 + len(names) // 7)
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(out, format="svg", metadata=blank)
+    return out.getvalue()[out.getvalue().index("<svg") :]
+
+
+def _label(text: str) -> str:
+    return printable(text if len(text) <= 28 else f"{text[:20]}…{text[-7:]}")

@@ -1,0 +1,105 @@
+"""Pages that compare runs or recipes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from specctl.analysis.diff import Diff, TrialDiff
+from specctl.analysis.reproduction import Reproduction
+from specctl.common.changes import Change, shown
+from specctl.render import figures
+from specctl.render.figures import number, percent
+from specctl.render.page import Page
+
+
+def changes_page(changes: Sequence[Change]) -> Page:
+    page = Page()
+    if changes:
+        rows = [
+            [c.path, *(figures.short(shown(side))[:200] for side in (c.a, c.b))] for c in changes
+        ]
+        page.table(["changed", "A", "B"], rows)
+    else:
+        page.line("No setting, pin or hardware differs.")
+    return page
+
+
+def diff_page(diff: Diff) -> Page:
+    page = Page()
+    page.heading(f"Run {diff.a} (A) against run {diff.b} (B)")
+    page.blocks += changes_page(diff.changes).blocks
+    groups: dict[str, list[TrialDiff]] = defaultdict(list)
+    for row in diff.results:
+        groups[row.b.workload_label].append(row)
+    for workload, rows in groups.items():
+        page.heading(workload)
+        _throughput_table(page, rows)
+        _acceptance_table(page, [row for row in rows if row.a.n or row.b.n])
+        for reason in dict.fromkeys(f"{row.label}: {row.reason}." for row in rows if row.reason):
+            page.line(reason)
+        for side, results in (("A", [row.a for row in rows]), ("B", [row.b for row in rows])):
+            serious = [f for f in figures.findings_of(results) if f.severity != "note"]
+            page.findings([f.model_copy(update={"file": side}) for f in serious])
+    page.line()
+    for side, alone in (("A", diff.only_in_a), ("B", diff.only_in_b)):
+        if alone:
+            trials = "; ".join(f"{result.label} on {result.workload_label}" for result in alone)
+            page.line(f"Only in {side}: {trials}.")
+    page.line(f"`same` means within {diff.margin:.0%}.")
+    if any(row.change_ci_covers == "passes" for row in diff.results):
+        page.line("With one boot a side, drift between boots is not covered, so `faster` and")
+        page.line("`slower` need the whole interval beyond that margin.")
+    return page
+
+
+def reproduction_page(reproduction: Reproduction) -> Page:
+    page = Page()
+    page.heading(f"Reproduction of {reproduction.original}: {reproduction.verdict}")
+    rows = [[name, aspect.verdict, aspect.reason] for name, aspect in reproduction.aspects.items()]
+    page.table(["", "verdict", "why"], rows)
+    return page
+
+
+def _throughput_table(page: Page, rows: Sequence[TrialDiff]) -> None:
+    page.table(
+        ["setting", "tokens/s A", "B", "change", "95% interval", "verdict", "answers"],
+        [
+            [
+                row.label,
+                number(row.a.tokens_per_s, 1),
+                number(row.b.tokens_per_s, 1),
+                percent(row.change, signed=True),
+                "{:+.0%} to {:+.0%}".format(*row.change_ci) if row.change_ci else "-",
+                row.verdict,
+                _answers(row),
+            ]
+            for row in rows
+        ],
+    )
+
+
+def _acceptance_table(page: Page, rows: Sequence[TrialDiff]) -> None:
+    """Throughput is tokens per step, which the draft decides, times steps per second."""
+    if not rows:
+        return
+    page.line()
+    page.table(
+        ["setting", "speed-up", "length", "tokens/step", "steps/s", "by position, % A", "B"],
+        [
+            [
+                row.label,
+                f"{number(row.a.speedup)} -> {number(row.b.speedup)}",
+                f"{number(row.a.mean_accepted_length)} -> {number(row.b.mean_accepted_length)}",
+                percent(row.tokens_per_step_change, signed=True),
+                percent(row.steps_per_s_change, signed=True),
+                figures.positions(row.a.per_position),
+                figures.positions(row.b.per_position),
+            ]
+            for row in rows
+        ],
+    )
+
+
+def _answers(row: TrialDiff) -> str:
+    if row.answers_changed:
+        return f"{row.answers_changed} of {len(row.b.answer_hashes)} changed"
+    return "-" if row.answers_changed is None else "identical"

@@ -1,0 +1,74 @@
+"""A setting as something to deploy: a shell command, `docker run`, Compose or Kubernetes."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.errors import InputError
+from specctl.lock.hub import split_revision
+from specctl.methods.hardware import Platform
+from specctl.plan.command import speculative_config
+from specctl.plan.settings import Setting, Weights
+from specctl.recipe.flags import to_arguments
+from specctl.recipe.source import placeholder
+from specctl.render.templates import render
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str
+    setting: Setting
+    files: dict[str, Path]  # by their spelling under `serve`
+    env: dict[str, str]
+    executable: str
+    image: str | None
+    platform: Platform | None
+    remarks: list[str]
+
+
+def export(deployment: Deployment, form: str) -> str:
+    in_container = form != "shell"
+    if in_container and not deployment.image:
+        raise InputError(f"`{form}` needs an image, and this has an `engine`", "Add --image IMAGE.")
+    mounts: dict[str, str] = {}
+
+    def place(source: object, inside: str) -> str:
+        if in_container:
+            mounts[inside] = str(source)
+        return inside if in_container else str(source)
+
+    def located(weights: Weights, role: str) -> tuple[str, dict[str, str]]:
+        if paths.is_local(weights.name):
+            return place(weights.name, f"/models/{role}"), {}
+        repository, revision = split_revision(weights.name)
+        return repository, {"revision": revision} if "@" in weights.name else {}
+
+    setting = deployment.setting
+    model, revision = located(setting.target, "target")
+    files = {
+        flag: place(deployment.files[setting.serve[flag]], f"/files/{setting.file_name(flag)}")
+        for flag in setting.files
+    }
+    named = {"served_model_name": deployment.name} if in_container and mounts else {}
+    flags = [
+        to_arguments({k: v}) for k, v in {**revision, **named, **setting.serve, **files}.items()
+    ]
+    if not setting.is_baseline:
+        # A draft does not inherit --revision, not even one inside the target.
+        inside_target = revision if setting.method in ("mtp", "dspark") else {}
+        draft, pinned = located(setting.draft, "draft") if setting.draft else (None, inside_target)
+        config = json.dumps({**speculative_config(setting, draft), **pinned})
+        flags.append(["--speculative-config", config])
+    from_host = [name for name, value in deployment.env.items() if value == placeholder(name)]
+    return render(
+        f"export.{form}.j2",
+        deployment=deployment,
+        name=re.sub(r"[^a-z0-9]+", "-", f"vllm-{deployment.name.lower()}")[:63].strip("-"),
+        model=model,
+        flags=[flag for flag in flags if flag],
+        env={name: value for name, value in deployment.env.items() if name not in from_host},
+        from_host=list(dict.fromkeys([*from_host, *(["HF_TOKEN"] if in_container else [])])),
+        mounts=mounts,
+    )

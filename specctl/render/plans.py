@@ -1,0 +1,58 @@
+"""A plan, as JSON and as a page."""
+
+import shlex
+from typing import Any
+
+from specctl.common.changes import shown
+from specctl.common.findings import Finding
+from specctl.common.model import Model
+from specctl.common.progress import count
+from specctl.recipe.model import Derived
+from specctl.render.figures import short
+from specctl.render.page import Page
+
+
+class PlannedBoot(Model):
+    candidate: str
+    draft: str | None
+    reused: bool
+    reused_from: str | None
+    method: str
+    n: int | None
+    round: int
+    gpus: int
+    argv: list[str]
+    env: dict[str, str]
+    inputs: dict[str, str]  # a path in `argv`, and the lock's name for what is there
+    trials: list[dict[str, Any]]
+
+
+class Plan(Model):
+    name: str
+    engine: str
+    boots: list[PlannedBoot]
+    derived: list[Derived]
+    unpinned: list[str]
+    findings: list[Finding]
+
+
+def plan_page(plan: Plan) -> Page:
+    page = Page()
+    fresh = [boot for boot in plan.boots if not boot.reused]
+    reused = f", {len(plan.boots) - len(fresh)} reused" if len(fresh) < len(plan.boots) else ""
+    page.heading(f"{plan.name}: {count(len(fresh), 'boot')}{reused}, on {short(plan.engine)}")
+    for place, name in {k: v for boot in plan.boots for k, v in boot.inputs.items()}.items():
+        page.line(f"./{place} is {short(name)}")
+    for derived in plan.derived:
+        page.line(f"The lock sets {derived.key} to {shown(derived.value)}: {derived.why}.")
+    if plan.unpinned:
+        page.line(f"Not pinned: {'; '.join(plan.unpinned)}.")
+    for number, boot in enumerate(plan.boots, 1):
+        label = boot.candidate + (f" N={boot.n}" if boot.n else "")
+        label += f", round {boot.round}" if boot.round > 1 else ""
+        reuse = f", reused from run {boot.reused_from}" if boot.reused else ""
+        page.heading(f"{number}. {label}: {count(len(boot.trials), 'trial')}{reuse}")
+        if not boot.reused:
+            variables = [f"{name}={shlex.quote(value)}" for name, value in boot.env.items()]
+            page.line(" ".join([*variables, shlex.join(boot.argv)]))
+    return page

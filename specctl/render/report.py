@@ -1,0 +1,77 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from specctl.analysis.advice import by_workload
+from specctl.lock.files import lock_text
+from specctl.recipe.model import Pins, Recipe
+from specctl.record.results import Result, Run
+from specctl.render import charts, figures
+from specctl.render.runs import expected_table, pick_for
+from specctl.render.templates import render
+
+_MOST_WORKLOADS_CHARTED = 24
+
+
+def report(runs: Sequence[tuple[Run, Recipe]]) -> str:
+    return render("report.html.j2", runs=[_view(run, lock) for run, lock in runs], f=figures)
+
+
+def _view(run: Run, lock: Recipe) -> dict[str, Any]:
+    groups = list(by_workload(run.results).values())
+    return {
+        "run": run,
+        "workloads": [
+            _workload(run, results, charted=place < _MOST_WORKLOADS_CHARTED)
+            for place, results in enumerate(groups)
+        ],
+        "under_load": _under_load(run.results),
+        "expected": expected_table(run),
+        "pins": _pins(run, lock),
+        "lock": lock_text(lock),
+    }
+
+
+def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
+    pick = pick_for(run, results[0])
+    drawings = (
+        ("Speed-up against N", charts.speedup_by_n),
+        ("Acceptance by position", charts.acceptance_by_position),
+        ("Time per token", charts.time_per_token),
+    )
+    return {
+        "workload": results[0].workload,
+        "results": results,
+        "labels": figures.labels(results),
+        "pick": pick,
+        "best": run.result(pick.trial) if pick else None,
+        "findings": figures.findings_of(results),
+        "charts": [(title, svg) for title, draw in drawings if charted and (svg := draw(results))],
+    }
+
+
+def _under_load(results: Sequence[Result]) -> list[tuple[str, str]]:
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[f"{result.dataset}, temperature {result.temperature:g}"].append(result)
+    drawn = ((name, charts.speedup_by_concurrency(group)) for name, group in groups.items())
+    return [(name, svg) for name, svg in drawn if svg]
+
+
+def _pins(run: Run, lock: Recipe) -> list[tuple[str, str]]:
+    pins = lock.pins or Pins()
+    rows = [("Model", lock.model)]
+    rows += [(f"Draft of {c.name}", c.draft) for c in lock.all_candidates() if c.draft]
+    rows += [(f"Content of {role}", digest) for role, digest in pins.folders.items()]
+    rows += [("Image", lock.image) if lock.image else ("Engine", str(lock.engine))]
+    rows += [("vLLM", run.vllm or "unknown")]
+    rows += [(f"Prompts of {name}", pin.sha256) for name, pin in pins.prompts.items()]
+    if machine := run.machine:
+        software = [
+            machine.driver and f"driver {machine.driver}",
+            machine.rocm and f"ROCm {machine.rocm}",
+        ]
+        rows += [("Machine", ", ".join(filter(None, [machine.summary, *software])))]
+    return rows + [("Not pinned", name) for name in pins.unpinned]

@@ -1,0 +1,1 @@
+"""Carry out a plan: here, across GPUs, or on Slurm."""

@@ -1,0 +1,261 @@
+"""One boot: start a server, measure every workload on it, stop it, and record it all."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specctl.common import limits
+from specctl.common.files import write_json
+from specctl.common.findings import Finding, error, warning
+from specctl.common.progress import duration, log, status
+from specctl.engine import logs, workspace
+from specctl.engine.claims import is_busy
+from specctl.engine.environments import cpu_env
+from specctl.engine.gpus import VISIBILITY_VARIABLES, Gpu, use_of
+from specctl.engine.launch import Engine, Launch
+from specctl.engine.machine import Machine
+from specctl.engine.server import Server, serving
+from specctl.measure import passes
+from specctl.measure.client import Client, RequestFailed
+from specctl.plan import command
+from specctl.plan.boots import Boot
+from specctl.plan.settings import Setting, Workload
+from specctl.record.folder import LOG, OUTCOME
+from specctl.record.model import BootRecord, Outcome
+from specctl.record.store import new_id
+from specctl.runner.job import Job
+from specctl.runner.references import References
+from specctl.runner.trial import Trial, prompts_for
+
+_LABEL_FILE = "label"
+_DEATH_SHOWS_WITHIN = 3  # seconds after requests fail
+
+
+class EngineLost(Exception):
+    """The server died, or stopped answering."""
+
+
+@dataclass
+class Stage:
+    """What the boots of one invocation on one machine share."""
+
+    job: Job
+    invocation: str
+    machine: Machine
+    references: References
+    before_timing: Callable[[], None] = lambda: None
+    too_long: dict[str, Finding] = field(default_factory=dict)  # by workload
+
+
+def environment(setting: Setting, engine: Engine) -> dict[str, str]:
+    tuning = cpu_env(bool(setting.serve.get("enforce_eager"))) if engine.is_cpu_build else {}
+    return {**tuning, **command.server_env(setting, engine.network)}
+
+
+def carry_out(stage: Stage, boot: Boot, gpus: Sequence[Gpu]) -> int:
+    """Returns the number of servers started: if one dies, the workloads left get a new one."""
+    left, started = list(boot.workloads), 0
+    stage.references.reopen(boot)
+    try:
+        while left:
+            attempt = _Attempt(stage, boot, gpus)
+            attempt.run(left)
+            started += attempt.has_started
+    finally:
+        with suppress(OSError):
+            stage.references.close(boot)
+    return started
+
+
+class _Attempt:
+    def __init__(self, stage: Stage, boot: Boot, gpus: Sequence[Gpu]) -> None:
+        self.stage, self.job, self.boot, self.gpus = stage, stage.job, boot, gpus
+        self.has_started = False
+        self.doing, self.requests = "starting", 0
+        self.record = BootRecord(
+            id=new_id(),
+            invocation=stage.invocation,
+            setting=boot.setting,
+            round=boot.round,
+            argv=command.serve_command(boot.setting, self.job.profile),
+            env=environment(boot.setting, self.job.engine),
+            machine=stage.machine,
+            gpus=[gpu.index for gpu in gpus],
+            estimated_weights=self.job.estimated_weights.get(boot.setting.candidate),
+        )
+        self.folder = self.job.folder.boot_folder(self.record)
+
+    def run(self, left: list[Workload]) -> None:
+        """Takes from `left` each workload that gets an outcome."""
+        self._check_idle()
+        self.job.folder.save_boot(self.record)
+        self._skip_too_long(left)
+        if not left:
+            return
+        with workspace.Workspace("boot") as place:
+            (place.folder / _LABEL_FILE).write_text(self.boot.setting.label)
+            log_copy = self.folder / LOG
+            with serving(self._launch(place.folder), place, log_copy, self.job.private) as server:
+                self.has_started = True
+                with Client(place.folder / command.SOCKET, self._watcher(server)) as client:
+                    self._serve(server, client, place.folder, left)
+
+    def _serve(self, server: Server, client: Client, place: Path, left: list[Workload]) -> None:
+        try:
+            self._wait_until_ready(server, client, left[0])
+        except EngineLost as lost:
+            failure = self._explain("boot-failed", lost, server)
+            while left:
+                self._finish(left, Outcome(workload=left[0], ok=False, findings=[failure]))
+            return
+        try:
+            for workload in left:
+                self._check_length(client, workload)
+            self._skip_too_long(left)
+            self.stage.before_timing()
+            while left:
+                outcome = self._trial(client, place, left[0]).run()
+                if not outcome.ok:
+                    self._require_alive(server, client)
+                self._finish(left, outcome)
+        except EngineLost as lost:
+            failure = self._explain("engine-died", lost, server)
+            self._finish(left, Outcome(workload=left[0], ok=False, findings=[failure]))
+
+    def _launch(self, folder: Path) -> Launch:
+        env = self.job.with_secrets(self.record.env)
+        if self.gpus:  # They chose these GPUs, and their numbers mean other ones inside.
+            env = {name: value for name, value in env.items() if name not in VISIBILITY_VARIABLES}
+        if self.job.profile:
+            (folder / command.PROFILES).mkdir()
+            (folder / command.PROFILES).chmod(0o777)
+        names = command.inputs_of(self.boot.setting)
+        inputs = {place: self.job.inputs[name] for place, name in names.items()}
+        return Launch(self.job.engine, self.record.argv, env, inputs, folder, self.gpus)
+
+    def _wait_until_ready(self, server: Server, client: Client, workload: Workload) -> None:
+        """Ready means that it has answered a real request. The socket is in a folder that only
+        this boot knows, so the answer is from the server that we started."""
+        started = time.monotonic()
+        while not _is_healthy(client):
+            waited = time.monotonic() - started
+            status(f"{self.boot.setting.label}: starting, {duration(waited)}")
+            if not server.is_running():
+                raise EngineLost(server.how_it_ended())
+            if waited > self.job.patience.boot:
+                raise EngineLost(f"did not answer within {duration(waited)} (--boot-timeout)")
+            if int(waited * 10) % 20 == 0:
+                server.log()
+                self._note_memory()
+            time.sleep(0.1)
+        greeting = [[{"role": "user", "content": "Count from one to ten."}]]
+        (answer,), *_ = client.chat(passes.request_bodies(workload, greeting, 0, 8), 1)
+        if answer.error:
+            self._require_alive(server, client)
+            raise EngineLost(f"refused its first request ({answer.error})")
+        self.record.boot_seconds = time.monotonic() - started
+        self.record.readback = logs.read_back(server.log())
+        with suppress(RequestFailed, ValueError, KeyError, TypeError):
+            self.record.readback.vllm = str(json.loads(client.get("/version"))["version"])
+        self.job.folder.save_boot(self.record)
+        log.info(
+            "  %s: ready after %s", self.boot.setting.label, duration(self.record.boot_seconds)
+        )
+
+    def _trial(self, client: Client, place: Path, workload: Workload) -> Trial:
+        def before_pass(number: int) -> None:
+            self.doing = f"{workload.label}, pass {number} of {workload.repeats}"
+            self.requests = workload.prompts
+            self._note_memory()
+            self._note_neighbours(place)
+
+        self.doing, self.requests = f"{workload.label}, warming up", 0
+        folder, references = self.folder / workload.key, self.stage.references
+        return Trial(self.job, self.boot, workload, client, references, folder, place, before_pass)
+
+    def _finish(self, left: list[Workload], outcome: Outcome) -> None:
+        self._note_memory()
+        self.job.folder.save_boot(self.record)
+        write_json(self.folder / outcome.workload.key / OUTCOME, outcome.to_json())
+        left.remove(outcome.workload)
+        how = "done" if outcome.ok else f"failed: {outcome.findings[0].message}"
+        log.info("  %s: %s: %s", self.boot.setting.label, outcome.workload.label, how)
+
+    def _watcher(self, server: Server) -> Callable[[Client], None]:
+        def watch(client: Client) -> None:
+            done = f", {client.answered} of {self.requests}" if self.requests else ""
+            status(f"{self.boot.setting.label}: {self.doing}{done}")
+            silence = time.perf_counter() - client.last_heard
+            if silence > 2 and not server.is_running():
+                raise EngineLost(server.how_it_ended())
+            patience = self.job.patience
+            is_booting = self.record.boot_seconds is None
+            if silence > (patience.boot if is_booting else patience.stall):
+                option = "--boot-timeout" if is_booting else "--stall-timeout"
+                raise EngineLost(f"sent nothing for {duration(silence)} ({option})")
+
+        return watch
+
+    def _require_alive(self, server: Server, client: Client) -> None:
+        """After failed requests: tell a dead engine from one that only refused them."""
+        if _is_healthy(client):
+            return
+        deadline = time.monotonic() + _DEATH_SHOWS_WITHIN
+        while server.is_running() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        raise EngineLost("stopped answering" if server.is_running() else server.how_it_ended())
+
+    def _explain(self, code: str, lost: EngineLost, server: Server) -> Finding:
+        cause = logs.root_cause(server.log())
+        message = f"the server {lost}" + (f": {cause}" if cause else "")
+        where = f"The whole log is {self.folder / LOG}"
+        return error(code, message, " ".join(filter(None, (logs.hint_for(message), where))))
+
+    def _check_length(self, client: Client, workload: Workload) -> None:
+        if problem := passes.length_problem(client, workload, prompts_for(self.job, workload)):
+            fix = "Lower load.max_tokens, or raise max_model_len under `serve`."
+            self.stage.too_long[self._length_key(workload)] = error("prompt-too-long", problem, fix)
+
+    def _skip_too_long(self, left: list[Workload]) -> None:
+        for workload in list(left):
+            if found := self.stage.too_long.get(self._length_key(workload)):
+                self._finish(left, Outcome(workload=workload, ok=False, findings=[found]))
+
+    def _length_key(self, workload: Workload) -> str:
+        # What is too long for a baseline is for its candidates; a draft may lower its own limit.
+        own = self.boot.setting.key + workload.key
+        plain = self.boot.setting.without_speculation().key + workload.key
+        return plain if plain in self.stage.too_long else own
+
+    def _check_idle(self) -> None:
+        deadline = time.monotonic() + 10  # The driver frees the last boot's memory with a delay.
+        while busy := [(gpu, use) for gpu in self.gpus if is_busy(use := use_of(gpu))]:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.5)
+        for gpu, use in busy:
+            held = limits.size(use.memory or 0)
+            message = f"GPU {gpu.index} was in use before the boot: {held}, {use.percent}% busy"
+            self.record.findings.append(warning("gpu-busy", message, "Choose others with --gpus."))
+
+    def _note_memory(self) -> None:
+        seen = [self.record.peak_gpu_memory, *(use_of(gpu).memory for gpu in self.gpus)]
+        self.record.peak_gpu_memory = max(filter(None, seen), default=None)
+
+    def _note_neighbours(self, own: Path) -> None:
+        for other in workspace.workspaces("boot"):
+            with suppress(OSError):
+                label = (other / _LABEL_FILE).read_text()
+                if other != own and workspace.is_live(other) and label not in self.record.beside:
+                    self.record.beside.append(label)
+
+
+def _is_healthy(client: Client) -> bool:
+    try:
+        client.get("/health")
+    except RequestFailed:
+        return False
+    return True

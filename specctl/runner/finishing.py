@@ -1,0 +1,103 @@
+"""From a run folder to its figures, its report and its place in MLflow."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from specctl.analysis.summary import summarize
+from specctl.common.errors import ObstacleError, SpecctlError
+from specctl.common.files import write_json, write_text
+from specctl.common.progress import log
+from specctl.common.version import __version__
+from specctl.record import store
+from specctl.record.folder import REPORT, RESULTS, RunBusy, RunFolder
+from specctl.record.model import RunInfo, now
+from specctl.record.results import Run
+from specctl.tracking.connection import mlflow_client, store_name
+from specctl.tracking.upload import upload
+
+
+def read_run(folder: RunFolder, info: RunInfo | None = None) -> Run:
+    """results.json serves if this version wrote it; otherwise the figures are derived again."""
+    info = info or folder.info()
+    run = None
+    if info.ended:
+        with suppress(OSError, ValidationError):
+            run = Run.model_validate_json((folder.path / RESULTS).read_bytes())
+    if run is None or (run.specctl, run.status) != (__version__, info.status):
+        run = summarize(info, folder.lock(), folder.measurements(), folder.path)
+    run.folder = folder.path
+    run.run_id = info.uploads.get(store_name()) or next(iter(info.uploads.values()), None)
+    return run
+
+
+def conclude(folder: RunFolder, info: RunInfo) -> None:
+    """run.json is written last, so a run that has ended has its results and report."""
+    from specctl.render.report import report
+
+    lock = folder.lock()
+    run = summarize(info, lock, folder.measurements(), folder.path)
+    failed = not run.results or any(result.status == "failed" for result in run.results)
+    run.status = info.status = "failed" if failed else "finished"
+    write_json(folder.path / RESULTS, {**run.to_json(), "folder": "."})
+    write_text(folder.path / REPORT, report([(run, lock)]))
+    info.ended = now()
+    store.mark_pending(info.id)
+    folder.save(info)
+
+
+def upload_run(folder: RunFolder) -> str:
+    """Raises RunBusy while another process writes or uploads it."""
+    with folder.held():
+        info = folder.info()
+        info.status = "interrupted" if info.status == "running" else info.status
+        run_id = upload(read_run(folder, info), folder.lock())
+        info.uploads[store_name()] = run_id
+        folder.save(info)
+        store.clear_pending(info.id)
+    return run_id
+
+
+def upload_pending() -> list[str]:
+    """Every run that MLflow lacks, but for those still at work. Returns their ids."""
+    uploaded = []
+    for folder in store.pending():
+        with suppress(RunBusy):
+            if folder.info().status != "submitted":
+                upload_run(folder)
+                uploaded.append(folder.path.name)
+    return uploaded
+
+
+def deliver(own: RunFolder, boots: int, reused: list[str] | None = None) -> Run:
+    """Upload the run if MLflow is there, and return it either way."""
+    if store_name() not in own.info().uploads:
+        store.mark_pending(own.path.name)
+    try:
+        upload_pending()
+    except SpecctlError as failure:
+        log.warning("Not uploaded: %s", failure.message)
+        log.warning("The run is safe on disk. The next `apply`, or `specctl upload`, sends it.")
+    run = read_run(own)
+    sources = {result.reused_from for result in run.results}
+    run.boots, run.reused = boots, reused or sorted(filter(None, sources))
+    return run
+
+
+def prepare_in_background() -> Callable[[], None]:
+    """Do the slow imports while the first server boots. The function returned waits for them,
+    so that nothing of ours runs during a timed pass."""
+
+    def prepare() -> None:
+        import scipy.special  # noqa: F401
+
+        import specctl.render.report  # noqa: F401
+
+        with suppress(ObstacleError), mlflow_client():
+            pass
+
+    thread = threading.Thread(target=prepare, daemon=True)
+    thread.start()
+    return thread.join

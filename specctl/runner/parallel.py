@@ -1,0 +1,113 @@
+"""Several boots at once on disjoint GPUs, each in a process of its own with its own client."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from specctl.common import progress
+from specctl.common.errors import ObstacleError
+from specctl.common.model import Model
+from specctl.engine.gpus import Gpu
+from specctl.engine.machine import Machine
+from specctl.plan.boots import Boot
+from specctl.plan.packing import next_to_start
+from specctl.runner.boot import Stage, carry_out
+from specctl.runner.job import Job
+from specctl.runner.references import References
+
+
+class Assignment(Model):
+    job: Job
+    invocation: str
+    machine: Machine
+    references: Path
+    boot: Boot
+    gpus: list[Gpu]
+
+
+@dataclass(frozen=True)
+class _Worker:
+    process: "subprocess.Popen[bytes]"
+    boot: Boot
+    slots: list[int]
+
+
+def run_in_parallel(stage: Stage, boots: Sequence[Boot], gpus: Sequence[Gpu]) -> int:
+    """Returns the number of servers started. Without GPUs, each core is a slot."""
+    by_index = {gpu.index: gpu for gpu in gpus}
+    cores = max(stage.machine.cores, *(boot.setting.gpus for boot in boots))
+    free = set(by_index or range(cores))
+    waiting, workers, started = list(boots), list[_Worker](), 0
+    try:
+        while waiting or workers:
+            while choice := next_to_start(waiting, free):
+                boot, slots = waiting.pop(choice[0]), choice[1]
+                free -= set(slots)
+                where = f" on GPU {', '.join(map(str, slots))}" if gpus else ""
+                number = len(boots) - len(waiting)
+                progress.log.info(
+                    "Boot %d of %d: %s%s", number, len(boots), boot.setting.label, where
+                )
+                process = _spawn(stage, boot, [by_index[slot] for slot in slots if gpus])
+                workers.append(_Worker(process, boot, slots))
+            time.sleep(0.2)
+            for worker in [worker for worker in workers if worker.process.poll() is not None]:
+                workers.remove(worker)
+                free |= set(worker.slots)
+                started += _collect(worker)
+    finally:
+        for worker in workers:
+            worker.process.terminate()
+        for worker in workers:
+            worker.process.communicate()
+    return started
+
+
+def work() -> int:
+    """A worker's whole life. It stops when its standard input closes: its parent is gone."""
+    assignment = Assignment.model_validate_json(sys.stdin.buffer.readline())
+
+    def stop_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    references = References(assignment.references)
+    stage = Stage(assignment.job, assignment.invocation, assignment.machine, references)
+    return carry_out(stage, assignment.boot, assignment.gpus)
+
+
+def _spawn(stage: Stage, boot: Boot, gpus: list[Gpu]) -> "subprocess.Popen[bytes]":
+    assignment = Assignment(
+        job=stage.job,
+        invocation=stage.invocation,
+        machine=stage.machine,
+        references=stage.references.folder,
+        boot=boot,
+        gpus=gpus,
+    )
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "specctl", "internal", "boot"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, **stage.job.secrets},
+        start_new_session=True,
+    )
+    assert process.stdin
+    process.stdin.write(assignment.model_dump_json().encode() + b"\n")
+    process.stdin.flush()
+    return process
+
+
+def _collect(worker: _Worker) -> int:
+    output, _ = worker.process.communicate()
+    if worker.process.returncode:
+        message = f"the worker for {worker.boot.setting.label} ended early"
+        raise ObstacleError(message, "Mend what it printed above; the same command continues.")
+    return int(output)

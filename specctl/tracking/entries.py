@@ -1,0 +1,117 @@
+"""The parameters, metrics and tags under which a run is indexed in MLflow."""
+
+import json
+import re
+from typing import Any
+
+from specctl.common.changes import shown
+from specctl.recipe.model import Recipe
+from specctl.record.results import Result, Run, listing_of
+
+ID_TAG, ROLE_TAG, TRIAL_TAG = "specctl.id", "specctl.role", "specctl.trial"
+LISTING_TAG, COMPLETE_TAG = "specctl.listing", "specctl.complete"
+FORMAT_TAG, FORMAT = "specctl.format", "1"
+PARENT_TAG = "mlflow.parentRunId"
+
+_LONGEST_VALUE = 5000
+
+
+def run_params(run: Run, lock: Recipe) -> dict[str, str]:
+    model, _, commit = lock.model.partition("@")
+    candidates = lock.all_candidates()
+    return _texts(
+        recipe=run.name,
+        model=model,
+        model_commit=commit or None,
+        methods=",".join(dict.fromkeys(str(candidate.method) for candidate in candidates)),
+        image=lock.image,
+        engine=lock.engine,
+        datasets=",".join(str(dataset.name) for dataset in lock.dataset),
+        **{f"load.{key}": value for key, value in lock.load.to_json().items()},
+    )
+
+
+def run_tags(run: Run, lock: Recipe) -> dict[str, str]:
+    methods = list(dict.fromkeys(str(candidate.method) for candidate in lock.all_candidates()))
+    return {
+        **_machine_tags(run),
+        **_texts(
+            **{
+                "specctl.kind": run.kind,
+                "specctl.status": run.status,
+                "specctl.version": run.specctl,
+                "specctl.reproduces": run.reproduces,
+                "specctl.waived": ",".join(lock.waive) or None,
+                LISTING_TAG: json.dumps(listing_of(run, methods).to_json()),
+            }
+        ),
+    }
+
+
+def run_metrics(run: Run) -> dict[str, float]:
+    speedups = [pick.speedup for pick in run.recommendations if pick.speedup]
+    return {"best_speedup": max(speedups)} if speedups else {}
+
+
+def trial_params(run: Run, result: Result) -> dict[str, str]:
+    setting = result.setting
+    draft, _, draft_commit = (result.draft or "").partition("@")
+    sections = {"serve": setting.serve, "speculative": setting.speculative, "env": setting.env}
+    return _texts(
+        model=run.model.partition("@")[0],
+        method=result.method,
+        n=result.n,
+        candidate=result.candidate,
+        draft=draft or None,
+        draft_commit=draft_commit or None,
+        **result.workload.to_json(),
+        **{f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()},
+    )
+
+
+def trial_tags(run: Run, result: Result) -> dict[str, str]:
+    own = {
+        "specctl.baseline": result.baseline,
+        "specctl.fidelity": result.fidelity,
+        "specctl.findings": ",".join(found.code for found in result.findings) or None,
+        "specctl.interval_covers": result.speedup_ci_covers,
+    }
+    return {**_machine_tags(run), **_texts(**own)}
+
+
+def trial_metrics(result: Result) -> dict[str, float]:
+    figures = result.model_dump(
+        include={
+            *("tokens_per_s", "speedup", "mean_accepted_length", "acceptance_rate"),
+            *("steps_per_s", "output_tokens", "peak_gpu_memory"),
+        }
+    )
+    figures["speedup_low"], figures["speedup_high"] = result.speedup_ci or (None, None)
+    for name in ("ttft_ms", "tpot_ms", "latency_ms"):
+        if percentiles := getattr(result, name):
+            figures |= {f"{name}_{key}": value for key, value in percentiles.to_json().items()}
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _machine_tags(run: Run) -> dict[str, str]:
+    machine = run.machine
+    if machine is None:
+        return {}
+    return _texts(
+        host=machine.host,
+        cpu=machine.cpu,
+        gpu=machine.gpus[0].name if machine.gpus else None,
+        gpu_count=len(machine.gpus),
+        driver=machine.driver,
+        rocm=machine.rocm,
+        vllm=run.vllm,
+    )
+
+
+def _texts(**values: Any) -> dict[str, str]:
+    """Within what MLflow allows in keys and values."""
+    return {
+        re.sub(r"[^\w.-]", "_", key)[:240]: shown(value)[:_LONGEST_VALUE]
+        for key, value in values.items()
+        if value is not None
+    }

@@ -1,0 +1,147 @@
+"""A run folder into MLflow. Uploading again completes what is there, and duplicates nothing."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from specctl.common.files import files_under
+from specctl.recipe.model import Recipe
+from specctl.record.results import Result, Run
+from specctl.tracking import entries
+from specctl.tracking.connection import database_file, mlflow_client
+from specctl.tracking.entries import COMPLETE_TAG, ID_TAG, PARENT_TAG, ROLE_TAG, TRIAL_TAG
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_STATUS = {"finished": "FINISHED", "failed": "FAILED"}
+_BATCH = 100  # MLflow takes at most 100 parameters or tags in one call.
+_PAGE = 1000
+
+
+def upload(run: Run, lock: Recipe) -> str:
+    """Returns the parent's MLflow run id."""
+    with mlflow_client() as client:
+        experiment = experiment_id(client, run.name)
+        existing = list(search(client, [experiment], f"tags.`{ID_TAG}` = '{run.id}'"))
+        by_trial = {found.data.tags.get(TRIAL_TAG): found for found in existing}
+        started = int(datetime.fromisoformat(run.created).timestamp() * 1000)
+
+        def mlflow_run(trial: str | None, name: str, tags: dict[str, str]) -> str:
+            if trial in by_trial:
+                return str(by_trial[trial].info.run_id)
+            own = {ID_TAG: run.id, entries.FORMAT_TAG: entries.FORMAT, **tags}
+            created = client.create_run(experiment, started, own, run_name=name[:250])
+            client.set_terminated(created.info.run_id, "KILLED")  # until its upload is whole
+            return str(created.info.run_id)
+
+        parent = mlflow_run(None, f"{run.name} {run.id}", {ROLE_TAG: "run"})
+        for result in run.results:
+            if result.trial not in by_trial or not _is_settled(by_trial[result.trial], result):
+                tags = {ROLE_TAG: "trial", TRIAL_TAG: result.trial, PARENT_TAG: parent}
+                child = mlflow_run(result.trial, f"{result.label}, {result.workload_label}", tags)
+                _log_trial(client, child, run, result)
+        # A run that went on after an interruption has replaced some of its trials.
+        for trial in set(by_trial) - {None, *(result.trial for result in run.results)}:
+            client.delete_run(by_trial[trial].info.run_id)
+        log(client, parent, entries.run_params(run, lock), entries.run_metrics(run))
+        log_folder(client, parent, run.folder)
+        log(client, parent, tags={**entries.run_tags(run, lock), COMPLETE_TAG: "true"})
+        client.set_terminated(parent, _STATUS.get(run.status, "KILLED"))
+        return parent
+
+
+def experiment_id(client: "MlflowClient", name: str) -> str:
+    """A deleted experiment keeps its name, so the next free one is taken."""
+    from mlflow.exceptions import MlflowException
+
+    database = database_file()
+    # With SQLite, MLflow's default would be ./mlruns of whatever folder we are in.
+    artifacts = (database.parent / "mlartifacts").as_uri() if database else None
+    numbers, numbered = count(2), name
+    while True:
+        found = client.get_experiment_by_name(numbered)
+        if found is None:
+            try:
+                return client.create_experiment(numbered, artifacts)
+            except MlflowException:  # Someone else may have just made it.
+                if (found := client.get_experiment_by_name(numbered)) is None:
+                    raise
+        if found.lifecycle_stage == "active":
+            return str(found.experiment_id)
+        numbered = f"{name} ({next(numbers)})"
+
+
+def search(client: "MlflowClient", experiments: Sequence[str], condition: str) -> Iterator[Any]:
+    """Every matching run, newest first, a page at a time."""
+    token, size = None, 50
+    while True:
+        page = client.search_runs(
+            list(experiments),
+            condition,
+            max_results=size,
+            order_by=["attributes.start_time DESC"],
+            page_token=token,
+        )
+        yield from page
+        token, size = page.token, _PAGE
+        if not token:
+            return
+
+
+def log(
+    client: "MlflowClient",
+    run_id: str,
+    params: Mapping[str, str] | None = None,
+    metrics: Mapping[str, float] | None = None,
+    tags: Mapping[str, str] | None = None,
+    curves: Mapping[str, Mapping[int, float]] | None = None,
+) -> None:
+    """`curves` are metrics with a value for each step."""
+    from mlflow.entities import Metric, Param, RunTag
+
+    when = int(datetime.now().timestamp() * 1000)
+    series = {**{key: {0: value} for key, value in (metrics or {}).items()}, **(curves or {})}
+    batch: dict[str, list[Any]] = {
+        "params": [Param(*item) for item in (params or {}).items()],
+        "tags": [RunTag(*item) for item in (tags or {}).items()],
+        "metrics": [
+            Metric(key, value, when, step)
+            for key, points in series.items()
+            for step, value in points.items()
+        ],
+    }
+    for start in range(0, max(map(len, batch.values())), _BATCH):
+        part: dict[str, Any] = {
+            kind: items[start : start + _BATCH] for kind, items in batch.items()
+        }
+        client.log_batch(run_id, **part)
+
+
+def log_folder(client: "MlflowClient", run_id: str, folder: Path) -> None:
+    """Without the hidden files, which are locks and unfinished writes."""
+    with tempfile.TemporaryDirectory(prefix=".upload-", dir=folder.parent) as staged:
+        for file in files_under(folder):
+            target = Path(staged, file.relative_to(folder))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                target.hardlink_to(file)
+            except OSError:
+                shutil.copyfile(file, target)
+        client.log_artifacts(run_id, staged)
+
+
+def _is_settled(found: Any, result: Result) -> bool:
+    is_same = found.data.tags.get("specctl.baseline") == result.baseline
+    return is_same and found.info.status in _STATUS.values()
+
+
+def _log_trial(client: "MlflowClient", child: str, run: Run, result: Result) -> None:
+    curves = {"per_position": dict(enumerate(result.per_position or [], 1))}
+    params, tags = entries.trial_params(run, result), entries.trial_tags(run, result)
+    log(client, child, params, entries.trial_metrics(result), tags, curves)
+    client.set_terminated(child, "FINISHED" if result.status == "ok" else "FAILED")
