@@ -1,0 +1,76 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from specctl import cli as command_line
+from specctl.common import paths
+from specctl.tracking.connection import mlflow_client
+from tests.scripted.rig import Rig
+from tests.support import Outcome, mlflow_server
+
+REAL_CACHE = paths.cache()
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("SPECCTL_HOME", str(folder / "home"))
+    monkeypatch.setenv("SPECCTL_CACHE", str(folder / "cache"))
+    for name in ("MLFLOW_TRACKING_URI", "SPECCTL_DATASETS", "HF_HUB_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    return folder / "home"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the folder `shared`, with other people's data, is not beside the checkout")
+    return SHARED
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        status = command_line.run([os.fspath(a) if isinstance(a, Path) else str(a) for a in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """Migrating a new MLflow database takes seconds; copying one does not."""
+    folder = tmp_path_factory.mktemp("mlflow")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        patch.chdir(folder)
+        with mlflow_client():
+            return folder / "mlflow.db"
+
+
+@pytest.fixture
+def scripted(tmp_path, home, empty_database):
+    home.mkdir(exist_ok=True)
+    shutil.copy(empty_database, home)
+    rig = Rig(tmp_path / "rig")
+    yield rig
+    survivors = rig.survivors()
+    for process in survivors:
+        process.kill()
+    assert not survivors
+
+
+@pytest.fixture
+def real_engine(monkeypatch):
+    """The user's own cache, so that the CPU engine is installed only once."""
+    monkeypatch.setenv("SPECCTL_CACHE", str(REAL_CACHE))
+
+
+@pytest.fixture(scope="session")
+def mlflow_url(tmp_path_factory):
+    with mlflow_server(tmp_path_factory.mktemp("server")) as url:
+        yield url

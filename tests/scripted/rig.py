@@ -1,0 +1,64 @@
+"""Recipes whose engine is the scripted server, and what that server saw."""
+
+import json
+import sys
+from pathlib import Path
+
+import psutil
+
+SERVER = Path(__file__).with_name("server.py")
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 64,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 2,
+    "vocab_size": 2000,
+}
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("target", "draft"):
+            (folder / name).mkdir(parents=True)
+            (folder / name / "config.json").write_text(json.dumps(CONFIG))
+        (folder / "prompts.txt").write_text("".join(f"Prompt number {i}\n" for i in range(4)))
+        launcher = f'SCRIPT="{folder}/script.json" exec "{sys.executable}" -S "{SERVER}" "$@"'
+        (folder / "vllm").write_text(f"#!/bin/sh\n{launcher}\n")
+        (folder / "vllm").chmod(0o755)
+        self.script()
+
+    def __call__(self, **keys):
+        """Write a recipe. A key set to None is left out; `load` adds to small defaults."""
+        recipe = {"model": "./target", "method": "ngram", "n": [2, 4], "engine": "./vllm"}
+        recipe |= {"dataset": "./prompts.txt", **keys}
+        recipe["load"] = {"max_tokens": 12, "repeats": 2, "warmup": 0, **keys.get("load", {})}
+        path = self.folder / f"{keys.get('name', 'recipe')}.yaml"
+        path.write_text(json.dumps({k: v for k, v in recipe.items() if v is not None}, indent=1))
+        return path
+
+    def script(self, **behaviour):
+        (self.folder / "script.json").write_text(json.dumps(behaviour))
+
+    def boots(self):
+        return self._lines("boots.jsonl")
+
+    def requests(self):
+        return self._lines("requests.jsonl")
+
+    def survivors(self):
+        """Servers and workers that are still there."""
+        alive = []
+        for pid in (pid for boot in self.boots() for pid in boot["pids"]):
+            try:
+                process = psutil.Process(pid)
+                if "specctl-boot-" in process.cwd():
+                    alive.append(process)
+            except psutil.Error:
+                continue
+        return alive
+
+    def _lines(self, name):
+        file = self.folder / name
+        whole = file.read_text().split("\n")[:-1] if file.exists() else []
+        return [json.loads(line) for line in whole]

@@ -1,0 +1,149 @@
+"""A fast stand-in for `vllm serve` that fails on request. For fault tests only.
+
+It reads what to do from the JSON file named by SCRIPT. Keys at the top apply to every boot; those
+under "n0", "n2", ... apply to the boot with that N (0 is the baseline).
+"""
+
+import json
+import os
+import socketserver
+import subprocess
+import sys
+import threading
+import time
+import zlib
+from collections import Counter
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+ARGS = sys.argv[1:]
+
+
+def flag(name, default=None):
+    return ARGS[ARGS.index(name) + 1] if name in ARGS else default
+
+
+SPECULATION = json.loads(flag("--speculative-config", "{}"))
+N = SPECULATION.get("num_speculative_tokens", 0)
+SCRIPT_FILE = Path(os.environ["SCRIPT"])
+SCRIPT = json.loads(SCRIPT_FILE.read_text())
+SCRIPT |= SCRIPT.get(f"n{N}", {})
+COUNTS = Counter()
+LOCK = threading.Lock()
+
+
+def tokens_for(body):
+    seed = zlib.crc32(json.dumps(body["messages"]).encode())
+    tokens = [(seed + 7 * place) % 1000 for place in range(body["max_tokens"])]
+    if "diverge_at" in SCRIPT and len(tokens) > SCRIPT["diverge_at"]:
+        tokens[SCRIPT["diverge_at"]] = 1001 + COUNTS["chats"] % SCRIPT.get("diverge_ways", 1)
+    return [] if SCRIPT.get("empty") else tokens
+
+
+def steps_of(tokens):
+    """Each draft is accepted up to the script's `accept`, but every fourth one not at all."""
+    steps = []
+    while tokens:
+        accepted = min(N, SCRIPT.get("accept", 2)) if len(steps) % 4 != 3 else 0
+        steps.append(tokens[: accepted + 1])
+        tokens = tokens[accepted + 1 :]
+    return steps
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, body, status=200):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+    def do_GET(self):
+        if self.path == "/metrics":
+            self.reply("".join(f"vllm:{k} {v}\n" for k, v in COUNTS.copy().items() if "_" in k))
+        else:
+            self.reply({"version": SCRIPT.get("version", "0.32.0")})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/v1/chat/completions":
+            self.chat(body)
+        elif self.path == "/tokenize":
+            self.reply({"count": SCRIPT.get("prompt_tokens", 3), "max_model_len": 4096})
+        elif self.path == "/detokenize":
+            self.reply({"prompt": " ".join(f"w{token}" for token in body["tokens"])})
+        elif self.path == "/v1/completions":
+            top = {f"token_id:{token}": -1.0 for token in range(1000)}
+            top |= {f"token_id:{token}": -1.0 - SCRIPT.get("gap", 0) for token in range(1001, 1010)}
+            self.reply({"choices": [{"logprobs": {"top_logprobs": [top]}}]})
+        else:
+            self.reply({}, 404)
+
+    def chat(self, body):
+        with LOCK:
+            COUNTS["chats"] += 1
+            number = COUNTS["chats"]
+            with SCRIPT_FILE.with_name("requests.jsonl").open("a") as seen:
+                seen.write(json.dumps(body) + "\n")
+        if number == SCRIPT.get("crash_at"):
+            print("(EngineCore pid=1) RuntimeError: HIP error: invalid device function", flush=True)
+            os._exit(1)
+        if number == SCRIPT.get("refuse_at"):
+            return self.reply({"error": {"message": f"cannot serve {body['messages']}"}}, 500)
+        self.reply("")
+        self.event({"choices": [{"delta": {"role": "assistant"}}], "prompt_token_ids": [1, 2, 3]})
+        tokens = tokens_for(body)
+        for step in steps_of(tokens):
+            time.sleep(3600 if number == SCRIPT.get("stall_at") else SCRIPT.get("step_seconds", 0))
+            text = "".join(f" w{token}" for token in step)
+            self.event({"choices": [{"delta": {"content": text}, "token_ids": step}]})
+            if number == SCRIPT.get("cut_at"):
+                return None
+        self.count(tokens)
+        self.event({"choices": [{"delta": {}, "finish_reason": "length"}]})
+        self.event({"choices": [], "usage": {"completion_tokens": len(tokens)}})
+        self.wfile.write(b"data: [DONE]\n\n")
+        return None
+
+    def event(self, data):
+        self.wfile.write(f"data: {json.dumps(data)}\n\n".encode())
+
+    def count(self, tokens):
+        with LOCK:
+            COUNTS["request_success_total"] += 1 + SCRIPT.get("foreign_requests", 0)
+            COUNTS["generation_tokens_total"] += len(tokens)
+            for step in steps_of(tokens) if N else ():
+                COUNTS["spec_decode_num_drafts_total"] += 1
+                COUNTS["spec_decode_num_draft_tokens_total"] += N
+                COUNTS["spec_decode_num_accepted_tokens_total"] += len(step) - 1
+                for place in range(N):
+                    name = f'spec_decode_num_accepted_tokens_per_pos_total{{position="{place}"}}'
+                    COUNTS[name] += place < len(step) - 1
+
+
+class Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+
+def main():
+    if ARGS == ["--version"]:
+        return print(SCRIPT.get("version", "0.32.0"))
+    # Like vLLM, it has a worker; this one leaves the process group and ignores its parent's end.
+    worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    with SCRIPT_FILE.with_name("boots.jsonl").open("a") as boots:
+        seen = {"n": N, "pids": [os.getpid(), worker.pid], "argv": ARGS, "env": dict(os.environ)}
+        boots.write(json.dumps(seen) + "\n")
+    method = SCRIPT.get("method", SPECULATION.get("method"))
+    config = f"SpeculativeConfig(method='{method}', model=None, num_spec_tokens={N})" if N else None
+    print(f"Initializing a V1 LLM engine (v0) with config: {config}, dtype=torch.float32, ")
+    print(os.path.expandvars(SCRIPT.get("log", "")), flush=True)
+    if "exit" in SCRIPT:
+        sys.exit(SCRIPT["exit"])
+    time.sleep(SCRIPT.get("boot_seconds", 0))
+    return Server(flag("--uds"), Handler).serve_forever()
+
+
+if __name__ == "__main__":
+    main()
