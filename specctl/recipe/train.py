@@ -1,7 +1,75 @@
 """The `train` section of a recipe."""
 
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+from pydantic_core import PydanticCustomError
+
+from specctl.common import limits
 from specctl.common.model import StrictModel
+
+FEWEST_PROMPTS = 10  # The trainer sets a tenth aside to choose the best epoch.
+
+# Flags of `speculators train` that the stages depend on, and the key that sets each, if any.
+_OWNED_FLAGS = {
+    "verifier_name_or_path": "model",
+    "speculator_type": "method",
+    "target_layer_ids": "train.layers",
+    "draft_vocab_size": "train.draft_vocab_size",
+    "total_seq_len": "train.max_length",
+    "epochs": "train.epochs",
+    "dry_run": "train.epochs: 0",
+    "lr": "train.learning_rate",
+    "seed": "load.seed",
+    "on_missing": "train.hidden_states",
+    **dict.fromkeys(("data_path", "save_path", "save_best", "vllm_endpoint", "config"), ""),
+    **dict.fromkeys(("hidden_states_path", "hidden_states_backend"), ""),
+}
+
+Count = Annotated[int, Field(strict=True)]
 
 
 class Train(StrictModel):
-    """How to train a draft."""
+    """How to train a draft. `load.prompts` of each dataset are held out, to measure it."""
+
+    prompts: Count | None = Field(
+        None,
+        ge=FEWEST_PROMPTS,
+        le=limits.MAX_PROMPTS,
+        description="Training prompts from each dataset. Default: all that are not held out.",
+    )
+    concurrency: Count = Field(
+        32, ge=1, le=limits.MAX_CONCURRENCY, description="Requests at a time to the target."
+    )
+    max_length: Count = Field(
+        8192, ge=16, description="Tokens in a training batch; a longer conversation is cut."
+    )
+    hidden_states: Literal["offline", "online", "hybrid"] = Field(
+        "offline", description="Store them all, compute them while training, or some of each."
+    )
+    stored: float = Field(0.5, gt=0, lt=1, description="For hybrid: the share that is stored.")
+    extractor: Literal["vllm", "transformers"] | None = Field(
+        None, description="What computes hidden states. Default: vllm, unless it is a CPU build."
+    )
+    layers: list[Annotated[Count, Field(ge=0)]] | None = Field(
+        None, min_length=1, description="The target's layers whose input the draft reads."
+    )
+    draft_vocab_size: Count | None = Field(
+        None, ge=2, description="Default: 32000, or the target's vocabulary if that is smaller."
+    )
+    epochs: Count = Field(5, ge=0, le=10_000, description="0 gives an untrained draft, on a CPU.")
+    learning_rate: float = Field(1e-3, gt=0)
+    gpus: Count = Field(1, ge=1, le=64, description="GPUs of this machine for the trainer.")
+    options: dict[Annotated[str, Field(pattern=r"^[A-Za-z][\w-]*$")], Any] = Field(
+        {}, description="Other flags of `speculators train`."
+    )
+
+    @field_validator("options")
+    @classmethod
+    def _leave_owned_flags_alone(cls, options: dict[str, Any]) -> dict[str, Any]:
+        options = {name.replace("-", "_"): value for name, value in options.items()}
+        for name in sorted(options.keys() & _OWNED_FLAGS.keys()):
+            fix = f"Use `{_OWNED_FLAGS[name]}`." if _OWNED_FLAGS[name] else "Remove it."
+            context = {"text": f"specctl sets `{name}` itself", "fix": fix, "key": ""}
+            raise PydanticCustomError("mistake", "{text}", context)
+        return options

@@ -1,0 +1,68 @@
+"""Training a draft."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from specctl.api import measure
+from specctl.api.recipes import Trust, check, ready_to_run, require_consent, require_no_errors
+from specctl.common import paths
+from specctl.lock.build import Purpose
+from specctl.lock.hub import offline_by_environment
+from specctl.lock.resolved import Resolved
+from specctl.recipe.source import Source, read_source
+from specctl.record.results import Run
+from specctl.runner.call import Options
+from specctl.train.design import Design, require_trainable
+from specctl.train.outcome import Training
+from specctl.train.pipeline import Pipeline, Uses
+from specctl.train.site import Site
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    first: str
+    last: str
+    folder: Path | None = None
+    python: str | None = None
+    trust: Trust = False
+    locked: bool = False
+    strict: bool = False
+
+
+def train(source: Source, request: Request) -> Training:
+    """Run the stages that are left between `first` and `last`."""
+    require_trainable(source.recipe)
+    options, purpose = request.options, Purpose(request.options.offline)
+    checked = ready_to_run(source, purpose, request.trust, request.locked, request.strict)
+
+    def packaged(recipe: Path) -> Source:
+        return replace(read_source(recipe), secrets=source.secrets)
+
+    def validate(recipe: Path) -> None:
+        require_no_errors(check(packaged(recipe), purpose), request.strict)
+
+    def apply(recipe: Path) -> Run:
+        call = measure.prepare(packaged(recipe), options, True, False, request.strict)
+        return measure.measure(call)
+
+    return _pipeline(checked.resolved, request).run(Uses(validate, apply))
+
+
+def plan_training(source: Source, request: Request) -> Training:
+    """For looking only: what cannot be resolved is left unpinned."""
+    require_trainable(source.recipe)
+    require_consent(source, request.trust)
+    checked = check(source, Purpose(request.options.offline), locked=request.locked)
+    require_no_errors(checked, request.strict)
+    planned = _pipeline(checked.resolved, request).plan()
+    return planned.model_copy(update={"findings": checked.findings})
+
+
+def _pipeline(resolved: Resolved, request: Request) -> Pipeline:
+    name = re.sub(r"[^\w.-]|^\.", "_", str(resolved.lock.name))[:60]
+    root = (request.folder or paths.home() / "training" / name).absolute()
+    options = replace(request.options, offline=request.options.offline or offline_by_environment())
+    site = Site(Design(resolved, root), options, request.python)
+    return Pipeline(site, request.first, request.last)

@@ -1,0 +1,106 @@
+"""Stage 4: run speculators' trainer, and keep the draft of its best epoch."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.errors import SpecctlError
+from specctl.common.files import write_json
+from specctl.common.progress import log
+from specctl.lock.folders import hash_folder
+from specctl.train import commands, curves
+from specctl.train.design import Design
+from specctl.train.processes import run_to_end
+from specctl.train.site import Site
+from specctl.train.stages import TRAIN, Facts
+
+DRAFT = "draft"
+
+_DRAFT_FILES = ("config.json", "config.py", "*.safetensors", "*.safetensors.index.json")
+_REPORT_EVERY = 30  # seconds
+
+
+def run(site: Site, report: Callable[[], object]) -> Facts:
+    """`report` is called now and then, to pass the curves on."""
+    design = site.design
+    folder, epochs = design.stages[TRAIN].folder, design.train.epochs
+    checkpoints = folder / commands.CHECKPOINTS
+    _drop_torn_checkpoints(checkpoints)
+    _fit(site, folder, report)
+    seen = curves.read_curves(folder / commands.METRICS)
+    best = checkpoints / "checkpoint_best" if epochs else checkpoints
+    # On a signal the trainer saves what it has, and exits as if all were well.
+    has_last = (checkpoints / str(epochs - 1)).is_dir()
+    if not has_last and (curves.latest(seen, curves.EPOCHS_DONE) or 0) < epochs:
+        raise SpecctlError("the trainer stopped before its last epoch", "Run it again to resume.")
+    if not (best / "config.json").is_file():
+        fix = f"Lower train.learning_rate. The log is {folder / 'train.log'}"
+        raise SpecctlError("no epoch gave a finite validation loss", fix)
+    _keep_draft(design, best, folder / DRAFT)
+    shutil.rmtree(checkpoints)  # Each holds an optimizer's state.
+    losses = seen.get(curves.LOSS, {})
+    return {
+        "steps": max(losses, default=-1) + 1,
+        "first_loss": losses[min(losses)] if losses else None,
+        "last_loss": curves.latest(seen, curves.LOSS),
+        "validation_loss": min(seen.get(curves.VALIDATION_LOSS, {}).values(), default=None),
+        "sha256": hash_folder(folder / DRAFT),
+        **site.trainer.versions,
+    }
+
+
+def _fit(site: Site, folder: Path, report: Callable[[], object]) -> None:
+    design = site.design
+    with ExitStack() as stack:
+        gpus = stack.enter_context(site.claimed(site.gpus_needed(TRAIN)))
+        own, others = gpus[: design.train.gpus], gpus[design.train.gpus :]
+        extractor = None
+        if design.extracts_while_training:  # Only vLLM needs GPUs to itself.
+            extractor = stack.enter_context(site.extracting(folder, others or own))
+        reported, progress = time.monotonic(), "starting"
+
+        def watch() -> str:
+            nonlocal reported, progress
+            if extractor:
+                extractor.running.require_alive()
+            if time.monotonic() - reported > _REPORT_EVERY:
+                progress = _progress(folder, design.train.epochs)
+                log.info("  %s", progress)
+                report()
+                reported = time.monotonic()
+            return progress
+
+        command = commands.fit(design, extractor.endpoint if extractor else "")
+        program = site.speculators("the trainer", command, folder / "train.log", own, extractor)
+        run_to_end(program, watch)
+
+
+def _progress(folder: Path, epochs: int) -> str:
+    seen = curves.read_curves(folder / commands.METRICS)
+    if (loss := curves.latest(seen, curves.LOSS)) is None:
+        return "starting"
+    epoch = min(epochs, int(curves.latest(seen, curves.EPOCHS_DONE) or 0) + 1)
+    return f"epoch {epoch} of {epochs}, step {max(seen[curves.LOSS]) + 1}, loss {loss:.3f}"
+
+
+def _drop_torn_checkpoints(checkpoints: Path) -> None:
+    """The trainer resumes from the highest number, whole or not. It writes this file last."""
+    for epoch in checkpoints.glob("[0-9]*"):
+        if not (epoch / "training_state.json").exists():
+            shutil.rmtree(epoch)
+
+
+def _keep_draft(design: Design, checkpoint: Path, draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    for file in (file for pattern in _DRAFT_FILES for file in checkpoint.glob(pattern)):
+        shutil.copyfile(file, draft / file.name)
+    # The trainer knew the target only by a link in a temporary folder.
+    model, config = design.lock.model, json.loads((draft / "config.json").read_bytes())
+    name = Path(model).name if paths.is_local(model) else model.partition("@")[0]
+    config["speculators_config"]["verifier"]["name_or_path"] = name
+    write_json(draft / "config.json", config)

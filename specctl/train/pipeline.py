@@ -1,0 +1,172 @@
+"""Which stages are left to run, and running them."""
+
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from specctl.common.errors import InputError, SpecctlError
+from specctl.common.progress import duration, log
+from specctl.common.version import __version__
+from specctl.record.results import Run
+from specctl.record.store import new_id
+from specctl.train import commands, fitting, hidden_states, package, prompts, responses, stages
+from specctl.train.logbook import Logbook
+from specctl.train.outcome import StageOutcome, Status, Training
+from specctl.train.site import Site
+from specctl.train.stages import NAMES, READS, Facts, Stage, StageRecord
+
+_PREPARING = {
+    stages.PROMPTS: prompts.run,
+    stages.RESPONSES: responses.run,
+    stages.HIDDEN_STATES: hidden_states.run,
+}
+
+
+@dataclass(frozen=True)
+class Uses:
+    """`validate` and `apply` for the packaged recipe. Both raise if it cannot be run."""
+
+    validate: Callable[[Path], object]
+    apply: Callable[[Path], Run]
+
+
+class Pipeline:
+    def __init__(self, site: Site, first: str, last: str) -> None:
+        if NAMES.index(first) > NAMES.index(last):
+            fix = f"The order is {', '.join(NAMES)}."
+            raise InputError(f"--from {first} comes after --until {last}", fix)
+        self._site, self._design = site, site.design
+        self._asked = NAMES[NAMES.index(first) : NAMES.index(last) + 1]
+        self._logbook = Logbook(site.design)
+        self._measured: Run | None = None
+
+    def plan(self) -> Training:
+        planned = self._outcome(dict.fromkeys(self._left(), "to run"))
+        planned.hidden_state_bytes = hidden_states.bytes_needed(self._design)
+        return planned
+
+    def run(self, uses: Uses) -> Training:
+        left = self._left()
+        for name in left[:1]:
+            self._require_earlier_work(name)
+        self._site.require_able(left)
+        done: dict[str, Status] = {}
+        ending = "KILLED"
+        try:
+            for name in left:
+                self._logbook.catch_up()
+                done[name] = self._run_stage(self._design.stages[name], uses)
+            ending = "FAILED" if self._measured and not self._measured.ok else "FINISHED"
+        except (SpecctlError, OSError):
+            ending = "FAILED"
+            raise
+        finally:
+            self._logbook.catch_up(ending)
+        return self._outcome(done)
+
+    def _left(self) -> list[str]:
+        """Backwards from the last, so that what is finished needs nothing before it."""
+        left: list[str] = []
+        wanted = {self._asked[-1]}
+        for name in reversed(self._asked):
+            # The last two see for themselves whether anything has changed.
+            is_open = name in (stages.PACKAGE, stages.MEASURE) or not self._is_finished(name)
+            if self._site.options.fresh or (name in wanted and is_open):
+                left.insert(0, name)
+                wanted.update(READS[name])
+        return left
+
+    def _is_finished(self, name: str) -> bool:
+        return self._design.stages[name].record is not None
+
+    def _require_earlier_work(self, name: str) -> None:
+        for earlier in (self._design.stages[read] for read in READS[name]):
+            if not earlier.record:
+                message = f"`{name}` needs the finished stage `{earlier.name}`, in {earlier.folder}"
+                if difference := earlier.how_others_differ():
+                    message += f"; the one beside it has other inputs: {difference}"
+                fix = "Copy that folder from the machine that made it, or leave --from out."
+                raise InputError(message, fix)
+
+    def _run_stage(self, stage: Stage, uses: Uses) -> Status:
+        fresh, earlier = self._site.options.fresh, stage.record
+        may_stay = stage.name == stages.PACKAGE and earlier and not fresh
+        if may_stay and package.is_current(self._design, self._logbook.run_id):
+            return "cached"
+        log.info("Stage %d of %d: %s", NAMES.index(stage.name) + 1, len(NAMES), stage.name)
+        with stage.held():
+            if fresh:
+                shutil.rmtree(stage.folder, ignore_errors=True)
+            (stage.folder / stages.RECORD).unlink(missing_ok=True)
+            stage.folder.mkdir(exist_ok=True)
+            started = time.time()
+            facts = self._work(stage.name, uses)
+            if stage.name == stages.MEASURE and earlier and earlier.facts == facts:
+                stage.finish(earlier)
+                return "cached"
+            record = StageRecord(
+                id=new_id(),
+                stage=stage.name,
+                inputs=stage.inputs,
+                facts=facts,
+                commands=commands.planned(self._design, stage.name),
+                started=started,
+                seconds=time.time() - started,
+                machine=self._site.machine.summary,
+                specctl=__version__,
+            )
+            stage.finish(record)
+        log.info("  %s: done in %s", stage.name, duration(record.seconds))
+        return "done"
+
+    def _work(self, name: str, uses: Uses) -> Facts:
+        recipe = package.recipe_file(self._design)
+        if name == stages.TRAIN:
+            return fitting.run(self._site, self._logbook.catch_up)
+        if name == stages.PACKAGE:
+            facts = package.run(self._design, self._logbook.run_id)
+            uses.validate(recipe)
+            return facts
+        if name == stages.MEASURE:
+            self._measured = uses.apply(recipe)
+            return _figures(self._measured)
+        return _PREPARING[name](self._site)
+
+    def _outcome(self, statuses: dict[str, Status]) -> Training:
+        design = self._design
+        outcomes = []
+        for name, stage in design.stages.items():
+            record = stage.record
+            outcomes.append(
+                StageOutcome(
+                    name=name,
+                    status=statuses.get(name, "cached" if record else "skipped"),
+                    folder=stage.folder,
+                    gpus=self._site.gpus_needed(name),
+                    commands=commands.planned(design, name),
+                    facts=record.facts if record else {},
+                    seconds=record.seconds if record else None,
+                )
+            )
+        return Training(
+            id=design.id,
+            run_id=self._logbook.run_id,
+            name=str(design.lock.name),
+            folder=design.root,
+            stages=outcomes,
+            hidden_state_bytes_per_token=design.bytes_per_token,
+            unpinned=design.resolved.pins.unpinned,
+            recipe=package.recipe_file(design) if self._is_finished(stages.PACKAGE) else None,
+            run=self._measured,
+        )
+
+
+def _figures(run: Run) -> Facts:
+    """Those of the fastest trial; the run itself has them all."""
+    trials = [result for result in run.results if not result.is_baseline and result.speedup]
+    best = max(trials, key=lambda result: result.speedup or 0, default=None)
+    names = {"n", "speedup", "mean_accepted_length", "acceptance_rate"}
+    figures = best.model_dump(include=names) if best else {}
+    return {"run": run.id, "run_id": run.run_id, "status": run.status, **figures}

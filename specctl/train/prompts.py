@@ -1,0 +1,64 @@
+"""Stage 1: the prompts to train on, none of which is held out."""
+
+import json
+from collections.abc import Iterable
+from itertools import zip_longest
+from pathlib import Path
+
+from specctl.common import limits
+from specctl.common.errors import InputError
+from specctl.common.files import hash_data, replacing
+from specctl.common.progress import count, log
+from specctl.lock.datasets.prompts import Messages
+from specctl.lock.datasets.resolve import sample_dataset
+from specctl.lock.hub import Hub
+from specctl.recipe.train import FEWEST_PROMPTS
+from specctl.train.site import Site
+from specctl.train.stages import PROMPTS, Facts
+
+TRAINING_FILE = "training.jsonl"
+
+
+def run(site: Site) -> Facts:
+    """The held-out prompts are the lock's own sample, with which a larger sample starts."""
+    design = site.design
+    held_out, asked = design.resolved.prompts, design.train.prompts
+    seen = {_fingerprint(prompt) for prompts in held_out.values() for prompt in prompts}
+    hub, by_dataset, repeats = Hub(site.options.offline), [], 0
+    for index, dataset in enumerate(design.lock.dataset):
+        skipped = len(held_out[str(dataset.name)])
+        size = skipped + (asked or limits.MAX_PROMPTS)
+        sample = sample_dataset(dataset, size, design.lock.load.seed, hub, ("dataset", index))
+        rest, kept = (sample.prompts or [])[skipped:], []
+        for prompt in rest:
+            if (fingerprint := _fingerprint(prompt)) not in seen:
+                seen.add(fingerprint)
+                kept.append(prompt)
+        if asked and len(rest) < asked:
+            log.warning("`%s` has %d prompts to train on, not %d.", dataset.name, len(rest), asked)
+        repeats += len(rest) - len(kept)
+        by_dataset.append(kept)
+    prompts = [prompt for row in zip_longest(*by_dataset) for prompt in row if prompt]
+    held = sum(map(len, held_out.values()))
+    if len(prompts) < FEWEST_PROMPTS:
+        message = f"with {held} held out, there are {count(len(prompts), 'prompt')} to train on"
+        raise InputError(
+            message, f"{FEWEST_PROMPTS} is the least. Add rows, or lower load.prompts."
+        )
+    write_prompts(design.stages[PROMPTS].folder / TRAINING_FILE, prompts)
+    return {"training": len(prompts), "held_out": held, "repeats_dropped": repeats}
+
+
+def write_prompts(path: Path, prompts: Iterable[Messages]) -> None:
+    with replacing(path) as file:
+        file.writelines(json.dumps({"messages": prompt}).encode() + b"\n" for prompt in prompts)
+
+
+def read_prompts(path: Path) -> list[Messages]:
+    with path.open("rb") as file:
+        return [json.loads(line)["messages"] for line in file]
+
+
+def _fingerprint(prompt: Messages) -> str:
+    """The same for prompts that differ only in case or spacing."""
+    return hash_data([(turn["role"], (turn["content"] or "").lower().split()) for turn in prompt])

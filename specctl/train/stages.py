@@ -1,0 +1,102 @@
+"""The stages, and the folder in which each keeps its work."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from specctl.common.changes import changes
+from specctl.common.errors import InputError, ObstacleError
+from specctl.common.files import hash_data, read_cached, write_json
+from specctl.common.model import Model
+
+PROMPTS, RESPONSES, HIDDEN_STATES = "prompts", "responses", "hidden-states"
+TRAIN, PACKAGE, MEASURE = "train", "package", "measure"
+
+# In order, each with the stages whose folders it reads.
+READS: dict[str, tuple[str, ...]] = {
+    PROMPTS: (),
+    RESPONSES: (PROMPTS,),
+    HIDDEN_STATES: (RESPONSES,),
+    TRAIN: (HIDDEN_STATES,),
+    PACKAGE: (TRAIN,),
+    MEASURE: (PACKAGE,),
+}
+NAMES = tuple(READS)
+
+RECORD = "stage.json"
+RECORD_VERSION = 1
+
+Facts = dict[str, Any]
+
+
+class StageRecord(Model):
+    """Written last, so a folder that has one is whole."""
+
+    version: int = RECORD_VERSION
+    id: str
+    stage: str
+    inputs: dict[str, Any]
+    facts: Facts
+    commands: list[list[str]]
+    started: float
+    seconds: float
+    machine: str
+    specctl: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    inputs: dict[str, Any]  # all that decides its result, and nothing of this machine
+    root: Path
+
+    @property
+    def key(self) -> str:
+        return hash_data([RECORD_VERSION, self.name, self.inputs])[:12]
+
+    @property
+    def folder(self) -> Path:
+        return self.root / f"{self.name}-{self.key}"
+
+    @property
+    def record(self) -> StageRecord | None:
+        return _read_record(self.folder)
+
+    @property
+    def facts(self) -> Facts:
+        return record.facts if (record := self.record) else {}
+
+    def finish(self, record: StageRecord) -> None:
+        write_json(self.folder / RECORD, record.to_json())
+
+    def how_others_differ(self) -> str | None:
+        """Against the nearest finished folder of this stage, to explain why it does not serve."""
+        records = filter(None, map(_read_record, sorted(self.root.glob(f"{self.name}-*"))))
+        nearest = min((changes(r.inputs, self.inputs) for r in records), key=len, default=None)
+        return "; ".join(map(str, nearest[:4])) if nearest else None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self.root.mkdir(parents=True, exist_ok=True)
+        with (self.root / f".{self.folder.name}.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                message = f"another specctl is working in {self.folder}"
+                raise ObstacleError(message, "Wait for it, or give another --dir.") from None
+            yield
+
+
+def _read_record(folder: Path) -> StageRecord | None:
+    data = read_cached(folder / RECORD)
+    if isinstance(data, dict) and data.get("version", RECORD_VERSION) != RECORD_VERSION:
+        raise InputError(f"{folder} was written by a newer specctl", "Upgrade specctl.")
+    try:
+        return StageRecord.model_validate(data)
+    except ValidationError:
+        return None
