@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,9 @@ def shared():
 def cli(capsys):
     def run(*arguments):
         capsys.readouterr()
-        status = command_line.run([os.fspath(a) if isinstance(a, Path) else str(a) for a in arguments])
+        status = command_line.run(
+            [os.fspath(a) if isinstance(a, Path) else str(a) for a in arguments]
+        )
         return Outcome(status, *capsys.readouterr())
 
     return run
@@ -53,7 +56,16 @@ def empty_database(tmp_path_factory):
 
 
 @pytest.fixture
-def scripted(tmp_path, home, empty_database):
+def short_tmp(monkeypatch):
+    """A temporary folder for servers' sockets, so that tests are not each other's neighbours."""
+    with tempfile.TemporaryDirectory(prefix="t", dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield Path(folder)
+
+
+@pytest.fixture
+def scripted(tmp_path, home, empty_database, short_tmp):
     home.mkdir(exist_ok=True)
     shutil.copy(empty_database, home)
     rig = Rig(tmp_path / "rig")

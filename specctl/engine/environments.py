@@ -84,6 +84,8 @@ def cpu_env(eager: bool) -> dict[str, str]:
         "OMP_NUM_THREADS": str(threads),
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "VLLM_CPU_KVCACHE_SPACE": "2",
+        # Spares a lone worker its own process, and so a third of the imports at each boot.
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     }
     # Even in eager mode, the first request for log-probabilities would call a C++ compiler.
     return {**env, "TORCH_COMPILE_DISABLE": "1"} if eager else env

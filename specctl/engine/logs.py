@@ -53,7 +53,8 @@ def read_back(log: str) -> Readback:
     n, weights = find(r"num_spec_tokens=(\d+)"), find(r"Model loading took ([\d.]+) ?GiB")
     cache = find(r"KV cache size: ([\d,]+) tokens")
     runner = "V2" if "Using V2 Model Runner" in log else "V1" if re.search(config, log) else None
-    turned_off = re.search(r"Async(hronous)? scheduling .*disabled", log)
+    # On a CPU, vLLM turns it off without a word.
+    turned_off = re.search(r"Async(hronous)? scheduling .*disabled| device_config=cpu", log)
     return Readback(
         method=find(r"SpeculativeConfig\(method='(\w+)'"),
         n=int(n) if n else None,

@@ -31,6 +31,7 @@ from specctl.runner.references import References
 from specctl.runner.trial import Trial, prompts_for
 
 _LABEL_FILE = "label"
+_GPU_SETTLES_WITHIN = 10  # seconds; the driver frees the last boot's memory with a delay
 _DEATH_SHOWS_WITHIN = 3  # seconds after requests fail
 
 
@@ -231,7 +232,7 @@ class _Attempt:
         return plain if plain in self.stage.too_long else own
 
     def _check_idle(self) -> None:
-        deadline = time.monotonic() + 10  # The driver frees the last boot's memory with a delay.
+        deadline = time.monotonic() + _GPU_SETTLES_WITHIN
         while busy := [(gpu, use) for gpu in self.gpus if is_busy(use := use_of(gpu))]:
             if time.monotonic() > deadline:
                 break

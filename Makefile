@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest
+SLOW_TIERS := engine or docker or slurm or dspark or train or slow
+
+.PHONY: demo test lint format pins test-slow test-engine test-docker test-slurm test-train test-dspark
+
+demo: .venv/installed
+	$(BIN)/specctl apply quickstart
+	@echo "To have specctl on your PATH: source $(BIN)/activate"
+
+test: .venv/installed
+	$(PYTEST) -n 2 -m "not ($(SLOW_TIERS))"
+
+# Each slower tier has a marker of its name; docs/contributing.md says what it needs.
+test-slow: .venv/installed
+	$(PYTEST) -n 2 -m slow
+
+test-engine test-docker test-slurm test-train test-dspark: .venv/installed
+	$(PYTEST) -m $(@:test-%=%)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+pins: .venv/installed
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-annotate --no-header --upgrade -o requirements-dev.txt
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c requirements-dev.txt -e ".[dev]"
+	touch $@

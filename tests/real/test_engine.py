@@ -1,0 +1,127 @@
+"""specctl against vLLM's own tools, and killing it while real vLLM runs."""
+
+import json
+import os
+import re
+import subprocess
+
+import psutil
+import pytest
+
+from benchmarks.servers import our_pass, unix_bridge
+from specctl.engine.environments import cpu_env, cpu_executable
+from specctl.engine.installed import installation_of, options_in
+from specctl.engine.workspace import workspaces
+from specctl.methods.options import known_options
+from specctl.methods.versions import release
+from tests import tiny
+from tests.support import answers, finish, free_port, start, wait_for
+
+pytestmark = pytest.mark.engine
+
+PROMPTS = [f"Tell me about the number {number}." for number in range(5)]
+
+
+def test_the_flag_list_read_from_source_is_the_engine_s_own(real_engine):
+    executable = cpu_executable(offline=False)
+    listing = subprocess.check_output([executable, "serve", "--help=all"], text=True)
+    flags = {flag.replace("-", "_") for flag in re.findall(r"(?m)^  --([a-z][\w-]*)", listing)}
+    installed = installation_of(executable)
+
+    assert len(flags) > 200
+    assert flags - options_in(installed.package).serve == set()
+    assert options_in(installed.package) == known_options(release(installed.version))
+
+
+def test_counts_agree_with_vllm_bench_serve_on_one_server(real_engine, qwen3, tmp_path):
+    executable, port = cpu_executable(offline=False), free_port()
+    config = {
+        "method": "eagle3",
+        "model": str(tiny.eagle3_draft(tmp_path / "d")),
+        "num_speculative_tokens": 3,
+    }
+    command = [
+        executable,
+        "serve",
+        qwen3,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--enforce-eager",
+    ]
+    command += [
+        "--served-model-name",
+        "model",
+        "--max-model-len",
+        "1024",
+        "-sc",
+        json.dumps(config),
+    ]
+    env = (
+        os.environ | cpu_env(eager=True) | {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    )
+    (tmp_path / "prompts.jsonl").write_text(
+        "".join(json.dumps({"prompt": p}) + "\n" for p in PROMPTS)
+    )
+    bench = [
+        executable,
+        "bench",
+        "serve",
+        "--backend",
+        "openai-chat",
+        "--endpoint",
+        "/v1/chat/completions",
+    ]
+    bench += ["--port", str(port), "--model", "model", "--tokenizer", qwen3, "--temperature", "0"]
+    bench += [
+        "--dataset-name",
+        "custom",
+        "--dataset-path",
+        tmp_path / "prompts.jsonl",
+        "--skip-chat-template",
+    ]
+    bench += ["--custom-output-len", "40", "--num-prompts", "5", "--max-concurrency", "1"]
+    bench += ["--save-result", "--result-filename", tmp_path / "theirs.json"]
+    server = subprocess.Popen(command, env=env, start_new_session=True, stdout=subprocess.DEVNULL)
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 300)
+        with unix_bridge(port) as socket:
+            ours = our_pass(socket, PROMPTS, max_tokens=40, concurrency=1)
+        subprocess.run(bench, env=env, check=True)
+    finally:
+        os.killpg(server.pid, 9)
+        server.wait()
+
+    theirs, counters = json.loads((tmp_path / "theirs.json").read_text()), ours.counters
+    assert sum(ours.tokens) == theirs["total_output_tokens"] == 200
+    assert counters.accepted == theirs["spec_decode_accepted_tokens"] > 0
+    assert 1 + counters.accepted / counters.drafts == pytest.approx(
+        theirs["spec_decode_acceptance_length"]
+    )
+    assert 100 * counters.accepted / counters.drafted == pytest.approx(
+        theirs["spec_decode_acceptance_rate"]
+    )
+    per_position = [count / counters.drafts for count in counters.per_position]
+    assert per_position == pytest.approx(theirs["spec_decode_per_position_acceptance_rates"])
+
+
+@pytest.mark.parametrize("moment", ["booting", "measuring"])
+def test_no_real_server_outlives_a_killed_specctl(recipe, qwen3, home, short_tmp, moment):
+    process = start("apply", recipe(model=qwen3, method="none", load={"repeats": 500}))
+
+    def has_come():
+        if moment == "measuring":
+            return list(home.glob("runs/*/boots/*/*/pass-1.json"))
+        return len(psutil.Process(process.pid).children(recursive=True)) > 2
+
+    wait_for(has_come, 300)
+    servers = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    finish(process)
+
+    assert len(servers) > 2
+    wait_for(
+        lambda: not any(s.is_running() and s.status() != psutil.STATUS_ZOMBIE for s in servers)
+    )
+    assert len(workspaces("boot")) == 1

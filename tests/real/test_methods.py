@@ -1,0 +1,125 @@
+"""Each draft method on real vLLM, with tiny generated checkpoints."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+
+from specctl.common import paths
+from specctl.engine.environments import cpu_env, cpu_executable
+from tests import tiny
+from tests.support import codes
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def assert_partly_accepted_and_lossless(result):
+    assert result["status"] == "ok", result["findings"]
+    assert 0.05 < result["acceptance_rate"] < 0.95
+    assert len(result["per_position"]) == result["n"]
+    assert result["mean_accepted_length"] == pytest.approx(1 + sum(result["per_position"]))
+    assert result["fidelity"] == "identical"
+
+
+@pytest.mark.engine
+def test_eagle3_and_dflash_are_told_from_their_configs_and_share_a_baseline(
+    cli, recipe, qwen3, tmp_path
+):
+    candidates = [
+        {"draft": tiny.eagle3_draft(tmp_path / "named-dflash"), "n": 3},
+        {"draft": tiny.dflash_draft(tmp_path / "named-eagle3"), "n": 7},
+    ]
+    path = recipe(model=qwen3, candidates=candidates, load={"concurrency": [1, 4]})
+    run = cli("apply", path, "--profile", "--json").json
+
+    assert run["boots"] == 3
+    assert [result["method"] for result in run["results"]] == ["none", "eagle3", "dflash"] * 2
+    for result in (result for result in run["results"] if result["n"]):
+        assert_partly_accepted_and_lossless(result)
+        assert not codes(result) & {"baseline-differs", "cache-hits", "method-differs"}
+        traces = [Path(run["folder"], trace) for trace in result["traces"] if trace.endswith(".gz")]
+        assert any(b"aten::" in gzip.decompress(trace.read_bytes()) for trace in traces)
+
+
+@pytest.mark.engine
+def test_native_mtp(cli, recipe, tmp_path):
+    run = cli("apply", recipe(model=tiny.mimo_target(tmp_path / "mimo"), n=2), "--json").json
+
+    assert run["results"][1]["method"] == "mtp"
+    assert_partly_accepted_and_lossless(run["results"][1])
+
+
+@pytest.mark.engine
+def test_gemma4_mtp(cli, recipe, tmp_path):
+    target, draft = (
+        tiny.gemma4_target(tmp_path / "gemma"),
+        tiny.gemma4_assistant(tmp_path / "dflash"),
+    )
+    run = cli("apply", recipe(model=target, draft=draft, n=3), "--json").json
+
+    assert run["results"][1]["method"] == "mtp"
+    assert_partly_accepted_and_lossless(run["results"][1])
+
+
+@pytest.mark.dspark
+def test_dspark_under_the_triton_interpreter(cli, recipe, qwen3, tmp_path):
+    draft = tiny.dspark_draft(tmp_path / "draft")
+    assert "cpu-unsupported" in codes(
+        cli("validate", recipe(model=qwen3, draft=draft, n=7), "--json").json
+    )
+
+    path = recipe(
+        model=qwen3,
+        draft=draft,
+        n=7,
+        engine=cpu_executable(offline=False),
+        serve={"enforce_eager": True, "dtype": "float32"},
+        env=cpu_env(eager=True) | tiny.triton_shim(paths.cache() / "triton-shim"),
+        load={"prompts": 2, "warmup": 0},
+    )
+    result = cli("apply", path, "--json").json["results"][1]
+    print(result["mean_accepted_length"], result["per_position"])
+
+    assert_partly_accepted_and_lossless(result)
+    assert "baseline-differs" not in codes(result)
+
+
+@pytest.mark.engine
+def test_a_healthy_bfloat16_run_under_concurrency_does_not_fail(cli, recipe):
+    path = recipe(
+        model=SMOL,
+        method="ngram",
+        n=4,
+        speculative={"prompt_lookup_min": 1, "prompt_lookup_max": 3},
+        serve={"dtype": "bfloat16"},
+        dataset={"source": "edits", "template": "Write a poem about this: {text}"},
+        load={"prompts": 8, "concurrency": 8, "max_tokens": 48},
+    )
+    outcome = cli("apply", path, "--json")
+    result = outcome.json["results"][1]
+    print(result["fidelity_detail"])
+
+    assert outcome.status == 0
+    assert result["fidelity"] in ("identical", "ties")
+
+
+@pytest.mark.engine
+def test_real_faults_are_caught_and_explained(cli, recipe, qwen3, tmp_path):
+    synthetic = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 3.9}
+    draft = tiny.eagle3_draft(tmp_path / "draft")
+    candidates = [
+        {"name": "lossy", "draft": draft, "n": 3, "speculative": synthetic},
+        {
+            "name": "refused",
+            "draft": draft,
+            "n": 3,
+            "speculative": {"draft_tensor_parallel_size": 3},
+        },
+    ]
+    path = recipe(model=qwen3, candidates=candidates, waive="draft-parallelism")
+    baseline, lossy, refused = cli("apply", path, "--json").json["results"]
+
+    assert baseline["status"] == "ok"
+    assert (lossy["status"], lossy["fidelity"]) == ("failed", "mismatch"), lossy["findings"]
+    assert lossy["divergence"]["gap"] > 1
+    assert "cannot be other value than 1" in refused["findings"][0]["message"]

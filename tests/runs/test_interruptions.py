@@ -1,0 +1,151 @@
+"""Killing specctl, filling its disk, and running two at once."""
+
+import json
+import random
+import resource
+import signal
+import time
+
+import psutil
+import pytest
+
+from specctl.engine.workspace import Workspace
+from specctl.record import store
+from tests.support import by_n, default_interrupt, finish, start, wait_for
+
+
+def finished_trials(home):
+    return {path: path.read_bytes() for path in home.glob("runs/*/boots/*/*/outcome.json")}
+
+
+def sound_ns(home):
+    """The values of N that have been measured, going by the files alone."""
+    boots = [
+        json.loads((path.parents[1] / "boot.json").read_text()) for path in finished_trials(home)
+    ]
+    return {boot["setting"]["n"] for boot in boots} - {None}
+
+
+def assert_continues(cli, scripted, home, recipe):
+    wait_for(lambda: not scripted.survivors())
+    kept, measured, before = finished_trials(home), sound_ns(home), len(scripted.boots())
+    scripted.script()
+    run = cli("apply", recipe, "--json").json
+
+    left = sorted({2, 4} - measured)
+    assert [boot["n"] for boot in scripted.boots()[before:]] == ([0, *left] if left else [])
+    assert finished_trials(home).items() >= kept.items()
+    assert [(r["status"], r["fidelity"]) for r in run["results"] if r["n"]] == [
+        ("ok", "identical")
+    ] * 2
+    assert [entry.id for entry in store.entries()] == [run["id"]]
+    return run
+
+
+def in_mlflow(home):
+    import mlflow
+
+    client = mlflow.MlflowClient(f"sqlite:///{home}/mlflow.db")
+    return client.search_runs([found.experiment_id for found in client.search_experiments()])
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+)
+def test_a_signal_loses_no_trial_and_leaves_no_server(cli, scripted, home, sent, status):
+    scripted.script(n4={"stall_at": 3})
+    process = start("apply", recipe := scripted(), preexec_fn=default_interrupt)
+    wait_for(lambda: len(scripted.requests()) == 2 * 9 + 3)
+    process.send_signal(sent)
+    outcome = finish(process)
+
+    assert outcome.status == status
+    assert "Traceback" not in outcome.err
+    shown = cli("show", "--json").json
+    assert (shown["status"], list(by_n(shown))) == ("interrupted", [None, 2])
+    assert_continues(cli, scripted, home, recipe)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(50))
+def test_a_kill_at_any_point_loses_nothing(cli, scripted, home, seed):
+    chance = random.Random(seed)
+    milestones = [
+        lambda: list(home.glob("runs/*/lock.yaml")),
+        *(lambda boots=boots: len(scripted.boots()) >= boots for boots in (1, 2, 3)),
+        *(lambda seen=seen: len(scripted.requests()) >= seen for seen in (3, 9, 13, 18, 22, 27)),
+        lambda: list(home.glob("runs/*/results.json")),
+        lambda: list(home.glob("runs/*/report.html")),
+        lambda: list(home.glob("mlartifacts/*")),
+    ]
+    scripted.script(step_seconds=0.001)
+    process = start("apply", recipe := scripted(), preexec_fn=default_interrupt)
+    wait_for(milestones[seed % len(milestones)])
+    time.sleep(chance.uniform(0, 0.15))
+    process.send_signal(chance.choice([signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT]))
+    assert "Traceback" not in finish(process).err
+
+    run = assert_continues(cli, scripted, home, recipe)
+    stored = in_mlflow(home)
+    assert len(stored) == 1 + len(run["results"])
+    assert {found.info.status for found in stored} == {"FINISHED"}
+
+
+def test_a_full_disk_is_explained_and_loses_nothing(cli, scripted, home):
+    def files_stop_growing():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    outcome = finish(start("apply", recipe := scripted(), preexec_fn=files_stop_growing))
+
+    assert outcome.status == 3
+    assert "report.html: File too large" in outcome.err
+    assert "Traceback" not in outcome.err
+    assert_continues(cli, scripted, home, recipe)
+
+
+def test_a_disk_that_fills_mid_run_loses_only_the_boot_at_hand(cli, scripted, home, monkeypatch):
+    def fsync(descriptor):
+        if len(scripted.boots()) == 3:
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", fsync)
+        outcome = cli("apply", recipe := scripted())
+
+    assert (outcome.status, sound_ns(home)) == (3, {2})
+    assert "No space left on device" in outcome.err
+    assert_continues(cli, scripted, home, recipe)
+
+
+def test_clean_takes_what_a_killed_supervisor_left_and_nothing_else(cli, scripted, short_tmp):
+    scripted.script(stall_at=2)
+    process = start("apply", scripted())
+    wait_for(lambda: len(scripted.requests()) == 2)
+    assert cli("clean", "--json").json["leftovers"] == []
+
+    server = psutil.Process(scripted.boots()[0]["pids"][0])
+    process.send_signal(signal.SIGSTOP)
+    server.parent().kill()
+    process.kill()
+    finish(process)
+    wait_for(lambda: len(scripted.survivors()) == 1)
+    with Workspace("boot") as live:
+        assert "(sleep)" in cli("clean").out
+        assert live.folder.exists()
+    wait_for(lambda: not scripted.survivors())
+    assert not list(short_tmp.glob("specctl-*"))
+
+
+def test_two_calls_at_once_share_no_socket_or_record(scripted, home):
+    (home / "mlflow.db").unlink()
+    scripted.script(boot_seconds=1)
+    recipe = scripted(n=2)
+    runs = [
+        finish(process).json
+        for process in [start("apply", recipe, "--fresh", "--json") for _ in "ab"]
+    ]
+
+    assert [(run["status"], run["boots"]) for run in runs] == [("finished", 2)] * 2
+    assert len({run["id"] for run in runs}) == 2
+    assert len(in_mlflow(home)) == 6
