@@ -89,7 +89,7 @@ def open_source(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Source:
         source: Source = replace(recipe._source, recipe=checked)
         return source
     reference = os.fspath(recipe)
-    path = Path(reference).expanduser()
+    path = Path(os.path.expanduser(reference))  # noqa: PTH111  (`~nobody` must not raise)
     if os.path.exists(path) and not path.is_dir():  # noqa: PTH110
         return read_source(path, overrides)
     from specctl.registry import find, registries

@@ -22,6 +22,10 @@ def engine_version(subject: Subject) -> Findings:
         if subject.version and subject.version not in releases:
             message = f"{what} needs vLLM {releases.since} or later, and this is {subject.version}"
             yield error("engine-too-old", message, f"Use vLLM {releases.since} or later.", at)
+    refused = versions.MIXED_DFLASH_REFUSED
+    if subject.draft and subject.draft.is_mixed_dflash and subject.version in refused:
+        message = f"vLLM {subject.version} refuses a draft that mixes sliding and full attention"
+        yield error("engine-too-old", message, f"Use vLLM {refused.before} or later.", at)
 
 
 def runner(subject: Subject) -> Findings:
@@ -53,14 +57,20 @@ def attention(subject: Subject) -> Findings:
     serve = subject.serve
     for_target = serve.get("attention_backend") or lookup(serve, "attention_config.backend")
     for_draft = subject.candidate.speculative.get("attention_backend")
-    on_rocm = subject.resolved.engine.platform == "rocm"
+    platform = subject.resolved.engine.platform
+    on_rocm = platform == "rocm"
+    spellings = ("attention_backend", "attention_config.backend", "attention_config")
+    flag = next((flag for flag in spellings if flag in serve), spellings[0])
     for backend, at in (
-        (for_target, subject.at("serve", "attention_backend")),
+        (for_target, subject.at("serve", flag)),
         (for_draft, subject.at("speculative", "attention_backend")),
     ):
         if on_rocm and str(backend).upper() in CUDA_ONLY_BACKENDS:
             message = f"the attention backend {backend} is CUDA only, and the engine is ROCm"
             yield error("backend-unsupported", message, "Use TRITON_ATTN or ROCM_AITER_FA.", at)
+        elif platform == "cuda" and str(backend).upper().startswith("ROCM_"):
+            message = f"the attention backend {backend} is ROCm only, and the engine is CUDA"
+            yield error("backend-unsupported", message, "Use TRITON_ATTN or FLASH_ATTN.", at)
     if not subject.method.parallel:
         return
     fix = "Add `speculative: {attention_backend: TRITON_ATTN}`."

@@ -16,19 +16,17 @@ _MOST_CHARACTERS_PER_TOKEN = 8
 
 
 def legal_n(subject: Subject) -> Findings:
-    target, at = subject.target, subject.at("n")
-    if not target or subject.candidate.draft:
-        return
-    if subject.method.name == "mtp" and (layers := target.mtp_layers):
-        for n in (n for n in subject.ns if n > layers and n % layers):
-            below, above = n // layers * layers, -(-n // layers) * layers
-            nearest, other = (below, above) if n - below < above - n else (above, below)
-            message = f"N={n} is above the target's {layers} MTP layers, and no multiple of them"
-            yield error("n-not-multiple", message, f"Use N={nearest} (or {other}).", at)
-    block = target.number("dspark_block_size") if subject.method.name == "dspark" else None
-    if block and subject.version in versions.DSPARK_NEEDS_WHOLE_BLOCK and min(subject.ns) < block:
-        message = f"vLLM {subject.version} refuses N={min(subject.ns)} for a block of {block}"
-        yield error("n-below-block", message, f"Use N={block} or more.", at)
+    rule, at = subject.resolved.n_rule_of(subject.candidate), subject.at("n")
+    unit = rule.unit
+    what = f"the {unit} MTP layers" if subject.method.name == "mtp" else f"the block of {unit}"
+    for n in (n for n in subject.ns if not rule.divides(n)):
+        below, above = n // unit * unit, -(-n // unit) * unit
+        nearest, other = (below, above) if n - below < above - n else (above, below)
+        message = f"N={n} is above {what}, and no multiple of {unit}"
+        yield error("n-not-multiple", message, f"Use N={nearest} (or {other}).", at)
+    if (least := min(subject.ns, default=rule.least)) < rule.least:
+        message = f"vLLM {subject.version} refuses N={least} for a block of {rule.least}"
+        yield error("n-below-block", message, f"Use N={rule.least} or more.", at)
 
 
 def within_block(subject: Subject) -> Findings:
@@ -49,18 +47,22 @@ def token_budget(subject: Subject) -> Findings:
         message = f"max_num_seqs is {sequences}, so requests queue at concurrency {concurrency}"
         fix = f"Set max_num_seqs to {concurrency} or more."
         yield warning("concurrency-capped", message, fix, subject.at("serve", "max_num_seqs"))
+    at = subject.at("serve", "max_num_batched_tokens")
+    if tokens and sequences and tokens < sequences:
+        message = f"max_num_batched_tokens is {tokens}, below max_num_seqs, {sequences}"
+        yield error("token-budget", message, f"Set it to {sequences} or more.", at)
     slots = slots_per_sequence(subject.candidate.method, n, subject.candidate.speculative)
     per_sequence = subject.version is None or subject.version in versions.BUDGET_PER_SEQUENCE
     sequences = sequences or default.sequences
     reserved = slots * sequences if per_sequence else slots + (subject.method.name == "dflash")
     if tokens and slots and tokens <= reserved:
         yield finding(
-            "error" if subject.version else "warning",
+            "error" if subject.version_is_known else "warning",
             "token-budget",
             f"max_num_batched_tokens is {tokens}, and N={n} sets aside {reserved}"
             + (f" ({slots} for each of {sequences} sequences)" if per_sequence else ""),
             f"Set max_num_batched_tokens to {reserved + max(tokens, 2048)}, or lower max_num_seqs.",
-            subject.at("serve", "max_num_batched_tokens"),
+            at,
         )
 
 
@@ -92,14 +94,16 @@ def draft_context(subject: Subject) -> Findings:
     limit = subject.draft.checkpoint.context if subject.draft else None
     own = subject.target.context if subject.target else None
     served = whole_number(subject.serve, "max_model_len") or own
-    prompt = max(_longest_prompts(subject).values(), default=0) // _FEWEST_CHARACTERS_PER_TOKEN
-    request = prompt + subject.resolved.lock.load.max_tokens
+    characters = max(_longest_prompts(subject).values(), default=0)
+    answer = subject.resolved.lock.load.max_tokens
+    request = characters // _FEWEST_CHARACTERS_PER_TOKEN + answer
     if not limit or min(request, served or request) <= limit:
         return
-    asserts = subject.version in versions.DRAFT_POSITIONS_ASSERT
+    asserts = subject.method.name == "eagle3" and subject.version in versions.DRAFT_POSITIONS_ASSERT
+    surely = characters // _MOST_CHARACTERS_PER_TOKEN + answer > limit
     outcome = f"vLLM {subject.version} crashes there" if asserts else "acceptance drops there"
     yield finding(
-        "error" if asserts else "warning",
+        "error" if asserts and surely else "warning",
         "draft-context",
         f"the draft has {limit} positions, and requests reach about {request} tokens: {outcome}",
         f"Keep prompt and load.max_tokens within {limit}"

@@ -18,7 +18,13 @@ _MANAGED_KEYS = {
     "num_speculative_tokens": "Use the candidate's `n`.",
     "tensor_parallel_size": "vLLM calls it `draft_tensor_parallel_size`.",
 }
-_COUNTS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "max_num_seqs")
+_COUNTS = (
+    "tensor_parallel_size",
+    "pipeline_parallel_size",
+    "data_parallel_size",
+    "max_num_seqs",
+    "max_num_batched_tokens",
+)
 
 
 def names(subject: Subject) -> Findings:
@@ -58,6 +64,11 @@ def values(subject: Subject) -> Findings:
         if flag in subject.serve and not whole_number(subject.serve, flag):
             message = f"`{flag}` cannot be {subject.serve[flag]!r}"
             yield error("invalid-value", message, "Give a whole number.", subject.at("serve", flag))
+    share = subject.serve.get("gpu_memory_utilization", 1)
+    if type(share) not in (int, float) or not 0 < share <= 1:
+        message = f"`gpu_memory_utilization` cannot be {share!r}"
+        at = subject.at("serve", "gpu_memory_utilization")
+        yield error("invalid-value", message, "Give a fraction, such as 0.9.", at)
     speculative = subject.candidate.speculative
     least = whole_number(speculative, "prompt_lookup_min")
     most = whole_number(speculative, "prompt_lookup_max")

@@ -30,10 +30,12 @@ class Estimate:
         return self.target + self.draft
 
     def __str__(self) -> str:
+        draft = f" + draft {size(self.draft)}" if self.draft else ""
+        gpus = "one GPU" if self.gpus == 1 else f"each of {self.gpus} GPUs"
         return (
-            f"target {size(self.target)} + draft {size(self.draft)} + KV cache "
+            f"target {size(self.target)}{draft} + KV cache "
             f"{size(self.kv_cache)} (one sequence of {self.tokens} tokens) = "
-            f"{size(self.weights + self.kv_cache)} per GPU on {self.gpus}"
+            f"{size(self.weights + self.kv_cache)} on {gpus}"
         )
 
 

@@ -8,8 +8,9 @@ from specctl.checks.subject import Subject
 from specctl.common import paths
 from specctl.common.findings import Finding, error, finding, note, warning
 from specctl.methods.architectures import gives_hidden_states
-from specctl.methods.catalog import BASELINE
+from specctl.methods.catalog import BASELINE, METHODS
 from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.drafts import built_in_method, read_draft
 
 Findings = Iterator[Finding]
 
@@ -36,17 +37,34 @@ def draft_presence(subject: Subject) -> Findings:
         )
 
 
+def target_is_a_model(subject: Subject) -> Findings:
+    target = subject.target
+    if (
+        target
+        and not built_in_method(target)
+        and (own := read_draft(target)).method != "draft_model"
+    ):
+        message = f"`model` is a draft for {own.method}: it has {own.evidence}"
+        meant = f"`{own.verifier}`" if own.verifier else "its target"
+        fix = f"Give it as `draft`, and {meant} as `model`."
+        yield error("target-is-draft", message, fix, ("model",))
+
+
 def method_matches(subject: Subject) -> Findings:
     draft, asked = subject.draft, subject.method
     if not draft or asked.draft == "never" or draft.method == asked.name:
         return
+    if draft.method == "draft_model" and built_in_method(draft.checkpoint) == asked.name:
+        return  # The drafter is taken from a whole model, such as an unquantized copy.
     # Without its tensor names, a one-layer config could be an EAGLE-3 head that does not say so.
     unsure = draft.method == "draft_model" and draft.checkpoint.layers == 1
     yield finding(
         "warning" if unsure and draft.checkpoint.tensors is None else "error",
         "method-mismatch",
         f"`method` is {asked.name}, but the draft is for {draft.method}: it has {draft.evidence}",
-        f"Write `method: {draft.method}`, or leave `method` out.",
+        f"Write `method: {draft.method}`, or leave `method` out."
+        if draft.method in METHODS
+        else f"specctl does not run {draft.method}. {_TRAINED_FOR_IT}",
         subject.at("method"),
     )
 
@@ -59,10 +77,16 @@ def sizes(subject: Subject) -> Findings:
     if theirs and ours and theirs != ours:
         message = f"the draft's vocabulary has {theirs} tokens, and the target's has {ours}"
         if subject.method.name != "draft_model":
-            yield warning("vocabulary-differs", message, _TRAINED_FOR_IT, at)
+            # Padding and added tokens change the size; only another tokenizer also moves BOS.
+            starts = {draft.checkpoint.number("bos_token_id"), target.number("bos_token_id")}
+            if len(starts - {None}) == 2 and abs(theirs - ours) > ours // 20:
+                message += ", and their BOS tokens differ"
+                yield error("vocabulary-mismatch", message, _TRAINED_FOR_IT, at)
+            else:
+                yield warning("vocabulary-differs", message, _TRAINED_FOR_IT, at)
         elif not subject.candidate.speculative.get("use_heterogeneous_vocab"):
             yield error("vocabulary-mismatch", message, "Use a draft of the same family.", at)
-    if draft.method == "draft_model":
+    if draft.method == "draft_model" and subject.method.name != built_in_method(draft.checkpoint):
         return
     theirs, ours = draft.target_hidden_size, target.hidden_size
     if not (theirs and ours):
@@ -203,6 +227,7 @@ def _last_part(name: str) -> str:
 
 CHECKS = (
     draft_presence,
+    target_is_a_model,
     method_matches,
     sizes,
     taps,

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from specctl.checks.codes import CODES
 from specctl.checks.subject import Host
-from specctl.common import limits
 from specctl.common.errors import suggest
-from specctl.common.findings import Finding, error, note, warning
+from specctl.common.findings import Finding, note, warning
 from specctl.lock.resolved import Resolved
 from specctl.methods.hardware import CARDS, card_named
 from specctl.methods.options import was_read
@@ -44,19 +43,6 @@ def hardware(resolved: Resolved, host: Host) -> Findings:
         yield warning("hardware-differs", message, "Expect other figures, or change it.", at)
 
 
-def sweep_size(resolved: Resolved, host: Host) -> Findings:
-    lock, load = resolved.lock, resolved.lock.load
-    settings = sum(len(candidate.n or []) + 1 for candidate in lock.all_candidates())
-    workloads = len(lock.dataset) * len(load.concurrency) * len(load.temperature)
-    for what, size, limit in (
-        ("boots", settings * load.rounds, limits.SWEEP_BOOTS),
-        ("trials", settings * workloads, limits.SWEEP_TRIALS),
-    ):
-        if size > limit:
-            message = f"the sweep has up to {size} {what}, over the limit of {limit}"
-            yield error("limit-exceeded", message, "Split the recipe, or use `tune`.", ("n",))
-
-
 def enough_prompts(resolved: Resolved, host: Host) -> Findings:
     concurrency = max(resolved.lock.load.concurrency)
     for name, prompts in resolved.prompts.items():
@@ -66,6 +52,14 @@ def enough_prompts(resolved: Resolved, host: Host) -> Findings:
             )
             fix = "Use more prompts: four times the concurrency keeps the server full."
             yield warning("concurrency-capped", message, fix, ("load", "concurrency"))
+
+
+def empty_flags(resolved: Resolved, host: Host) -> Findings:
+    for flag in (flag for flag, value in resolved.lock.serve.items() if value is None):
+        fix = f"Write `{flag}: true` to turn it on, give it a value, or remove it."
+        yield warning(
+            "empty-flag", f"`{flag}` has no value, so it is left out", fix, ("serve", flag)
+        )
 
 
 def references(resolved: Resolved, host: Host) -> Findings:
@@ -82,4 +76,4 @@ def references(resolved: Resolved, host: Host) -> Findings:
             yield warning("unknown-name", message, fix, ("expect", index, "candidate"))
 
 
-CHECKS = (engine, hardware, sweep_size, enough_prompts, references)
+CHECKS = (engine, hardware, enough_prompts, empty_flags, references)

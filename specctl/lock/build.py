@@ -1,5 +1,6 @@
 """Recipe to lock: pin each name, write each default out, and note what could not be pinned."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -120,23 +121,24 @@ class _Builder:
             with self._pinning(reference, at):
                 return str(folder), read_folder(folder)
             return str(folder), None
-        repository, revision = split_revision(reference)
+        repository, _ = split_revision(reference)
         with self._pinning(reference, at):
-            commit = self._commit(reference, repository, revision)
+            commit = self._commit(reference, self.hub)
             with self._pinning(None, at):
                 return f"{repository}@{commit}", self.hub.checkpoint(repository, commit)
             return f"{repository}@{commit}", None
         return reference, None
 
-    def _commit(self, reference: str, repository: str, revision: str) -> str:
+    def _commit(self, reference: str, hub: Hub, kind: str = "model") -> str:
+        key = reference if kind == "model" else f"{kind}s/{reference}"
         kept = self.earlier.pins.revisions if self.earlier and self.earlier.pins else {}
         try:
-            commit = kept.get(reference) or self.hub.commit(repository, revision)
+            commit = kept.get(key) or hub.commit(*split_revision(reference), kind)
         except Unresolved as failure:
-            if (self.folder / reference[:200]).is_dir():
+            if kind == "model" and os.path.isdir(self.folder / reference):  # noqa: PTH112
                 failure.fix = f"To name the folder beside the recipe, write `./{reference}`."
             raise
-        for name, known in ((reference, commit), *self.given.revisions.items()):
+        for name, known in ((key, commit), *self.given.revisions.items()):
             if known == commit and split_revision(name)[1] != commit:
                 self.pins.revisions[name] = commit
         return commit
@@ -190,11 +192,12 @@ class _Builder:
         if stored := self._stored_prompts(dataset, size):
             return datasets.Sampled(dataset, stored)
         hub = replace(self.hub, offline=True) if self.purpose.metadata_only else self.hub
-        earlier = next(iter(self.earlier.dataset[index:]), None) if self.earlier else None
         at = ("dataset", index)
         with self._pinning(f"the prompts of {datasets.default_name(dataset)}", at):
             try:
-                return datasets.sample_dataset(dataset, size, seed, hub, at, earlier)
+                if file := datasets.hub_file(dataset.source):
+                    dataset.source = file.at(self._commit(file.reference, hub, "dataset"))
+                return datasets.sample_dataset(dataset, size, seed, hub, at)
             except Offline as failure:
                 if not self.purpose.metadata_only:
                     raise

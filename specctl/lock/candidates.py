@@ -1,5 +1,6 @@
 """Fill in each candidate's method, N and name."""
 
+from specctl.common import limits
 from specctl.common.findings import KeyPath, error, note
 from specctl.lock.resolved import Resolved
 from specctl.methods.catalog import BASELINE, METHODS
@@ -25,13 +26,13 @@ def complete_candidates(resolved: Resolved, searching: bool) -> None:
 
 
 def _usable(resolved: Resolved, candidate: Candidate, values: list[int]) -> list[int]:
-    """The default values of N that suit this draft: within its block, and legal for its MTP."""
-    draft = resolved.draft_of(candidate)
+    """The default values of N that suit this draft: within its block, and legal."""
+    draft, rule = resolved.draft_of(candidate), resolved.n_rule_of(candidate)
     if draft and draft.block_tokens and max(values) > draft.block_tokens:
-        return [*(n for n in values if n < draft.block_tokens), draft.block_tokens]
-    is_native = candidate.method == "mtp" and not candidate.draft
-    layers = (resolved.target.mtp_layers if resolved.target and is_native else None) or 1
-    return [n for n in values if n <= layers or n % layers == 0]
+        values = [*(n for n in values if n < draft.block_tokens), draft.block_tokens]
+    if min(values) < rule.least <= limits.MAX_N:
+        values = [rule.least, *(n for n in values if n > rule.least)]
+    return [n for n in values if rule.divides(n)]
 
 
 def _infer_method(resolved: Resolved, candidate: Candidate, at: KeyPath) -> str | None:

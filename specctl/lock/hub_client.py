@@ -1,6 +1,7 @@
 """Calls to the Hugging Face hub, with each way of failing told apart."""
 
 import os
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,7 +16,15 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from specctl.common import limits
 from specctl.common.progress import log
 from specctl.common.secrets import redact
-from specctl.lock.metadata import CONFIG, INDEX, Shapes, assemble, read_json, require_within
+from specctl.lock.metadata import (
+    CONFIG,
+    INDEX,
+    Shapes,
+    assemble,
+    read_json,
+    require_within,
+    weight_files,
+)
 from specctl.lock.problems import Unreachable, Unresolved
 from specctl.methods.checkpoint import Checkpoint
 
@@ -45,7 +54,7 @@ def checkpoint(repository: str, commit: str) -> Checkpoint:
         config = fetch(CONFIG, limits.CONFIG_BYTES)
         if INDEX in sizes:
             return assemble(config, fetch(INDEX, limits.TENSOR_LIST_BYTES), {}, 0)
-        files = [name for name in sizes if name.endswith(".safetensors") and "/" not in name]
+        files = weight_files(sizes)
         shapes = {k: v for name in files for k, v in _header(repository, commit, name).items()}
         return assemble(config, None, shapes, sum(sizes[name] or 0 for name in files))
 
@@ -75,10 +84,18 @@ def _file_sizes(repository: str, commit: str) -> dict[str, int | None]:
 
 
 def _header(repository: str, commit: str, name: str) -> Shapes:
-    header = HfApi().parse_safetensors_file_metadata(
-        repository, name, revision=commit, timeout=_TIMEOUT
-    )
-    return {tensor: list(info.shape) for tensor, info in header.tensors.items()}
+    try:
+        header = HfApi().parse_safetensors_file_metadata(
+            repository, name, revision=commit, timeout=_TIMEOUT
+        )
+        return {tensor: list(info.shape) for tensor, info in header.tensors.items()}
+    except (
+        TypeError,
+        AttributeError,
+        RecursionError,
+        struct.error,
+    ):  # It trusts the header's form.
+        raise ValueError(f"the header of {name} is damaged") from None
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Read a checkpoint's config, index and safetensors headers. Never its weights."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from specctl.methods.checkpoint import Checkpoint, positive
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
+_WHOLE = "model.safetensors"
 
 Shapes = Mapping[str, list[int] | None]
 
@@ -27,12 +28,20 @@ def read_folder(folder: Path) -> Checkpoint:
     config = read_json(folder / CONFIG, limits.CONFIG_BYTES)
     has_index = (folder / INDEX).is_file()
     index = read_json(folder / INDEX, limits.TENSOR_LIST_BYTES) if has_index else None
-    files = sorted(folder.glob("*.safetensors"))
-    if index:
-        listed = set(map(str, _weight_map(index).values()))
-        files = [file for file in files if file.name in listed]
+    names = sorted(file.name for file in folder.iterdir() if file.is_file())
+    files = [folder / name for name in weight_files(names, index)]
     shapes = {name: shape for file in files for name, shape in _header(file).items()}
     return assemble(config, index, shapes, sum(file.stat().st_size for file in files))
+
+
+def weight_files(names: Iterable[str], index: Mapping[str, Any] | None = None) -> list[str]:
+    """The safetensors files of one copy of the weights; a repository may hold a second."""
+    files = [name for name in names if name.endswith(".safetensors") and "/" not in name]
+    if index:
+        listed = set(map(str, _weight_map(index).values()))
+        return [name for name in files if name in listed]
+    # A name that starts with a dot is the litter that macOS leaves beside each file.
+    return [_WHOLE] if _WHOLE in files else [name for name in files if not name.startswith(".")]
 
 
 def assemble(

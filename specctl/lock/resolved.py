@@ -9,7 +9,7 @@ from specctl.common.findings import Finding
 from specctl.lock.datasets.prompts import Messages
 from specctl.lock.problems import Unreachable
 from specctl.methods.checkpoint import Checkpoint
-from specctl.methods.drafts import Draft
+from specctl.methods.drafts import Draft, NRule, n_rule
 from specctl.methods.hardware import Platform
 from specctl.methods.options import Options
 from specctl.methods.versions import release
@@ -60,3 +60,8 @@ class Resolved:
 
     def draft_of(self, candidate: Candidate) -> Draft | None:
         return self.drafts.get(candidate.draft or "")
+
+    def n_rule_of(self, candidate: Candidate) -> NRule:
+        draft = self.draft_of(candidate)
+        drafter = draft.checkpoint if draft else None if candidate.draft else self.target
+        return n_rule(candidate.method, drafter, self.version)

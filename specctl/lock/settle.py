@@ -42,7 +42,10 @@ def settle(resolved: Resolved, earlier: list[Derived]) -> list[Derived]:
 def needs_v2_runner(resolved: Resolved, candidate: Candidate) -> bool:
     draft = resolved.draft_of(candidate)
     by_method = candidate.method is not None and METHODS[candidate.method].needs_v2_runner
-    return by_method or bool(draft and draft.needs_v2_runner and candidate.method == draft.method)
+    by_draft = (
+        draft and candidate.method == draft.method and draft.needs_v2_runner(resolved.version)
+    )
+    return bool(by_method or by_draft)
 
 
 class _Settler:
@@ -56,7 +59,7 @@ class _Settler:
         self.derived = {old.key: old for old in earlier if now.get(old.key) == old.value}
 
     def default(self, section: dict[str, Any], name: str, key: str, value: Any, why: str) -> None:
-        if key not in section:
+        if section.get(key) is None:
             section[key] = value
             self.derived[f"{name}.{key}"] = Derived(key=f"{name}.{key}", value=value, why=why)
 
@@ -91,9 +94,15 @@ class _Settler:
         if not all(budgets) and (
             needed > default.tokens or (is_block and default.tokens < _BUDGET)
         ):
-            budget = max(_BUDGET, 1 << (needed - 1).bit_length())
+            budget = max(_BUDGET, 1 << (needed - 1).bit_length(), *map(self._whole_prompt, serves))
             why = "so that at least half the budget is left after the draft's share"
             self.default(lock.serve, "serve", "max_num_batched_tokens", budget, why)
+
+    def _whole_prompt(self, serve: dict[str, Any]) -> int:
+        """Without chunked prefill, vLLM refuses a budget below the model's length."""
+        target = self.resolved.target
+        length = whole_number(serve, "max_model_len") or (target.context if target else None)
+        return length or 0 if serve.get("enable_chunked_prefill") is False else 0
 
     def runner(self, candidate: Candidate) -> None:
         version = self.resolved.version
@@ -104,6 +113,12 @@ class _Settler:
             value, why = "1", "this draft forces the V2 model runner"
         elif candidate.method and version in METHODS[candidate.method].needs_v1_runner:
             value, why = "0", f"{candidate.method} runs only on the V1 model runner"
+        elif (
+            candidate.method == "eagle3"
+            and candidate.speculative.get("parallel_drafting")
+            and version
+        ):
+            value, why = "0", "parallel drafting with EAGLE runs only on the V1 model runner"
         else:
             return
         why += ", so its baseline gets it too"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_LAYER = re.compile(r"(?:^|\.)layers\.(\d+)\.")
+_LAYER = re.compile(r"(?:^|\.)layers\.(\d{1,6})\.")
 _MTP_TENSOR = re.compile(r"mtp|nextn|eh_proj")
 _LATER_EXPERT = re.compile(r"\.experts\.[1-9]")
 _MTP_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules")
@@ -106,7 +106,8 @@ class Checkpoint:
 
 
 def positive(value: object) -> int | None:
-    return value if type(value) is int and value > 0 else None
+    """A count that can be real: a larger one would overflow the arithmetic done with it."""
+    return value if type(value) is int and 0 < value < 2**63 else None
 
 
 def _names(value: object) -> list[str]:

@@ -42,21 +42,28 @@ def _head_size(checkpoint: Checkpoint) -> int:
 
 def _parameters(checkpoint: Checkpoint, embeddings: bool) -> int | None:
     hidden, layers, heads = checkpoint.hidden_size, checkpoint.layers, checkpoint.heads
-    if not (hidden and layers and heads):
+    # A hybrid's layers are each of one kind, which this count would take for all kinds at once.
+    if not (hidden and layers and heads) or checkpoint.get("hybrid_override_pattern"):
         return None
     kv_heads = checkpoint.number("num_key_value_heads") or heads
     attention = 2 * hidden * _head_size(checkpoint) * (heads + kv_heads)
     if checkpoint.number("kv_lora_rank"):
         attention //= 2
     inner = checkpoint.number("intermediate_size") or 4 * hidden
-    feed_forward = 3 * hidden * inner
+    feed_forward = layers * 3 * hidden * inner
     if experts := checkpoint.experts:
         expert_input = checkpoint.number("routed_expert_hidden_size") or hidden
         expert_inner = checkpoint.number("moe_intermediate_size") or inner
-        feed_forward = 3 * experts * expert_input * expert_inner
+        step = checkpoint.number(
+            "interleave_moe_layer_step", "decoder_sparse_step", "expert_layer_period"
+        )
+        sparse = max(0, layers - (checkpoint.number("first_k_dense_replace") or 0)) // (step or 1)
+        feed_forward = 3 * (
+            sparse * experts * expert_input * expert_inner + (layers - sparse) * hidden * inner
+        )
     tables = (1 if checkpoint.get("tie_word_embeddings") else 2) if embeddings else 0
     vocabulary = checkpoint.number("vocab_size") or 0
-    return layers * (attention + feed_forward) + tables * vocabulary * hidden
+    return layers * attention + feed_forward + tables * vocabulary * hidden
 
 
 def _bytes_per_parameter(checkpoint: Checkpoint) -> float:

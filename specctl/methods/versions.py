@@ -35,6 +35,12 @@ DRAFT_POSITIONS_ASSERT = Releases(before="0.27")
 DRAFT_INHERITS_PIPELINE = Releases(before="0.30")
 # A drafter inside the target refuses an N below its block size.
 DSPARK_NEEDS_WHOLE_BLOCK = Releases("0.26", "0.28")
+# A Gemma4DSparkModel's block is taken for MTP layers, so a larger N must be a multiple of it.
+GEMMA4_DSPARK_REPEATS_BLOCK = Releases("0.26", "0.31")
+# A DFlash draft that mixes sliding and full attention is first run as if all its layers were full,
+# then refused, then run on the V2 runner.
+MIXED_DFLASH_REFUSED = Releases("0.25", "0.26")
+MIXED_DFLASH_NEEDS_V2 = Releases("0.26")
 SUFFIX_NEEDS_ARCTIC = Releases(before="0.34")
 DYNAMIC_N = Releases("0.24")
 GEMMA4_ASSISTANT = Releases("0.21.0")

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from specctl.methods.checkpoint import positive
+
 _SHORT = {
     "tp": "tensor_parallel_size",
     "pp": "pipeline_parallel_size",
@@ -71,7 +73,7 @@ def whole_number(serve: Mapping[str, Any], name: str) -> int | None:
         number = int(float(text[:-1]) * unit) if unit else int(text)
     except (ValueError, OverflowError):
         return None
-    return number if number > 0 else None
+    return positive(number)
 
 
 def parallel_size(serve: Mapping[str, Any], kind: str) -> int:

@@ -1,5 +1,6 @@
 """`--set key.path=value`."""
 
+from specctl.common import limits
 from specctl.common.errors import InputError
 from specctl.recipe.flags import flag_name
 from specctl.recipe.model import CANDIDATE_KEYS
@@ -7,15 +8,18 @@ from specctl.recipe.spelling import key_name
 from specctl.recipe.tree import Node, YamlError, parse, scalar
 
 _EITHER_OR = {"image": "engine", "engine": "image"}
-_FREE_FORM = ("env", "chat_template_kwargs")
+# Below these, the keys are not the recipe's own, and stay as they are typed.
+_FREE_FORM = {"env", "chat_template_kwargs", "serve", "speculative", "pins"}
 
 
 def override(recipe: Node, assignment: str) -> None:
     """Apply one assignment to a normalized tree. An empty or null value removes the key."""
     path, equals, text = assignment.partition("=")
     keys = path.strip().split(".")
-    if not equals or not all(keys):
+    if not equals or not keys[0] or not keys[-1]:
         raise InputError(f"--set {path}: this is not key=value", "Example: --set load.repeats=5")
+    if len(keys) > limits.RECIPE_DEPTH:
+        raise InputError(f"--set: the key nests deeper than the limit of {limits.RECIPE_DEPTH}")
     first = key_name(keys[0])
     owners = [recipe]
     candidates = recipe.value.get("candidates")
@@ -23,7 +27,7 @@ def override(recipe: Node, assignment: str) -> None:
         owners = candidates.value
     try:
         for owner in owners:
-            _assign(owner, keys, _value(text), key_in="")
+            _assign(owner, keys, _value(text))
     except YamlError as failure:
         raise InputError(f"--set {path}: {failure.message}", failure.fix) from None
     if first in _EITHER_OR and scalar(text) is not None:
@@ -44,26 +48,38 @@ def _without_lines(node: Node) -> Node:
     return node
 
 
-def _assign(parent: Node, keys: list[str], value: Node, key_in: str) -> None:
+def _assign(parent: Node, keys: list[str], value: Node, above: tuple[str, ...] = ()) -> None:
     key, rest = keys[0], keys[1:]
+    place = ".".join(above)
     if isinstance(parent.value, list):
-        if not key.isdecimal() and len(parent.value) == 1:
-            return _assign(parent.value[0], keys, value, key_in)
-        if not key.isdecimal() or int(key) >= len(parent.value):
-            fix = f"Give a position from 0 to {len(parent.value) - 1}."
-            raise YamlError(f"`{key_in}` is a list with no item `{key}`", fix, None)
-        if rest:
-            return _assign(parent.value[int(key)], rest, value, key_in)
-        parent.value[int(key)] = value
-        return None
+        names = [
+            item.plain().get("name") if isinstance(item.value, dict) else None
+            for item in parent.value
+        ]
+        positions = [str(position) for position in range(len(parent.value))]
+        if key in positions or key in names:
+            position = positions.index(key) if key in positions else names.index(key)
+            if rest:
+                _assign(parent.value[position], rest, value, above)
+            else:
+                parent.value[position] = value
+        elif len(parent.value) == 1 and not key.isdecimal():
+            _assign(parent.value[0], keys, value, above)
+        else:
+            fix = "Give an item's `name`, or its position, counted from 0."
+            raise YamlError(f"`{place}` is a list with no item `{key}`", fix, None)
+        return
     if not isinstance(parent.value, dict):
-        raise YamlError(f"`{key_in}` holds a value, not keys", "Set it as a whole.", None)
-    if key_in not in _FREE_FORM:
-        key = flag_name(key) if key_in == "serve" else key_name(key)
+        raise YamlError(f"`{place}` holds a value, not keys", "Set it as a whole.", None)
+    if above[-1:] in (("serve",), ("speculative",)):
+        key = flag_name(key)
+    elif not _FREE_FORM.intersection(above):
+        key = key_name(key)
+    if ".".join((key, *rest)) in parent.value:  # a dotted flag, or a file's name
+        key, rest = ".".join((key, *rest)), []
     if rest:
-        return _assign(parent.value.setdefault(key, Node({})), rest, value, key)
-    if value.value is None:
+        _assign(parent.value.setdefault(key, Node({})), rest, value, (*above, key))
+    elif value.value is None:
         parent.value.pop(key, None)
     else:
         parent.value[key] = value
-    return None

@@ -106,7 +106,25 @@ def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source
     except ValidationError as failure:
         mistakes = [document.locate(found) for found in explain(failure)]
         raise InvalidRecipe(mistakes, InputError.exit_code) from None
+    if too_large := _sweep_over_limit(source.recipe):
+        raise InvalidRecipe([document.locate(too_large)], InputError.exit_code)
     return replace(source, findings=findings)
+
+
+def _sweep_over_limit(recipe: Recipe) -> Finding | None:
+    """Checked on reading, since even planning such a sweep would take too long."""
+    load = recipe.load
+    settings = sum(len(candidate.n or [None]) + 1 for candidate in recipe.all_candidates())
+    workloads = len(recipe.dataset) * len(load.concurrency) * len(load.temperature)
+    for what, size, limit in (
+        ("boots", settings * load.rounds, limits.SWEEP_BOOTS),
+        ("trials", settings * workloads, limits.SWEEP_TRIALS),
+    ):
+        if size > limit:
+            message = f"the sweep has {size:,} {what}, over the limit of {limit:,}"
+            fix = "Split the recipe, or use `tune`."
+            return error("limit-exceeded", message, fix, ("candidates", 0, "n"))
+    return None
 
 
 def _tree(text: str, path: Path, overrides: Sequence[str]) -> tree.Node:

@@ -37,6 +37,7 @@ def normalize(recipe: Node) -> None:
     keys = recipe.value
     if "dataset" in keys:
         datasets = keys["dataset"]
+        _names(datasets)
         keys["dataset"] = Node([_dataset(item) for item in _items(datasets)], datasets.line)
     for name in ("candidates", "expect", "load", "train"):
         for section in _items(keys[name]) if name in keys else ():
@@ -98,16 +99,36 @@ def _text(rewrite: Callable[[str], str]) -> Callable[[Node], None]:
     return apply
 
 
-def _numbers(node: Node) -> None:
-    """`3, 7` as a list. `0,7` could be one decimal number, so it is not guessed at."""
-    if not isinstance(node.value, str):
-        return
-    if re.fullmatch(r"0,\d+", node.value.strip()):
-        message = f"`{node.value}` could be one number or two"
-        raise YamlError(message, "Write 0.7 for one, [0, 7] for two.", node.line, "invalid-value")
-    parts = re.split(r"[,;\s]+", node.value.strip("[] "))
-    if len(parts) > 1:
-        node.value = [Node(scalar(part), node.line) for part in parts if part]
+def _names(node: Node) -> None:
+    """`gsm8k, math500` as a list. A file's name has a dot, so it is never split."""
+    if isinstance(node.value, str) and re.fullmatch(r"[\w-]+(, *[\w-]+)+", node.value):
+        node.value = [Node(name.strip(), node.line) for name in node.value.split(",")]
+
+
+def _numbers(one_number: str, fix: str) -> Callable[[Node], None]:
+    """`3, 7` as a list. What matches `one_number` could be either, so it is not guessed at."""
+
+    def apply(node: Node) -> None:
+        if not isinstance(node.value, str):
+            return
+        if re.fullmatch(one_number, node.value.strip()):
+            message = f"`{node.value}` could be one number or two"
+            raise YamlError(message, fix, node.line, "invalid-value")
+        parts = re.split(r"[,;\s]+", node.value.strip("[] "))
+        if len(parts) > 1:
+            node.value = [Node(scalar(part), node.line) for part in parts if part]
+
+    return apply
+
+
+_counts = _numbers(r".*\d,0\d\d.*", "Write 1024 with no comma, and a list as [1, 24].")
+
+
+def _template_arguments(arguments: Node) -> None:
+    # To a chat template, the text "false" is true.
+    for node in arguments.value.values() if isinstance(arguments.value, dict) else ():
+        if isinstance(node.value, str) and node.value.lower() in ("true", "false"):
+            node.value = scalar(node.value)
 
 
 def _serve(serve: Node) -> None:
@@ -152,6 +173,8 @@ def _env(env: Node) -> None:
             node.value = node.typed = str(int(node.value))  # vLLM reads most switches with int().
         elif node.typed is not None:
             node.value = node.typed
+        if node.value == f"${name}":
+            node.value = node.typed = f"${{{name}}}"
 
 
 _REWRITES: dict[str, Callable[[Node], None]] = {
@@ -159,9 +182,11 @@ _REWRITES: dict[str, Callable[[Node], None]] = {
     "draft": _text(hub_id),
     "method": _text(method_named),
     "sha256": _text(lambda text: text.lower().removeprefix("sha256:")),
-    "n": _numbers,
-    "concurrency": _numbers,
-    "temperature": _numbers,
+    "n": _counts,
+    "concurrency": _counts,
+    "temperature": _numbers(r"\d,\d+", "Write 0.7 for one number, and [0, 1] for two."),
+    "waive": _names,
+    "chat_template_kwargs": _template_arguments,
     "serve": _serve,
     "speculative": _speculative,
     "env": _env,

@@ -1,6 +1,7 @@
 """YAML read into a tree that remembers each value's line and its text as typed."""
 
 import io
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,13 @@ from ruamel.yaml.representer import RoundTripRepresenter
 
 from specctl.common import limits
 from specctl.common.findings import KeyPath
+from specctl.common.text import CODE_FENCE
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, "yes": True, "no": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30})")
-_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,3})?")
+# A line's indent, dash and key, with the spaces after them.
+_LEAD = re.compile(r"(?m)^[ \xa0]*(-[ \xa0]+)?([\w.-]+[ \xa0]*:[ \xa0]+)?")
 
 
 class YamlError(Exception):
@@ -52,10 +56,9 @@ def parse(text: str) -> Node:
     """The one document in `text`. Raises YamlError."""
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = limits.RECIPE_DEPTH
-    if text.lstrip().startswith("{"):  # JSON may be indented with tabs; YAML may not.
-        text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)
+    text, converter = _as_meant(text), _Converter()
     try:
-        documents = [_Converter().convert(root) for root in yaml.compose_all(text)]
+        documents = [converter.convert(root) for root in yaml.compose_all(text)]
     except MaxDepthExceededError:
         raise _too_deep(None) from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as failure:
@@ -84,7 +87,19 @@ def scalar(text: str) -> Any:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
         return int(text.replace("_", ""))
-    return float(text) if _FLOAT.fullmatch(text) else text
+    return float(text) if _FLOAT.fullmatch(text) and math.isfinite(float(text)) else text
+
+
+def _as_meant(text: str) -> str:
+    """Undo what copying from a page adds. Every line keeps its number."""
+    lines = text.rstrip().split("\n")
+    first = next((index for index, line in enumerate(lines) if line.strip()), 0)
+    if CODE_FENCE.fullmatch(lines[first]) and lines[-1] == "```":
+        lines[first] = lines[-1] = ""
+        text = "\n".join(lines)
+    if text.lstrip().startswith("{"):  # JSON may be indented with tabs; YAML may not.
+        text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)
+    return _LEAD.sub(lambda lead: lead[0].replace("\xa0", " "), text)
 
 
 class _Converter:
@@ -109,6 +124,9 @@ class _Converter:
             return Node([self.convert(item, depth + 1) for item in node.value], line)
         if node.style:  # type: ignore[attr-defined]
             return Node(_whole_characters(node.value), line)
+        if re.fullmatch("[\u2018\u201c].*[\u2019\u201d]", node.value):
+            message = "the value stands in curly quotes, which YAML takes as part of it"
+            raise YamlError(message, "Use straight quotes.", line)
         return Node(scalar(node.value), line, node.value)
 
     def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:
@@ -118,18 +136,19 @@ class _Converter:
             line = key.start_mark.line + 1
             if not isinstance(key, nodes.ScalarNode):
                 raise YamlError("a key must be plain text", "Put the value in quotes.", line)
-            child = self.convert(value, depth + 1)
+            self.values += len(key.value) // 100
+            name, child = _whole_characters(key.value), self.convert(value, depth + 1)
             child.line = line
-            if key.value == "<<":
+            if name == "<<" and not key.style:
                 for source in child.value if isinstance(child.value, list) else [child]:
                     if not isinstance(source.value, dict):
                         raise YamlError("`<<` needs a mapping", "Give it a mapping's alias.", line)
                     merged = {**source.value, **merged}
-            elif key.value in own:
-                message = f"`{key.value}` is given twice, on lines {own[key.value].line} and {line}"
+            elif name in own:
+                message = f"`{name}` is given twice, on lines {own[name].line} and {line}"
                 raise YamlError(message, "Keep one of them.", line, "duplicate-key")
             else:
-                own[key.value] = child
+                own[name] = child
         return {**merged, **own}
 
 
@@ -165,8 +184,9 @@ class _Representer(RoundTripRepresenter):
         return True
 
     def _text(self, text: str) -> Any:
-        misread = not isinstance(scalar(text), str) or text.lower() in ("on", "off")
-        style = '"' if misread or not text.isprintable() or text[0].isdigit() else None
+        misread = not isinstance(scalar(text), str) or text.lower() in ("on", "off", "<<")
+        is_plain = not misread and text.isprintable() and not re.match("[0-9\u2018\u201c]", text)
+        style = None if is_plain else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
     def _list(self, items: list[Any]) -> Any:

@@ -1,7 +1,7 @@
 """The datasets that have a name, where they come from, and their local copies."""
 
+import hashlib
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,8 +98,9 @@ def builtin_file(dataset: Builtin, offline: bool) -> Path:
     if dataset.url is None:
         return paths.bundled("recipes") / "data" / dataset.file_name
     cached = paths.cache() / "datasets" / dataset.file_name
-    folders = [cached.parent, *map(Path, os.environ.get("SPECCTL_DATASETS", "").split(os.pathsep))]
-    for file in (file for folder in folders if folder.name for file in sorted(folder.glob("*"))):
+    named = filter(None, os.environ.get("SPECCTL_DATASETS", "").split(os.pathsep))
+    folders = [cached.parent, *(paths.absolute(name, Path.cwd()) for name in named)]
+    for file in (file for folder in folders for file in sorted(folder.glob("*"))):
         if file.is_file() and file.stat().st_size < _LARGEST and hash_file(file) == dataset.sha256:
             return file
     if offline:
@@ -115,12 +116,13 @@ def _download(dataset: Builtin, url: str, target: Path) -> None:
     log.info("Downloading %s", dataset.name)
     fix = f"Fetch {url} elsewhere and put it in {target.parent}, or in SPECCTL_DATASETS."
     try:
-        with urlopen(url, timeout=30) as response, replacing(target) as file:
-            shutil.copyfileobj(response, file)
+        with urlopen(url, timeout=30) as response:
+            data = response.read(_LARGEST)
     except (OSError, HTTPException) as failure:
         message = f"cannot download `{dataset.name}`: {getattr(failure, 'reason', failure)}"
         raise Unreachable("dataset-unreachable", message, fix) from None
-    if (found := hash_file(target)) != dataset.sha256:
-        target.unlink()
+    if (found := hashlib.sha256(data).hexdigest()) != dataset.sha256:
         message = f"the download of `{dataset.name}` has sha256 {found}, not {dataset.sha256}"
         raise Unreachable("dataset-unreachable", message, fix)
+    with replacing(target) as file:
+        file.write(data)

@@ -1,5 +1,7 @@
 """From a row, in any of the usual shapes, to the messages that are sent."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,10 +10,12 @@ from specctl.lock.datasets.reading import BadData
 Messages = list[dict[str, Any]]
 
 # Columns of an earlier rank win; two of one rank are a choice for the user.
+_CONVERSATIONS = ("messages", "conversations", "conversation")
 _RANKS = (
-    ("messages", "conversations", "conversation", "body"),
+    _CONVERSATIONS,
     ("prompt", "prompts", "question", "questions", "problem", "instruction", "query", "turns"),
     ("text", "input", "content", "message"),
+    ("body",),
 )
 PROMPT_COLUMNS = tuple(name for rank in _RANKS for name in rank)
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
@@ -45,11 +49,23 @@ def unclear_column(names: Sequence[str], asked: str | None) -> BadData:
 def prompt_in(row: Any, column: str | None) -> Any:
     if not isinstance(row, dict) or column is None:
         return row
-    if column not in row:
-        return next((row[name] for name in row if column_key(name) == column_key(column)), None)
-    if column == "instruction" and row.get("input"):  # Alpaca splits a prompt in two.
-        return f"{row[column]}\n\n{row['input']}"
-    return row[column]
+    prompt, key = _cell(row, column), column_key(column)
+    if key == "instruction" and prompt and isinstance(prompt, str):
+        # Alpaca and Dolly split a prompt in two.
+        rest = _cell(row, "input") or _cell(row, "context")
+        return f"{prompt}\n\n{rest}" if rest else prompt
+    if key in _CONVERSATIONS and isinstance(prompt, str) and re.match(r"\[\s*\{", prompt):
+        try:
+            return json.loads(prompt)  # A table's cell can hold a conversation only as text.
+        except (ValueError, RecursionError):
+            raise ValueError("a conversation that is not valid JSON") from None
+    return prompt
+
+
+def _cell(row: Mapping[str, Any], column: str) -> Any:
+    if column in row:
+        return row[column]
+    return next((row[name] for name in row if column_key(name) == column_key(column)), None)
 
 
 def to_messages(prompt: Any, template: str) -> Messages | None:
@@ -74,6 +90,14 @@ def to_messages(prompt: Any, template: str) -> Messages | None:
     return messages or None
 
 
+def is_conversation(turns: list[Any]) -> bool:
+    """Whether these are messages as `to_messages` gives them."""
+    return bool(turns) and all(
+        isinstance(turn, dict) and "role" in turn and isinstance(turn.get("content", 0), str | None)
+        for turn in turns
+    )
+
+
 def _message(turn: Any) -> dict[str, Any]:
     if not isinstance(turn, dict) or not {"role", "from"} & set(turn):
         raise ValueError("a message with no `role`")
@@ -86,10 +110,12 @@ def _message(turn: Any) -> dict[str, Any]:
             raise ValueError("a message with a part that is not text")
         content = "\n".join(part["text"] for part in content)  # as vLLM joins them
     calls = {key: turn[key] for key in ("name", "tool_calls", "tool_call_id") if turn.get(key)}
-    if not isinstance(content, str) and "tool_calls" not in calls:
+    if not (isinstance(content, str) or (content is None and "tool_calls" in calls)):
         raise ValueError("a message with no text")
     return {"role": _ROLES.get(role, role), "content": content and _plain(content), **calls}
 
 
 def _plain(text: str) -> str:
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise ValueError("half of a character (a lone surrogate), which no tokenizer takes")
     return text.replace("\r\n", "\n")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from specctl.common import limits
-from specctl.common.text import declared_encoding
+from specctl.common.text import CODE_FENCE, declared_encoding
 
 
 class BadData(Exception):
@@ -37,6 +37,19 @@ def open_text(path: Path) -> tuple[IO[str], str | None]:
 
 
 def lines(text: IO[str]) -> Iterator[str]:
+    """A code fence around the whole text is left out; the lines keep their numbers."""
+    rest = _bounded_lines(text)
+    held = next(rest, "")
+    is_fenced = bool(CODE_FENCE.fullmatch(held))
+    held = "\n" if is_fenced else held
+    for line in rest:
+        yield held
+        held = line
+    if not (is_fenced and held.rstrip() == "```"):
+        yield held
+
+
+def _bounded_lines(text: IO[str]) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(limits.ROW_BYTES + 1), ""), 1):
         if len(line) > limits.ROW_BYTES:
             raise row_too_long(number)

@@ -4,19 +4,21 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from specctl.common import paths
 from specctl.common.errors import closest
 from specctl.common.files import hash_data
 from specctl.common.findings import Finding, KeyPath, warning
 from specctl.common.progress import count
+from specctl.common.text import printable
 from specctl.lock.datasets.builtin import (
     BUILTINS,
     builtin_file,
     builtin_named,
     builtin_with_hash,
 )
-from specctl.lock.datasets.prompts import Messages
+from specctl.lock.datasets.prompts import Messages, is_conversation
 from specctl.lock.datasets.reading import BadData
 from specctl.lock.datasets.sample import Sample, take_sample
 from specctl.lock.folders import hash_content
@@ -37,6 +39,28 @@ class Sampled:
     findings: list[Finding] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class HubFile:
+    repository: str
+    revision: str
+    name: str
+
+    @property
+    def reference(self) -> str:
+        return f"{self.repository}@{self.revision}".removesuffix("@main")
+
+    def at(self, commit: str) -> str:
+        return f"hf://datasets/{self.repository}@{commit}/{quote(self.name)}"
+
+
+def hub_file(source: str) -> HubFile | None:
+    named = _HUB_FILE.fullmatch(source)
+    # A name with `..` or a leading slash would reach outside the cache.
+    if not named or {"", ".."} & set(unquote(named["file"]).split("/")):
+        return None
+    return HubFile(named["id"], unquote(named["revision"] or "main"), unquote(named["file"]))
+
+
 def describe(dataset: Dataset, folder: Path) -> Dataset:
     """What can be written out without reading the file."""
     if builtin := builtin_named(dataset.source):
@@ -46,19 +70,19 @@ def describe(dataset: Dataset, folder: Path) -> Dataset:
 
 
 def default_name(dataset: Dataset) -> str:
-    return dataset.name or Path(dataset.source).name.partition(".")[0][:200] or "prompts"
+    file = hub_file(dataset.source)
+    stem = Path(file.name if file else dataset.source).name.partition(".")[0]
+    return dataset.name or printable(stem)[:200] or "prompts"
 
 
-def sample_dataset(
-    dataset: Dataset, size: int, seed: int, hub: Hub, at: KeyPath, lock: Dataset | None
-) -> Sampled:
-    """`lock` is the entry of an earlier lock, whose hub commit is kept."""
-    source, file = _find(dataset.source, hub, lock)
+def sample_dataset(dataset: Dataset, size: int, seed: int, hub: Hub, at: KeyPath) -> Sampled:
+    """A hub file's source must name a commit."""
+    source, file = dataset.source, _find(dataset.source, hub)
     sha256 = hash_content(file)
     if dataset.sha256 not in (None, sha256):
         message = f"{source} has sha256 {sha256}, and the recipe pins {dataset.sha256}"
         raise Unresolved("dataset-changed", message, "Restore the file, or update the hash.")
-    dataset = _with_defaults(dataset.model_copy(update={"source": source}), sha256)
+    dataset = _with_defaults(dataset, sha256)
     try:
         sample = take_sample(file, dataset, size, seed, builtin_with_hash(sha256))
     except BadData as failure:
@@ -72,9 +96,10 @@ def stored_prompts(folder: Path, sha256: str) -> list[Messages] | None:
     try:
         with (folder / stored_name(sha256)).open(encoding="utf-8") as file:
             prompts: list[Messages] = [json.loads(line)["messages"] for line in file]
-    except (OSError, ValueError, KeyError, TypeError):
+        are_prompts = all(map(is_conversation, prompts))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
-    return prompts if hash_data(prompts) == sha256 else None
+    return prompts if are_prompts and hash_data(prompts) == sha256 else None
 
 
 def stored_name(sha256: str) -> str:
@@ -89,25 +114,23 @@ def _with_defaults(dataset: Dataset, sha256: str) -> Dataset:
     return Dataset(**{**defaults, **dataset.model_dump(exclude_none=True)})
 
 
-def _find(source: str, hub: Hub, lock: Dataset | None) -> tuple[str, Path]:
+def _find(source: str, hub: Hub) -> Path:
     if source in BUILTINS:
-        return source, builtin_file(BUILTINS[source], hub.offline)
-    if named := _HUB_FILE.fullmatch(source):
-        pinned = _HUB_FILE.fullmatch(lock.source) if lock else None
-        keeps = pinned and pinned.group("id", "file") == named.group("id", "file")
-        revision = named["revision"] or (pinned["revision"] if pinned and keeps else None)
-        commit = hub.commit(named["id"], revision or "main", "dataset")
-        file = hub.dataset_file(named["id"], commit, named["file"])
-        return f"hf://datasets/{named['id']}@{commit}/{named['file']}", file
+        return builtin_file(BUILTINS[source], hub.offline)
+    if file := hub_file(source):
+        return hub.dataset_file(file.repository, file.revision, file.name)
     if "://" in source:
         fix = "Download the file, or write hf://datasets/OWNER/NAME/FILE for one on the hub."
         raise Unresolved("dataset-missing", f"{source} is not a hub dataset file", fix)
     if not Path(source).is_file():
         meant = closest(Path(source).name.lower(), BUILTINS)
-        fix = f"A file is relative to the recipe. Built in: {', '.join(BUILTINS)}."
+        fix = (
+            "A file is relative to the recipe; one on the hub is hf://datasets/OWNER/NAME/FILE. "
+            f"Built in: {', '.join(BUILTINS)}."
+        )
         message = f"there is no dataset file {source}"
         raise Unresolved("dataset-missing", message, f"Did you mean `{meant}`?" if meant else fix)
-    return source, Path(source)
+    return Path(source)
 
 
 def _remarks(source: str, sample: Sample, at: KeyPath) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -10,19 +10,18 @@ from typing import IO, Any
 from specctl.common import limits
 from specctl.lock.datasets.reading import (
     BadData,
-    lines,
     require_plausible_expansion,
     row_too_long,
 )
 
 Row = tuple[str, Any]  # where it stands, and what it holds
 
-_SPACE = re.compile(r"[\s\ufeff]*")
+_SPACE = re.compile(r"[\s\ufeff]*(```\w*\s*)?")  # also a code fence around the text
 _CHUNK = limits.MIB
 
 
-def text_rows(text: IO[str]) -> Iterator[Row]:
-    for number, line in enumerate(lines(text), 1):
+def text_rows(lines: Iterable[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
         if line.strip():
             yield f"line {number}", line.strip()
 
@@ -44,18 +43,42 @@ def parquet_rows(path: Path) -> Iterator[Row]:
     try:
         file = pyarrow.parquet.ParquetFile(path, buffer_size=_CHUNK, pre_buffer=False)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        expanded = sum(group.total_byte_size for group in groups)
-        require_plausible_expansion(expanded, path.stat().st_size)
-        rows = (row for batch in file.iter_batches(batch_size=64) for row in batch.to_pylist())
-        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+        stated = sum(group.total_byte_size for group in groups)
+        require_plausible_expansion(stated, path.stat().st_size)
+        number = expanded = 0
+        for batch in file.iter_batches(batch_size=64):
+            expanded += batch.nbytes  # The stated sizes count a repeated value only once.
+            require_plausible_expansion(expanded, path.stat().st_size)
+            for row in batch.to_pylist():
+                number += 1
+                yield f"row {number}", row
     except pyarrow.ArrowException as failure:
         raise BadData(f"it is not valid Parquet: {failure}", "Write the file again.") from None
 
 
 def _wrapped_rows(value: Any) -> list[Any] | None:
     wrappers = ("data", "rows", "prompts", "questions", "items", "examples", "records")
-    lists = [value.get(key) for key in wrappers] if isinstance(value, dict) else []
-    return next((rows for rows in lists if isinstance(rows, list)), None)
+    if not isinstance(value, dict):
+        return None
+    for key in wrappers:
+        if isinstance(value.get(key), list):
+            return list(value[key])
+    # Column by column, as in {"question": [...], "answer": [...]}.
+    lengths = {len(cells) if isinstance(cells, list) else 0 for cells in value.values()}
+    if (
+        len(lengths) == 1
+        and "turns" not in value
+        and any(lengths)
+        and not any(map(_is_message, chain(*value.values())))
+    ):
+        return [dict(zip(value, cells, strict=True)) for cells in zip(*value.values(), strict=True)]
+    return None
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and (
+        {"role", "content"} <= set(value) or {"from", "value"} <= set(value)
+    )
 
 
 class _JsonStream:
@@ -70,16 +93,25 @@ class _JsonStream:
         in_array = self._peek() == "[" and not self._opens_a_conversation()
         self._move_to(self._at + in_array)
         while mark := self._peek():
-            if mark == "," or (in_array and mark == "]"):
-                in_array = in_array and mark == ","
+            if mark == ",":
                 self._move_to(self._at + 1)
+            elif in_array and mark == "]":
+                self._move_to(self._at + 1)
+                if self._peek():
+                    problem = f"more follows the closing `]`, at line {self._line}"
+                    raise BadData(problem, "Keep one array, or one object per line.")
+                return
             else:
                 yield f"line {self._line}", self._value()
         if in_array:
             raise BadData("it ends before its closing `]`", "Is the file cut short?")
 
     def _opens_a_conversation(self) -> bool:
-        return bool(re.match(r'\[\s*\{\s*"(role|from)"', self._window[self._at : self._at + 200]))
+        """Whether the `[` starts the first row, a list of messages, and not the list of rows."""
+        try:
+            return _is_message(self._decode(self._window[self._at + 1 :].lstrip())[0])
+        except (ValueError, RecursionError):
+            return False
 
     def _peek(self) -> str:
         while True:

@@ -5,19 +5,28 @@ import heapq
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from specctl.common import limits
 from specctl.lock.datasets.builtin import Builtin
-from specctl.lock.datasets.prompts import Messages, choose_column, prompt_in, to_messages
-from specctl.lock.datasets.reading import BadData, open_text
+from specctl.lock.datasets.prompts import (
+    PROMPT_COLUMNS,
+    Messages,
+    choose_column,
+    column_key,
+    prompt_in,
+    to_messages,
+)
+from specctl.lock.datasets.reading import BadData, lines, open_text
 from specctl.lock.datasets.rows import Row, json_rows, parquet_rows, text_rows
-from specctl.lock.datasets.tables import table_rows
+from specctl.lock.datasets.tables import is_tabbed_header, table_rows
 from specctl.recipe.model import Dataset
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv", ".tab")
 _TEXT = (".txt", ".text", ".md")
+_ROWS_TO_FIND_COLUMN = 100
 
 
 @dataclass
@@ -45,6 +54,9 @@ def take_sample(
         for messages in _prompts(path, dataset, builtin, sample):
             digest = hashlib.blake2b(f"{seed}:{sample.rows}".encode(), digest_size=8).digest()
             size = sum(len(message["content"] or "") for message in messages)
+            if size > limits.ROW_BYTES:
+                problem = f"a prompt is longer than the limit of {limits.size(limits.ROW_BYTES)}"
+                raise BadData(problem, "Keep one prompt per row.", "limit-exceeded")
             heapq.heappush(kept, (-int.from_bytes(digest), size, messages))
             held += size - (heapq.heappop(kept)[1] if len(kept) > count else 0)
             sample.rows += 1
@@ -65,11 +77,21 @@ def _prompts(
     path: Path, dataset: Dataset, builtin: Builtin | None, sample: Sample
 ) -> Iterator[Messages]:
     suffix = Path((builtin.file_name if builtin else path.name).lower().removesuffix(".gz")).suffix
+    unclear: BadData | None = None
     for where, row in _rows(path, suffix, dataset.column, sample):
         if builtin and not builtin.keep(row):
             continue
         if isinstance(row, dict) and row and sample.column is None:
-            sample.column = choose_column(row, dataset.column)
+            try:
+                sample.column = choose_column(row, dataset.column)
+            except BadData as failure:
+                # The first rows may just lack their prompt, as any other row may.
+                unclear = unclear or failure
+                if sample.empty_rows > _ROWS_TO_FIND_COLUMN or any(
+                    column_key(name) in PROMPT_COLUMNS for name in row
+                ):
+                    raise unclear from None
+                row = None
         try:
             messages = to_messages(prompt_in(row, sample.column), dataset.template or "{text}")
         except ValueError as failure:
@@ -79,6 +101,8 @@ def _prompts(
         else:
             sample.empty_rows += 1
             sample.first_empty = sample.first_empty or where
+    if unclear and sample.column is None:
+        raise unclear
 
 
 def _rows(path: Path, suffix: str, column: str | None, sample: Sample) -> Iterator[Row]:
@@ -90,11 +114,14 @@ def _rows(path: Path, suffix: str, column: str | None, sample: Sample) -> Iterat
         raise BadData("its format cannot be told from its name", fix)
     text, sample.guessed_encoding = open_text(path)
     with text:
-        if suffix in _TABLES:
-            yield from table_rows(text, column, tabs=suffix != ".csv")
-        elif suffix in _JSON:
+        if suffix in _JSON:
             yield from json_rows(text)
-        elif column:  # Spreadsheets save tab-separated text as .txt.
-            yield from table_rows(text, column, tabs=True)
+            return
+        rest = lines(text)
+        first = next(rest, "")
+        # Spreadsheets save tab-separated text as .txt.
+        if suffix in _TABLES or column or is_tabbed_header(first):
+            yield from table_rows(chain([first], rest), column, tabs=suffix != ".csv")
         else:
-            yield from text_rows(text)
+            is_heading = column_key(first) in PROMPT_COLUMNS
+            yield from text_rows(chain(["" if is_heading else first], rest))

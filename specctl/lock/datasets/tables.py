@@ -3,20 +3,22 @@
 import csv
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import IO
 
 from specctl.common import limits
 from specctl.lock.datasets.prompts import PROMPT_COLUMNS, column_key, unclear_column
-from specctl.lock.datasets.reading import BadData, lines
+from specctl.lock.datasets.reading import BadData
 from specctl.lock.datasets.rows import Row
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30
 
 
-def table_rows(text: IO[str], column: str | None, tabs: bool) -> Iterator[Row]:
+def is_tabbed_header(line: str) -> bool:
+    return "\t" in line and any(column_key(cell) in PROMPT_COLUMNS for cell in _cells(line, "\t"))
+
+
+def table_rows(rest: Iterator[str], column: str | None, tabs: bool) -> Iterator[Row]:
     csv.field_size_limit(limits.ROW_BYTES)
-    rest = lines(text)
     top = list(islice(rest, _HEADER_WITHIN))
     if not any(line.strip() for line in top):
         return
@@ -33,7 +35,7 @@ def table_rows(text: IO[str], column: str | None, tabs: bool) -> Iterator[Row]:
                 raise BadData(problem, f"Put double quotes around cells that hold {delimiter!r}.")
             if any(cell.strip() for cell in cells) and cells != header:
                 cells += [""] * (len(header) - len(cells))
-                yield f"line {line}", dict(zip(header, map(str.strip, cells), strict=False))
+                yield f"line {line}", dict(zip(header, map(_unpadded, cells), strict=False))
             line = start + 2 + reader.line_num
     except csv.Error as failure:
         fix = 'Close each quoted cell, and write a quote inside one as "".'
@@ -48,17 +50,39 @@ def _find_header(top: list[str], column: str | None, delimiters: str) -> tuple[i
         for index, line in enumerate(top)
     ]
     named = [split for split in splits if wanted & set(map(column_key, split[2]))]
+    if not column:  # A cell that reads "question" does not make a row of data the header.
+        widths = [_width(cells) for _, _, cells in splits]
+        named = [split for split in named if _is_above_data(widths, split[0])]
     if not named:
-        widest = max((cells for _, _, cells in splits[:5]), key=lambda cells: sum(map(bool, cells)))
+        widest = max((cells for _, _, cells in splits[:5]), key=_width)
         raise unclear_column([cell for cell in widest if cell.strip()], column)
     # A one-word title such as "Prompt" is not the header if a wider one follows.
-    index, delimiter, header = max(named[:2], key=lambda split: sum(map(bool, split[2])) > 1)
+    index, delimiter, header = max(named[:2], key=lambda split: _heads_columns(top, *split))
     keys = [column_key(cell) for cell in header]
     if twice := [key for key in wanted if keys.count(key) > 1]:
         raise BadData(f"two columns are named `{twice[0]}`", "Rename one.", "dataset-column")
     if len(header) == 1:
         delimiter = "\0"  # With one column, a comma is part of the prompt.
     return index, delimiter, header
+
+
+def _is_above_data(widths: list[int], index: int) -> bool:
+    """Whether the line above is no row of the same table, as a title or an empty line is not."""
+    return not index or widths[index - 1] < max(2, widths[index])
+
+
+def _heads_columns(top: list[str], index: int, delimiter: str, header: list[str]) -> bool:
+    below = next((line for line in top[index + 1 :] if line.strip()), "")
+    return _width(header) > 1 and len(_cells(below, delimiter)) > 1
+
+
+def _width(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _unpadded(cell: str) -> str:
+    # Space around a cell of several lines is no padding: it may be the indent of code.
+    return cell if "\n" in cell else cell.strip()
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
