@@ -112,8 +112,8 @@ class _Converter:
         line = node.start_mark.line + 1
         self.values += 1 + (len(node.value) // 100 if isinstance(node.value, str) else 0)
         if self.values > limits.RECIPE_VALUES:
-            message = f"aliases expand to more than the limit of {limits.RECIPE_VALUES:,} values"
-            raise YamlError(message, "Write the values out.", line, "limit-exceeded")
+            message = f"it expands to more than the limit of {limits.RECIPE_VALUES:,} values"
+            raise YamlError(message, "Use fewer values and aliases.", line, "limit-exceeded")
         if depth > limits.RECIPE_DEPTH:
             raise _too_deep(line)
         if not re.fullmatch(r"tag:yaml.org,2002:\w+", str(node.tag)):

@@ -1,14 +1,9 @@
 import pytest
-from hypothesis import HealthCheck, settings
 
 from specctl.api import recipes
 from specctl.engine import images
 from tests.inputs.loopback import LoopbackHub
 from tests.inputs.project import Project
-
-seeded = settings(
-    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
 
 
 @pytest.fixture(autouse=True)
