@@ -1,130 +1,159 @@
-"""A pasted shell command or script that starts vLLM. Nothing in it is run."""
+"""A pasted shell command or script that starts vLLM."""
 
 import os
 import re
-import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
-from specctl.common.errors import InputError
+from specctl.common import paths
 from specctl.recipe.importers.server import Server
+from specctl.recipe.importers.words import UNSET, commands
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_PREFIXES = {"$", "export", "env", "sudo", "-E", "nohup", "exec", "time", "uv", "run"}
-_PIECE = re.compile(
-    r"""(?P<quoted>'[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?P<comment>(?<!\S)\#[^\n]*)"""
-    r"""|(?P<redirection>(?:(?<!\S)\d|&)?>>?(?:&\d|\s*[^\s;&|]+))|(?P<end>[;&|\n])""",
-    re.DOTALL,
+_ARRAY = re.compile(r"([A-Za-z_]\w*)(\+?)=\(")
+_PREFIXES = {"$", "export", "local", "env", "sudo", "-E", "nohup", "exec", "time", "then", "do"}
+_LAUNCHERS = {"uv", "uvx", "numactl", "taskset", "timeout", "nice", "srun", "docker", "podman"}
+_SHELLS = ("bash", "sh", "zsh")
+_DOCKER_SWITCHES = re.compile(
+    r"-[ditPq]+|--(rm|privileged|init|detach|interactive|tty|read-only|publish-all|quiet|"
+    r"no-healthcheck|oom-kill-disable|sig-proxy|replace)"
 )
-_VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?-([^}]*))?\}|([A-Za-z_]\w*))")
-_DOCKER_SWITCHES = re.compile(r"-[dit]+|-P|--(rm|privileged|init|detach|interactive|tty|read-only)")
+# What the shell would know, spelled as a recipe does.
+_GIVEN = {"HOME": "~", "PWD": "."}
 
 
-def from_shell(text: str, folder: Path) -> Server | None:
+def from_shell(text: str, folder: Path, env: dict[str, str] | None = None) -> Server | None:
     """The first command that starts vLLM, with the variables set before it."""
-    exported: dict[str, str] = {}
-    known: dict[str, str] = {}
-    for words in _commands(text):
+    exported = dict(env or {})
+    known: dict[str, str | list[str]] = {**_GIVEN, "@": [], "*": [], **exported}
+    container = None
+    for words in commands(text, known):
+        if array := _ARRAY.fullmatch(words[0]):
+            before = known.get(array[1]) if array[2] else None
+            known[array[1]] = [*(before if isinstance(before, list) else ()), *words[1:-1]]
+            continue
         own: dict[str, str] = {}
-        is_export = words[0] == "export"
+        is_export = "export" in words[:2]
         while words and (words[0] in _PREFIXES or _ASSIGNMENT.fullmatch(words[0])):
             if assigned := _ASSIGNMENT.fullmatch(words.pop(0)):
-                own[assigned[1]] = _expand(assigned[2], known | own)
-        words = [_expand(word, known) for word in words]
-        if server := _server(words, exported | own, folder):
+                own[assigned[1]] = assigned[2]
+        server = _server(words, exported | own, folder)
+        if server and server.image and not (server.model or server.flags):
+            container, exported = server, dict(server.env)  # A shell, for the commands that follow.
+        elif server:
+            if container and not server.image:
+                server.image, server.engine = container.image, None
+                server.dropped += container.dropped
             return server
         if is_export or not words:
             known |= own
-        if is_export:
-            exported |= {name: known[name] for name in (*own, *words) if name in known}
+            names = [*own, *words] if is_export else [name for name in own if name in exported]
+            exported |= {name: v for name in names if isinstance(v := known.get(name), str)}
     return None
-
-
-def _commands(text: str) -> Iterator[list[str]]:
-    def plain(piece: re.Match[str]) -> str:
-        return piece["quoted"] or ("\0" if piece["end"] else " ")
-
-    joined = re.sub(r"\\[ \t]*\r?\n", " ", text.replace("\u00a0", " "))
-    joined = re.sub(r"(?m)^\s*```\w*$", "", joined)
-    for command in _PIECE.sub(plain, joined).split("\0"):
-        try:
-            if words := shlex.split(command):
-                yield words
-        except ValueError as failure:
-            raise InputError(
-                f"the command cannot be read: {failure}", "Check its quotes."
-            ) from None
-
-
-def _expand(word: str, known: dict[str, str]) -> str:
-    return _VARIABLE.sub(lambda v: known.get(v[1] or v[3], v[0] if v[2] is None else v[2]), word)
 
 
 def _server(words: list[str], env: dict[str, str], folder: Path) -> Server | None:
     program = Path(words[0]).name if words else ""
     if program in ("docker", "podman") and "run" in words[1:3]:
         return _container(words[words.index("run") + 1 :], env, folder)
-    if program in ("bash", "sh") and len(words) > 2 and words[1] in ("-c", "-lc"):
-        inner = from_shell(words[2], folder)
+    if program in _SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c", words[1]):
+        return from_shell(words[2], folder, env)
+    if program in _LAUNCHERS:
+        starts = (at for at, word in enumerate(words) if _starts_server(word, words[at + 1 :]))
+        inner = _server(words[next(starts, len(words)) :], env, folder)
         if inner:
-            inner.env = env | inner.env
+            inner.dropped.append(f"{program}: specctl starts the server itself")
         return inner
-    server = Server(env=env)
-    if program == "vllm" and words[1:2] == ["serve"]:
-        server.engine = words[0] if "/" in words[0] else None
-        server.take_arguments(words[2:], folder)
-    elif program.startswith("python") and "vllm.entrypoints." in " ".join(words[1:4]):
-        rest = words[words.index("-m") + 2 :] if "-m" in words else []
-        server.take_arguments(rest[rest[:1] == ["serve"] :], folder)
-    else:
+    if not (words and _starts_server(words[0], words[1:])):
         return None
+    server = Server(env=env)
+    if program == "vllm":
+        server.engine = words[0] if "/" in words[0] and UNSET not in words[0] else None
+        rest = words[1:]
+    else:
+        rest = words[words.index("-m") + 2 :]
+    server.take_arguments(rest[1:] if rest[:1] == ["serve"] else rest, folder)
     return server
 
 
+def _starts_server(program: str, rest: list[str]) -> bool:
+    if Path(program).name == "vllm":
+        return rest[:1] == ["serve"]
+    return Path(program).name.startswith("python") and "-m vllm.entrypoints." in " ".join(rest[:4])
+
+
 def _container(words: list[str], host_env: dict[str, str], folder: Path) -> Server | None:
-    options: list[tuple[str, str]] = []
-    while words and words[0].startswith("-"):
-        name, equals, value = words.pop(0).partition("=")
-        if not (equals or _DOCKER_SWITCHES.fullmatch(name)) and words:
-            value = words.pop(0)
-        options.append((name, value))
+    options = _docker_options(words)
     if not words:
         return None
     image, rest = words[0], words[1:]
     env = {}
     for name, equals, value in (v.partition("=") for o, v in options if o in ("-e", "--env")):
-        env[name] = value if equals else host_env.get(name, f"${{{name}}}")
-    entrypoint = [value for option, value in options if option == "--entrypoint" and value]
-    # The official images' own entry point is `vllm serve`.
-    server = _server([*entrypoint[-1:], *rest], env, folder) or _server(
-        ["vllm", "serve", *rest], env, folder
-    )
-    assert server
+        env[name] = value if equals else host_env.get(name, UNSET + name)
+    volumes = _volumes(options)
+    rest = [
+        _on_host(word, volumes) if flag == "--config" else word
+        for flag, word in zip(["", *rest], rest, strict=False)
+    ]
+    command = [*[value for option, value in options if option == "--entrypoint" and value], *rest]
+    server = _server(command, env, folder)
+    if not server:
+        server = Server(env=env)
+        if command and Path(command[0]).name not in _SHELLS:
+            server.take_arguments(rest, folder)  # The official images start `vllm serve`.
     server.image, server.engine = image, None
-    volumes = [value.split(":")[:2] for option, value in options if option in ("-v", "--volume")]
-    _move_to_host(server, [volume for volume in volumes if len(volume) == 2])
+    _move_to_host(server, volumes)
     if others := sorted({name for name, _ in options} - {"-e", "--env", "--entrypoint"}):
-        server.dropped.append(
-            f"Docker's {', '.join(others)}: specctl sets devices and mounts itself"
-        )
+        server.dropped.append(f"Docker's {', '.join(others)}: specctl runs the container itself")
     return server
 
 
-def _move_to_host(server: Server, volumes: list[list[str]]) -> None:
-    """A model that the container saw through a volume is a folder on the host."""
+def _docker_options(words: list[str]) -> list[tuple[str, str]]:
+    """Takes them off the front of `words`."""
+    options = []
+    while words and words[0].startswith("-"):
+        word = words.pop(0)
+        name, equals, value = word.partition("=")
+        if _DOCKER_SWITCHES.fullmatch(name):
+            pass
+        elif not word.startswith("--") and len(name) > 2:
+            name, value = word[:2], word[2:]
+        elif not equals and words:
+            value = words.pop(0)
+        options.append((name, value))
+    return options
 
-    def on_host(path: object) -> object:
-        for source, target in volumes:
-            if isinstance(path, str) and f"{path}/".startswith(f"{target.rstrip('/')}/"):
-                source = _expand(source.replace("$(pwd)", "."), {"HOME": "~", "PWD": "."})
-                return source.rstrip("/") + path[len(target.rstrip("/")) :]
-        return path
 
-    server.model = server.model and str(on_host(server.model))
-    if isinstance(config := server.flags.get("speculative_config"), dict) and "model" in config:
-        config["model"] = on_host(config["model"])
-    template = server.flags.get("chat_template")
-    if (moved := on_host(template)) != template:
+def _volumes(options: list[tuple[str, str]]) -> dict[str, str]:
+    """The host's folders, by their place in the container, deepest first."""
+    volumes = {}
+    for option, value in options:
+        source, _, target = value.partition(":")
+        if option == "--mount":
+            keys = dict(part.partition("=")[::2] for part in value.split(","))
+            source = keys.get("source") or keys.get("src", "")
+            target = keys.get("target") or keys.get("dst") or keys.get("destination", "")
+        if option in ("-v", "--volume", "--mount") and target and paths.is_local(source):
+            volumes[target.partition(":")[0].rstrip("/")] = source.rstrip("/")
+    return dict(sorted(volumes.items(), reverse=True))
+
+
+def _on_host(path: str, volumes: dict[str, str]) -> str:
+    target = next((target for target in volumes if f"{path}/".startswith(f"{target}/")), None)
+    return path if target is None else volumes[target] + path[len(target) :]
+
+
+def _move_to_host(server: Server, volumes: dict[str, str]) -> None:
+    """What the container saw through a volume is a path on the host."""
+    flags = server.flags
+    server.model = server.model and _on_host(server.model, volumes)
+    config = flags.get("speculative_config")
+    drafts = [
+        (flags, key) for key in ("speculative_config.model", "spec_model", "speculative_model")
+    ]
+    for section, key in (*drafts, (config, "model")):
+        if isinstance(section, dict) and isinstance(section.get(key), str):
+            section[key] = _on_host(section[key], volumes)
+    template = flags.get("chat_template")
+    if isinstance(template, str) and (moved := _on_host(template, volumes)) != template:
         # Under `serve`, an absolute path would be the engine's own.
-        is_absolute = str(moved).startswith("/")
-        server.flags["chat_template"] = f"./{os.path.relpath(str(moved))}" if is_absolute else moved
+        flags["chat_template"] = f"./{os.path.relpath(moved)}" if moved[:1] == "/" else moved

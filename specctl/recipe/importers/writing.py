@@ -1,15 +1,17 @@
 """An imported server as a recipe's text."""
 
+import json
 import os
 import re
 from typing import Any
 
-from specctl.common import paths, secrets
+from specctl.common import paths
 from specctl.common.errors import InputError
 from specctl.methods.catalog import BASELINE, METHODS, method_named
 from specctl.recipe import tree
 from specctl.recipe.flags import MANAGED_FLAGS
 from specctl.recipe.importers.server import Server
+from specctl.recipe.importers.words import UNSET, shown
 from specctl.recipe.source import holds_secret, placeholder
 
 _SHORTHAND = {
@@ -22,6 +24,7 @@ _SHORTHAND = {
 _OF_THE_MACHINE = re.compile(
     r"\w+_VISIBLE_DEVICES|\w*_PORT|PATH|HOME|HF_(HOME|HUB_CACHE)|VLLM_HOST_IP"
 )
+_BARE_PATH = re.compile(r"\w[\w./-]*\.(jinja2?|j2|txt)")
 _DEFAULT = "  # a default: the source did not say"
 
 
@@ -30,10 +33,13 @@ def recipe_text(server: Server) -> str:
         raise InputError("no model is named", "Put it after `vllm serve`, or under `model:`.")
     flags = dict(server.flags)
     recipe: dict[str, Any] = {"model": _pinned(server.model, flags.pop("revision", None))}
-    candidates = {name: _candidate(dict(own), server) for name, own in server.alternatives.items()}
+    _require_set(server.image)
+    candidates = _alternatives(server)
     own = _speculation(flags, server)
     if len(candidates) > 1 or any("serve" in candidate for candidate in candidates.values()):
-        recipe["candidates"] = [{"name": name or None, **keys} for name, keys in candidates.items()]
+        recipe["candidates"] = [
+            {"name": name, **keys} if name else keys for name, keys in candidates.items()
+        ]
     else:
         recipe |= next(iter(candidates.values()), own)
     recipe |= {
@@ -51,14 +57,23 @@ def recipe_text(server: Server) -> str:
     )
 
 
-def _candidate(flags: dict[str, Any], server: Server) -> dict[str, Any]:
-    keys = _speculation(flags, server)
-    return keys | ({"serve": serve} if (serve := _kept_flags(flags, server)) else {})
+def _alternatives(server: Server) -> dict[str, dict[str, Any]]:
+    """One that cannot be run does not cost the others."""
+    candidates = {}
+    for name, flags in server.alternatives.items():
+        try:
+            keys = _speculation(flags, server)
+        except InputError as failure:
+            server.dropped.append(f"{name or 'speculation'}: {failure.message}")
+            continue
+        candidates[name] = keys | ({"serve": own} if (own := _kept_flags(flags, server)) else {})
+    return candidates
 
 
 def _speculation(flags: dict[str, Any], server: Server) -> dict[str, Any]:
     """Takes the flags that set speculation out of `flags`."""
     config = flags.pop("speculative_config", {})
+    _require_set(config)
     if not isinstance(config, dict):
         raise InputError("--speculative-config is not a JSON object", "Check its quotes.")
     config = dict(config)
@@ -68,6 +83,10 @@ def _speculation(flags: dict[str, Any], server: Server) -> dict[str, Any]:
             config[key.replace("-", "_") or _SHORTHAND[flag]] = flags.pop(flag)
     if not config:
         return {"method": BASELINE}
+    _require_set(config)
+    for key in [key for key, value in config.items() if holds_secret(key, value)]:
+        server.dropped.append(f"{key} of --speculative-config: a secret")
+        del config[key]
     draft, revision = config.pop("model", None), config.pop("revision", None)
     method = method_named(str(config.pop("method", "")))
     if str(draft).strip("[]") in ("ngram", "suffix"):
@@ -87,11 +106,20 @@ def _speculation(flags: dict[str, Any], server: Server) -> dict[str, Any]:
 
 def _pinned(model: object, revision: object) -> str:
     name = str(model)
-    if "$" in name:
-        raise InputError(f"`{name}` holds a variable that is not set", "Put its value in.")
+    _require_set([name.replace("$", UNSET), revision])
     if not paths.is_local(name) and os.path.isdir(name):  # noqa: PTH112
-        return f"./{name}"
+        return f"./{name}"  # vLLM, too, prefers a folder to the hub.
     return f"{name}@{revision}" if revision and not paths.is_local(name) else name
+
+
+def _unset_in(value: object) -> str | None:
+    found = re.search(rf"{UNSET}(\w+|\{{.*?\}}|\(.*?\))?", json.dumps(value, ensure_ascii=False))
+    return shown(found[0]) if found else None
+
+
+def _require_set(value: object) -> None:
+    if variable := _unset_in(value):
+        raise InputError(f"the value of {variable} is not known", "Put its value in.")
 
 
 def _kept_flags(flags: dict[str, Any], server: Server) -> dict[str, Any]:
@@ -102,6 +130,14 @@ def _kept_flags(flags: dict[str, Any], server: Server) -> dict[str, Any]:
             server.dropped.append(f"{flag}: a secret")
         elif name in MANAGED_FLAGS or name == "download_dir":
             server.dropped.append(f"{flag}: specctl decides that itself")
+        elif variable := _unset_in(value):
+            server.dropped.append(f"{flag}: the value of {variable} is not known")
+        elif name == "chat_template" and _BARE_PATH.fullmatch(str(value)):
+            # The server starts in a folder of its own, where a bare path leads nowhere.
+            if os.path.isfile(value):  # noqa: PTH113
+                kept[name] = f"./{value}"
+            else:
+                server.dropped.append(f"{flag} {value}: there is no such file here")
         else:
             kept[name] = value
     return kept
@@ -110,10 +146,14 @@ def _kept_flags(flags: dict[str, Any], server: Server) -> dict[str, Any]:
 def _kept_variables(server: Server) -> dict[str, str]:
     kept = {}
     for name, value in server.env.items():
-        if secrets.is_secret(name, value):
+        if holds_secret(name, value):
             server.dropped.append(f"{name}: a secret")
         elif _OF_THE_MACHINE.fullmatch(name):
             server.dropped.append(f"{name}: it belongs to one machine")
+        elif value in (UNSET + name, f"{UNSET}{{{name}}}"):
+            kept[name] = placeholder(name)
+        elif variable := _unset_in(value):
+            server.dropped.append(f"{name}: the value of {variable} is not known")
         else:
-            kept[name] = placeholder(name) if value == f"${name}" else value
+            kept[name] = value
     return kept
