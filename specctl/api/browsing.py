@@ -5,10 +5,9 @@ from typing import Any
 
 from specctl.common.model import Model
 from specctl.recipe.source import read_source
-from specctl.registry.consent import requests_of
 from specctl.registry.find import find
-from specctl.registry.index import Entry, entries, read_manifest, reference_of
-from specctl.registry.manifest import MANIFEST, Summary, summarize
+from specctl.registry.index import Entry, entries, reference_of
+from specctl.registry.manifest import MANIFEST, Summary, read_manifest, summarize
 from specctl.render.page import Page
 
 
@@ -21,6 +20,8 @@ class Description(Model):
 
 
 def describe(reference: str) -> Description:
+    from specctl.registry.consent import requests_of  # slow to import, and search does without
+
     found = find(reference)
     source = read_source(found.recipe)
     published = read_manifest(found.recipe.with_name(MANIFEST)) if found.version else None
@@ -31,7 +32,7 @@ def describe(reference: str) -> Description:
         ],
         recipe=source.document.text,
         summary=published or summarize(source.recipe),
-        asks_to=requests_of(read_source(found.to_apply)),
+        asks_to=requests_of(source, read_source(found.to_apply)),
     )
 
 
@@ -45,13 +46,25 @@ def description_page(description: Description) -> Page:
         rows = [
             [
                 _figure_text(one.to_json()),
+                str(one.concurrency or ""),
+                f"{one.temperature:g}" if one.temperature else "",
                 one.hardware or "",
+                one.fidelity or "",
                 ", ".join(one.findings),
                 one.run or "",
             ]
             for one in measured
         ]
-        page.table(["speed-up", "hardware", "findings", "run"], rows)
+        columns = [
+            "speed-up",
+            "concurrency",
+            "temperature",
+            "hardware",
+            "output",
+            "findings",
+            "run",
+        ]
+        page.table(columns, rows)
     if description.asks_to:
         page.heading("It asks to")
         page.blocks += [f"- {request}" for request in description.asks_to]
@@ -67,11 +80,11 @@ def search_page(found: Sequence[Entry]) -> Page:
             " ".join(dict.fromkeys(draft["method"] or "?" for draft in entry["drafts"])),
             entry["hardware"] or "",
             _figure_text(entry["best"][0]) if entry["best"] else "",
-            entry["best"][0]["kind"] if entry["best"] else "",
+            _standing(entry["best"][0]) if entry["best"] else "",
         ]
         for entry in found
     ]
-    page.table(["recipe", "model", "methods", "hardware", "best speed-up", ""], rows)
+    page.table(["recipe", "model", "methods", "hardware", "best speed-up", "source"], rows)
     return page
 
 
@@ -96,3 +109,8 @@ def _figure_text(figure: dict[str, Any]) -> str:
     )
     parts = (figure.get("method"), figure.get("n") and f"N={figure['n']}", figure.get("dataset"))
     return " ".join([f"{figure['speedup']:.2f}x{interval}", *filter(None, parts)])
+
+
+def _standing(figure: dict[str, Any]) -> str:
+    differs = ", but the output differed" if figure.get("fidelity") == "mismatch" else ""
+    return f"{figure['kind']}{differs}"

@@ -28,42 +28,55 @@ def schema() -> str:
 
 
 def default_file(model: str | None) -> Path:
-    return Path(
-        f"{Path(split_revision(hub_id(model))[0]).name.lower() if model else 'recipe'}.yaml"
-    )
+    name = Path(split_revision(hub_id(model or ""))[0]).name.lower().strip(".~")
+    return Path(f"{name or 'recipe'}.yaml")
 
 
 def first_recipe(model: str | None) -> str:
     """With every draft that is known for the model; with none, ngram, which needs none."""
     model = hub_id(model or _DEMO_MODEL)
-    drafts = known_drafts(model)
-    if drafts and "/" not in model:
-        model = str(drafts[0]["model"])
-    if not drafts and model != _DEMO_MODEL:
+    is_demo, drafts = model == _DEMO_MODEL, known_drafts(model)
+    if drafts:
+        _, at, revision = model.partition("@")
+        model = f"{drafts[0]['model']}{at}{revision}"  # with its owner, and in the hub's case
+        drafts = [row for row in drafts if row["model"] == drafts[0]["model"]]
+    elif not is_demo:
         similar = closest(model, known_models())
         hint = f" The closest model with drafts is {similar}." if similar else ""
         log.warning("No draft is known for %s, so the recipe uses ngram.%s", model, hint)
     # Flags are taken only from specctl's own recipes: another's would need consent.
     studied = next((row["recipe"] for row in drafts if row["recipe"] in builtin_recipes()), None)
-    serve = open_source(studied).recipe.serve if studied else {}
-    is_demo = model == _DEMO_MODEL
+    known = open_source(studied).recipe if studied else None
+    serve = _portable(known.serve) if known else {}
+    rows = drafts or [{"method": "ngram", "draft": None, "recipe": None}]
     platform = next((gpu.platform for gpu in all_gpus()), "rocm")
+    shared = {"serve": serve, "env": known.env if known and platform == "rocm" else {}}
     return render(
         "init.yaml.j2",
         schema=f"./{SCHEMA_FILE}",
-        model=tree.dump([model]).strip().removeprefix("- "),
-        candidates=[_candidate(row) for row in drafts or [{"method": "ngram", "draft": None}]],
+        model=tree.dump({"model": model}),
+        candidates=[_candidate(row, known) for row in rows],
         engine="engine: cpu" if is_demo else f"image: {_IMAGES[platform]}",
-        serve=tree.dump({"serve": serve}) if serve else None,
+        studied=studied,
+        shared=tree.dump({k: v for k, v in shared.items() if v}) if serve else None,
         dataset="edits" if is_demo else "gsm8k",
         max_tokens=64 if is_demo else 1024,
     )
 
 
-def _candidate(row: dict[str, Any]) -> dict[str, list[str]]:
+def _portable(serve: dict[str, Any]) -> dict[str, Any]:
+    """Without paths, which exist in one image only."""
+    return {flag: value for flag, value in serve.items() if not str(value).startswith("/")}
+
+
+def _candidate(row: dict[str, Any], known: Recipe | None) -> dict[str, Any]:
     sweep = list(METHODS[row["method"]].sweep) if row["method"] else None
     keys = {"method": row["method"], "draft": row["draft"], "n": sweep}
+    for candidate in known.all_candidates() if known else ():
+        if (candidate.method, candidate.draft) == (row["method"], row["draft"]):
+            keys |= {"speculative": candidate.speculative, "serve": _portable(candidate.serve)}
+    is_foreign = row["recipe"] and row["recipe"] not in builtin_recipes()
+    if is_foreign and known and known.serve.get("trust_remote_code"):
+        keys["serve"] = {"trust_remote_code": False}  # It would run this draft's code too.
     lines = tree.dump({key: value for key, value in keys.items() if value}).splitlines()
-    if sweep:
-        lines[-1] += "  # proposal lengths: each is one boot"
-    return {"lines": lines}
+    return {"lines": lines, "has_flags": bool(keys.get("serve"))}

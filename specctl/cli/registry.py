@@ -13,6 +13,8 @@ from specctl.common.progress import count, log
 if TYPE_CHECKING:
     from specctl.api.recipes import Trust
 
+_always_offline = click.option("--offline", is_flag=True, hidden=True, expose_value=False)
+
 
 @click.group()
 def registry() -> None:
@@ -78,12 +80,12 @@ def update(names: tuple[str, ...]) -> int:
 @registry.command()
 @click.argument("text", nargs=-1)
 @click.option("--model", default="", help="Part of the model's name.")
-@click.option("--method", default="")
+@click.option("--method", default="", help="Such as dflash.")
 @click.option("--hardware", default="", help="Such as MI300X.")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
-@options.together(
-    options.as_json, click.option("--offline", is_flag=True, hidden=True, expose_value=False)
+@click.option(
+    "--limit", type=click.IntRange(1), default=50, help="The most to show; 50 by default."
 )
+@options.together(options.as_json, _always_offline)
 def search(
     text: tuple[str, ...], model: str, method: str, hardware: str, limit: int, as_json: bool
 ) -> None:
@@ -102,7 +104,7 @@ def search(
 
 @registry.command()
 @click.argument("reference", metavar="REGISTRY/NAME[@VERSION]")
-@options.as_json
+@options.together(options.as_json, _always_offline)
 def show(reference: str, as_json: bool) -> None:
     """Show a recipe, its figures, and what it asks for."""
     from specctl.api.browsing import describe, description_page
@@ -116,12 +118,12 @@ def show(reference: str, as_json: bool) -> None:
 @registry.command()
 @click.argument("reference", metavar="REGISTRY/NAME[@VERSION]")
 @click.option("-o", "--output", type=Path, default=".", help="The folder to copy it to.")
-@options.trust
+@options.together(options.trust, _always_offline)
 def pull(reference: str, output: Path, trust: "Trust") -> None:
     """Copy a recipe and its lock here, after checking their hash."""
     from specctl.api import sharing
 
-    click.echo(f"Wrote {sharing.pull(reference, output, trust)}")
+    click.echo(f"Wrote {' and '.join(map(str, sharing.pull(reference, output, trust)))}")
 
 
 @registry.command()
@@ -148,9 +150,7 @@ def publish(
 
 @click.command()
 @click.argument("model")
-@options.together(
-    options.as_json, click.option("--offline", is_flag=True, hidden=True, expose_value=False)
-)
+@options.together(options.as_json, _always_offline)
 def drafts(model: str, as_json: bool) -> None:
     """List the known drafts for MODEL."""
     from specctl.api.browsing import drafts_page

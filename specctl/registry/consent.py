@@ -4,6 +4,7 @@ Flags and variables are let through only if they are known to be harmless, or ho
 under a name that suggests nothing else.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +14,11 @@ from specctl.common import paths
 from specctl.common.changes import shown
 from specctl.lock.datasets.builtin import builtin_named
 from specctl.lock.datasets.resolve import stored_name
+from specctl.lock.hub import is_commit
 from specctl.methods.options import known_options
 from specctl.recipe.flags import local_files
-from specctl.recipe.model import Pins
-from specctl.recipe.source import Source
+from specctl.recipe.model import Dataset, Pins, Recipe
+from specctl.recipe.source import Source, read_source
 
 _OFFICIAL_IMAGE = re.compile(r"(docker\.io/)?vllm/vllm-openai(-rocm|-cpu)?([:@][\w.:@-]+)?")
 _RISKY_NAME = re.compile(
@@ -33,7 +35,28 @@ _HARMLESS_VARIABLE = re.compile(
 
 
 def requests_of(*sources: Source) -> list[str]:
-    return list(dict.fromkeys(request for source in sources for request in _requests(source)))
+    """A lock beside a recipe counts too, since its pins are used."""
+    locks = [
+        read_source(s.lock_path) for s in sources if s.lock_path.is_file() and not s.recipe.pins
+    ]
+    return list(dict.fromkeys(r for source in (*sources, *locks) for r in _requests(source)))
+
+
+def paths_named(recipe: Recipe) -> list[str]:
+    """Every folder and file that it reads on the host, as it spells them."""
+    flags = [local_files(recipe.serve_for(candidate)) for candidate in recipe.all_candidates()]
+    datasets = [dataset.source for dataset in recipe.dataset if _is_file(dataset)]
+    return [*_folders(recipe), *datasets, *(file for files in flags for file in files.values())]
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """Whether the path, and every link under it, stays in the folder."""
+    inside = os.path.realpath(folder)
+
+    def stays(place: Path) -> bool:
+        return Path(os.path.realpath(place)).is_relative_to(inside)
+
+    return stays(path) and (not path.is_dir() or all(map(stays, path.rglob("*"))))
 
 
 def _requests(source: Source) -> Iterator[str]:
@@ -46,22 +69,20 @@ def _requests(source: Source) -> Iterator[str]:
         yield "run a training job, with the settings under `train`"
     if recipe.network:
         yield "give the server this machine's network"
-    for reference in (recipe.model, *(candidate.draft for candidate in recipe.all_candidates())):
-        if reference and paths.is_local(reference) and _leaves(source, reference):
-            yield f"read the folder {reference}"
+    yield from (f"read the folder {name}" for name in _folders(recipe) if _leaves(source, name))
+    for name, commit in pins.revisions.items():
+        if not is_commit(commit):  # It becomes part of a path in the hub's cache.
+            yield f"take {name} from {commit}, which is not a commit"
     for dataset in recipe.dataset:
         pin = pins.prompts.get(dataset.name or "")
-        comes_along = pin and dataset.sha256 and (source.folder / stored_name(pin.sha256)).is_file()
-        is_file = not (builtin_named(dataset.source) or "://" in dataset.source)
-        if is_file and not comes_along and _leaves(source, dataset.source):
+        comes_along = pin and dataset.sha256 and _holds(source, stored_name(pin.sha256))
+        if _is_file(dataset) and not comes_along and _leaves(source, dataset.source):
             yield f"read the file {dataset.source}"
     for candidate in recipe.all_candidates():
         serve = recipe.serve_for(candidate)
         template = local_files(serve).get("chat_template")
-        stored = f"files/{pins.files.get(template or '')}"
-        if template and not _leaves(
-            source, stored if (source.folder / stored).is_file() else template
-        ):
+        comes_along = template in pins.files and _holds(source, f"files/{pins.files[template]}")
+        if template and (comes_along or not _leaves(source, template)):
             del serve["chat_template"]  # vLLM renders templates in a sandbox.
         yield from _risky_flags(serve, known_options(None).serve)
         yield from _risky_flags(candidate.speculative, known_options(None).speculative)
@@ -87,11 +108,18 @@ def _is_risky(name: str, value: Any) -> bool:
     return isinstance(value, str) and (value[:1] == "-" or not _PLAIN_VALUE.fullmatch(value))
 
 
+def _folders(recipe: Recipe) -> list[str]:
+    weights = (recipe.model, *(candidate.draft for candidate in recipe.all_candidates()))
+    return [name for name in weights if name and paths.is_local(name)]
+
+
+def _is_file(dataset: Dataset) -> bool:
+    return not (builtin_named(dataset.source) or "://" in dataset.source)
+
+
+def _holds(source: Source, name: str) -> bool:
+    return (source.folder / name).is_file() and not _leaves(source, name)
+
+
 def _leaves(source: Source, reference: str) -> bool:
-    """Whether the path, or a link under it, leads out of the recipe's folder."""
-    path, inside = paths.absolute(reference, source.folder), source.folder.resolve()
-
-    def is_outside(place: Path) -> bool:
-        return not place.resolve().is_relative_to(inside)
-
-    return is_outside(path) or (path.is_dir() and any(map(is_outside, path.rglob("*"))))
+    return not is_within(paths.absolute(reference, source.folder), source.folder)

@@ -1,18 +1,17 @@
 """Finding recipes and drafts by name or by what they are for, and checking what is found."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from specctl.common import paths
 from specctl.common.errors import InputError, SpecctlError, suggest
-from specctl.common.files import files_under, write_text
-from specctl.methods.catalog import method_named
+from specctl.common.files import write_text
+from specctl.methods.catalog import METHODS, method_named
 from specctl.recipe import tree
 from specctl.recipe.source import LOCK_SUFFIX
-from specctl.registry.index import Entry, entries, read_manifest, reference_of
-from specctl.registry.manifest import MANIFEST, MANIFEST_VERSION, content_hash
+from specctl.registry.index import Entry, entries, plain_files, reference_of
+from specctl.registry.manifest import MANIFEST, MANIFEST_VERSION, content_hash, read_manifest
 from specctl.registry.registries import BUILTIN, Registry, registries, registry_named
 
 
@@ -44,17 +43,17 @@ def find(reference: str) -> Found:
     name, _, version = rest.partition("@")
     registry = registry_named(registry_name or BUILTIN)
     listed = entries(registry)
-    named = [entry for entry in listed if entry["name"] == name]
+    named = [entry for entry in listed if entry["name"] == name and entry["version"]]
+    if not (named or version) and (files := plain_files(registry, name)):
+        return _plain(registry, name, files)
     matches = [entry for entry in named if version in ("", entry["version"])]
     if not matches:
-        others = [str(e["version"]) for e in named if e["version"]] or {e["name"] for e in listed}
-        fix = suggest(version if named else name, others)
+        others = [str(e["version"]) for e in named] or {e["name"] for e in listed}
+        fix = suggest(version if named else name, others) if others else "It is empty."
         again = " `specctl registry update` fetches new ones." if registry.is_git else ""
         raise InputError(f"the registry `{registry.name}` has no `{rest}`", fix + again)
     path = registry.root / matches[-1]["path"]
-    if (found_version := matches[-1]["version"]) is None:
-        return Found(registry, name, None, path)
-    found = Found(registry, name, found_version, path.with_name(f"{name}.yaml"))
+    found = Found(registry, name, matches[-1]["version"], path.with_name(f"{name}.yaml"))
     _verify(found)
     return found
 
@@ -65,18 +64,15 @@ def search(text: str = "", model: str = "", method: str = "", hardware: str = ""
     latest = {(e["registry"], e["name"]): e for r in registries().values() for e in entries(r)}
     found = []
     for entry in latest.values():
-        about = (
-            entry["name"],
-            entry["model"],
-            entry["description"],
-            entry["hardware"],
-            entry["drafts"],
-        )
+        figures = [figure.get("hardware") for figure in entry["best"]]
+        cards = " ".join(filter(None, [entry["hardware"], *figures])).lower()
+        drafts = [text for draft in entry["drafts"] for text in draft.values()]
+        about = [reference_of(entry), entry["model"], entry["description"], cards, *drafts]
         if (
             model.lower() in entry["model"].lower()
-            and hardware.lower() in (entry["hardware"] or "").lower()
+            and hardware.lower() in cards
             and (not method or any(draft["method"] == method for draft in entry["drafts"]))
-            and all(word in str(about).lower() for word in words)
+            and all(word in " ".join(filter(None, about)).lower() for word in words)
         ):
             best = [figure for figure in entry["best"] if method in ("", figure.get("method"))]
             found.append(entry | {"best": best})
@@ -99,25 +95,14 @@ def known_models() -> set[str]:
     return {str(row["model"]) for row in _all_drafts()}
 
 
-def copy_out(found: Found, folder: Path) -> Path:
-    """Returns the recipe's new place. Nothing there is overwritten."""
-    source = found.recipe.parent
-    files = (
-        files_under(source)
-        if found.version
-        else [found.recipe, found.recipe.with_suffix(LOCK_SUFFIX)]
-    )
-    copies = {
-        folder / f.relative_to(source): f for f in files if f.is_file() and not f.is_symlink()
-    }
-    copies.pop(folder / MANIFEST, None)
-    for target, file in copies.items():
-        if target.exists() and target.read_bytes() != file.read_bytes():
-            raise InputError(f"{target} exists, and differs", "Choose another folder with -o.")
-    for target, file in copies.items():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, target)
-    return folder / found.recipe.name
+def _plain(registry: Registry, name: str, files: list[str]) -> Found:
+    if len(files) > 1:
+        message = f"`{registry.name}/{name}` could be any of {', '.join(files)}"
+        raise InputError(message, "Rename all but one of them in the registry.")
+    recipe = registry.root / files[0]
+    if recipe.with_suffix(LOCK_SUFFIX).is_symlink():
+        raise SpecctlError(f"the lock of {registry.name}/{name} is a link", "Put the file there.")
+    return Found(registry, name, None, recipe)
 
 
 def _all_drafts() -> Iterator[dict[str, str | None]]:
@@ -125,6 +110,8 @@ def _all_drafts() -> Iterator[dict[str, str | None]]:
     listed = [entry for registry in registries().values() for entry in entries(registry)]
     for entry in sorted(listed, key=lambda entry: (not entry["best"], -len(entry["drafts"]))):
         for draft in entry["drafts"]:
+            if draft["method"] not in (None, *METHODS):  # of a later specctl
+                continue
             is_on_hub = draft["draft"] and not paths.is_local(draft["draft"])
             if is_on_hub or (draft["method"] in ("mtp", "dspark") and not draft["draft"]):
                 yield {"model": entry["model"], **draft, "recipe": reference_of(entry)}
@@ -135,15 +122,17 @@ def _all_drafts() -> Iterator[dict[str, str | None]]:
 def _verify(found: Found) -> None:
     folder = found.recipe.parent
     fix = "A published version never changes. Ask the registry's owner, or take another version."
-    if any(path.is_symlink() or path.name[0] == "." for path in folder.rglob("*")):
-        raise SpecctlError(f"{found.reference} holds a link or a hidden file", fix)
+    for path in folder.rglob("*"):
+        if path.is_symlink() or path.name[0] == "." or not (path.is_file() or path.is_dir()):
+            message = f"{found.reference} holds {path.name}: a link, or a hidden or special file"
+            raise SpecctlError(message, fix)
     manifest = read_manifest(folder / MANIFEST)
     if manifest.version > MANIFEST_VERSION:
         raise InputError(f"{found.reference} was published by a later specctl", "Upgrade specctl.")
     # The hash is remembered from the first use, since whoever can edit files can edit it too.
     seen = found.registry.state / "seen" / f"{found.name}@{found.version}"
     first = seen.read_text() if seen.is_file() else manifest.sha256
-    if not content_hash(folder, manifest) == manifest.sha256 == first:
+    if not content_hash(folder) == manifest.sha256 == first:
         raise SpecctlError(f"{found.reference} is not what was published: its hash differs", fix)
     if not seen.is_file():
         write_text(seen, first)

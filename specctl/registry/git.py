@@ -1,16 +1,22 @@
 """The few git commands that a registry needs."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from specctl.common.errors import ObstacleError
+from specctl.common.files import write_text
 from specctl.common.secrets import redact
 
-# Links become plain files, and line ends stay as they were hashed.
-_SETTINGS = ("-c", "core.symlinks=false", "-c", "core.autocrlf=false")
+# Inside a git hook these name the user's own repository, which must never be reset.
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+_LOST_A_RACE = re.compile(
+    "fetch first|non-fast-forward|cannot lock ref|failed to update ref|already exists|"
+    "incorrect old value"
+)
 
 
 class Overtaken(ObstacleError):
@@ -18,7 +24,11 @@ class Overtaken(ObstacleError):
 
 
 def clone(url: str, folder: Path) -> None:
-    _git("clone", "--quiet", *_SETTINGS, "--", url, str(folder))
+    """Links become plain files, and line ends stay as they were hashed."""
+    options = ("--quiet", "--no-checkout", "--origin", "origin", "-c", "core.symlinks=false")
+    _git("clone", *options, "--", url, str(folder))
+    write_text(folder / ".git" / "info" / "attributes", "* -text -ident\n")
+    _git("reset", "--quiet", "--hard", cwd=folder)
 
 
 def refresh(url: str, folder: Path) -> None:
@@ -42,20 +52,15 @@ def commit_and_push(folder: Path, message: str) -> None:
 
 
 def _git(*arguments: str, cwd: Path | None = None) -> str:
-    env = {**os.environ, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": str(int(sys.stdin.isatty()))}
+    env = {name: v for name, v in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": str(int(sys.stdin.isatty()))}
     try:
-        done = subprocess.run(["git", *arguments], cwd=cwd, env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            ["git", *arguments], cwd=cwd, env=env, capture_output=True, errors="replace"
+        )
     except FileNotFoundError:
         raise ObstacleError("`git` is not on PATH", "Install it, or use a folder.") from None
     if done.returncode:
-        races = (
-            "fetch first",
-            "non-fast-forward",
-            "cannot lock ref",
-            "failed to update ref",
-            "already exists",
-            "incorrect old value",
-        )
-        kind = Overtaken if any(mark in done.stderr for mark in races) else ObstacleError
+        kind = Overtaken if _LOST_A_RACE.search(done.stderr) else ObstacleError
         raise kind(f"git failed: {redact(done.stderr.strip())}", "Check the URL and your access.")
     return done.stdout

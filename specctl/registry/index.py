@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, TypedDict
 
-from specctl.common import limits, paths
+from specctl.common import paths
 from specctl.common.errors import SpecctlError
 from specctl.common.files import hash_data, read_cached, write_cached
 from specctl.recipe.source import LOCK_SUFFIX, read_source
-from specctl.registry.manifest import MANIFEST, PUBLISHED, Manifest, Summary, summarize
-from specctl.registry.registries import NAME, Registry
+from specctl.registry.manifest import MANIFEST, PUBLISHED, Summary, read_manifest, summarize
+from specctl.registry.registries import BUILTIN, NAME, Registry
+
+_CACHE = 1  # Raise it when Entry changes.
 
 
 class Entry(TypedDict):
@@ -31,7 +34,7 @@ class Entry(TypedDict):
 
 def entries(registry: Registry) -> list[Entry]:
     """Oldest version first. Files that are not recipes are passed over."""
-    cache = paths.cache() / "registries" / hash_data([registry.name, str(registry.root), 1])[:16]
+    cache = paths.cache() / "registries" / hash_data([registry.name, str(registry.root), _CACHE])
     known: dict[str, list[Any]] = read_cached(cache) or {}
     if registry.root.is_dir():  # If it is not mounted, the last listing serves.
         found = {
@@ -47,9 +50,7 @@ def entries(registry: Registry) -> list[Entry]:
 
 
 def reference_of(entry: Entry) -> str:
-    name = (
-        entry["name"] if entry["registry"] == "builtin" else f"{entry['registry']}/{entry['name']}"
-    )
+    name = entry["name"] if entry["registry"] == BUILTIN else f"{entry['registry']}/{entry['name']}"
     return f"{name}@{entry['version']}" if entry["version"] else name
 
 
@@ -58,24 +59,30 @@ def version_order(version: str | None) -> list[str]:
     return [part.zfill(20) for part in re.findall(r"\d+|\D+", version or "")]
 
 
-def read_manifest(path: Path) -> Manifest:
-    if path.stat().st_size > limits.CONFIG_BYTES:
-        raise ValueError("it is too large")
-    return Manifest.model_validate_json(path.read_bytes())
+def plain_files(registry: Registry, name: str) -> list[str]:
+    """The unpublished recipes of that name, even those with a mistake in them."""
+    listed = (path for path, _ in _files(str(registry.root), ""))
+    return sorted(path for path in listed if _is_recipe_file(path) and Path(path).stem == name)
 
 
 def _files(root: str, within: str) -> Iterator[tuple[str, list[int]]]:
     """Links are never followed, so nothing outside the registry is read."""
-    with os.scandir(f"{root}/{within}") as listing:
-        items = [item for item in listing if NAME.fullmatch(item.name) and not item.is_symlink()]
     is_published = within.startswith(f"{PUBLISHED}/")
-    for item in items:
-        if item.is_dir():
-            if not (is_published and within.count("/") == 3):
+    with suppress(OSError):  # A folder that cannot be read does not cost the others.
+        if is_published and within.count("/") == 3:
+            status = os.lstat(f"{root}/{within}{MANIFEST}")
+            if S_ISREG(status.st_mode):
+                yield within + MANIFEST, [status.st_ctime_ns, status.st_size]
+            return
+        with os.scandir(f"{root}/{within}") as listing:
+            items = [item for item in listing if NAME.fullmatch(item.name.removesuffix(".yaml"))]
+        for item in items:
+            if item.is_dir(follow_symlinks=False):
                 yield from _files(root, f"{within}{item.name}/")
-        elif item.name == MANIFEST if is_published else _is_recipe_file(item.name):
-            stat = item.stat()
-            yield within + item.name, [stat.st_mtime_ns, stat.st_size]
+            elif not is_published and _is_recipe_file(item.name):
+                status = item.stat(follow_symlinks=False)
+                if S_ISREG(status.st_mode):
+                    yield within + item.name, [status.st_ctime_ns, status.st_size]
 
 
 def _is_recipe_file(name: str) -> bool:

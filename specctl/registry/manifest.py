@@ -1,12 +1,16 @@
 """manifest.json: what a published version is, and what was measured with it."""
 
+import json
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from specctl.common import limits
 from specctl.common.files import files_under, hash_data, hash_file
 from specctl.common.model import Model
 from specctl.recipe.model import Recipe
-from specctl.record.results import Run
+
+if TYPE_CHECKING:  # It is slow to import, and search does without.
+    from specctl.record.results import Run
 
 MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
@@ -21,6 +25,7 @@ class Figure(Model):
     n: int | None = None
     dataset: str | None = None
     concurrency: int | None = None
+    temperature: float | None = None
     hardware: str | None = None
     fidelity: str | None = None
     findings: list[str] = []
@@ -48,7 +53,7 @@ class Manifest(Summary):
     sha256: str = ""
 
 
-def summarize(recipe: Recipe, run: Run | None = None) -> Summary:
+def summarize(recipe: Recipe, run: "Run | None" = None) -> Summary:
     candidates = recipe.all_candidates()
     methods = {candidate.name or candidate.method: candidate.method for candidate in candidates}
     only = candidates[0].method if len(candidates) == 1 else None
@@ -73,18 +78,27 @@ def summarize(recipe: Recipe, run: Run | None = None) -> Summary:
     )
 
 
-def content_hash(folder: Path, manifest: Summary) -> str:
-    """Over every file, and the summary too, so that no figure can change unseen."""
+def read_manifest(path: Path) -> Manifest:
+    if path.stat().st_size > limits.CONFIG_BYTES:
+        raise ValueError("it is too large")
+    return Manifest.model_validate_json(path.read_bytes())
+
+
+def content_hash(folder: Path) -> str:
+    """Over every file and the manifest's own keys, so that no figure can change unseen.
+
+    The keys are taken as stored, so one that a later specctl adds does not break the hash.
+    """
     files = [file for file in files_under(folder) if file != folder / MANIFEST]
     hashes = {file.relative_to(folder).as_posix(): hash_file(file) for file in files}
-    summary = manifest.model_dump(
-        mode="json", include=set(Summary.model_fields), exclude_defaults=True
-    )
-    return hash_data([hashes, summary])
+    stored: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+    keys = {key: value for key, value in stored.items() if key not in ("sha256", "published")}
+    return hash_data([hashes, keys])
 
 
-def _measured(run: Run) -> list[Figure]:
-    shared = {"speedup", "speedup_ci", "method", "n", "dataset", "concurrency", "fidelity"}
+def _measured(run: "Run") -> list[Figure]:
+    shared = {"speedup", "speedup_ci", "method", "n", "fidelity"}
+    shared |= {"dataset", "concurrency", "temperature"}
     return [
         Figure(
             kind="measured",

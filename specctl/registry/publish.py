@@ -11,9 +11,16 @@ from specctl.common.errors import InputError, ObstacleError
 from specctl.common.files import write_json
 from specctl.record.model import now
 from specctl.registry import git
-from specctl.registry.index import read_manifest
-from specctl.registry.manifest import MANIFEST, PUBLISHED, Manifest, Summary, content_hash
-from specctl.registry.registries import BUILTIN, Registry
+from specctl.registry.index import version_order
+from specctl.registry.manifest import (
+    MANIFEST,
+    PUBLISHED,
+    Manifest,
+    Summary,
+    content_hash,
+    read_manifest,
+)
+from specctl.registry.registries import Registry
 
 _ATTEMPTS = 20
 
@@ -22,9 +29,9 @@ def publish(
     registry: Registry, name: str, version: str | None, bundle: Path, summary: Summary
 ) -> str:
     """`bundle` holds the files. Returns the version, by default the next whole number."""
-    if registry.name == BUILTIN:
-        raise InputError("the built-in registry is read-only", "See `specctl registry add`.")
-    manifest = Manifest(**dict(summary), published=now(), sha256=content_hash(bundle, summary))
+    manifest = Manifest(**dict(summary), published=now())
+    write_json(bundle / MANIFEST, manifest.to_json())
+    manifest.sha256 = content_hash(bundle)
     write_json(bundle / MANIFEST, manifest.to_json())
     if not registry.is_git:
         return _place(registry.root, name, version, bundle, manifest.sha256)[0]
@@ -49,18 +56,19 @@ def _place(
 ) -> tuple[str, bool]:
     """The version that holds this content, and whether it is new."""
     versions = root / PUBLISHED / name
-    if not versions.resolve().is_relative_to(root.resolve()) or not root.is_dir():
+    if versions.is_symlink() or versions.parent.is_symlink() or not root.is_dir():
         raise InputError(f"{versions} is not within the registry", "Is it a link, or not mounted?")
     versions.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".new-", dir=versions) as scratch:
         staged = shutil.copytree(bundle, Path(scratch, "version"))
         staged.chmod(0o755)
         while True:
-            existing = {path.parent.name: path for path in versions.glob(f"[!.]*/{MANIFEST}")}
-            for other, path in existing.items():
-                if version in (None, other) and _hash_in(path) == sha256:
-                    return other, False
-            numbers = [int(path.name) for path in versions.iterdir() if path.name.isdecimal()]
+            existing = [path.name for path in versions.glob("[!.]*")]
+            # Only the latest counts as the same: going back to older content is a new version.
+            same = version or max(existing, key=version_order, default=None)
+            if same and _hash_in(versions / same / MANIFEST) == sha256:
+                return same, False
+            numbers = [int(other) for other in existing if other.isdecimal()]
             chosen = version or str(max(numbers, default=0) + 1)
             try:
                 staged.rename(versions / chosen)  # This fails where a version has files.

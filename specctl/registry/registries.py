@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from specctl.common import paths
-from specctl.common.errors import InputError, suggest
+from specctl.common.errors import InputError, ObstacleError, suggest
 from specctl.common.files import write_json
 from specctl.common.model import Model
 from specctl.common.secrets import without_login
@@ -33,7 +33,13 @@ class Registry(Model):
     def root(self) -> Path:
         return self.state / "clone" if self.is_git else Path(self.location)
 
+    @property
+    def is_remote(self) -> bool:
+        return not self.location.startswith(("/", "file://"))
+
     def update(self) -> None:
+        if not self.is_git and not self.root.is_dir():
+            raise ObstacleError(f"there is no folder {self.root}", "Is it mounted?")
         if self.is_git:
             self.state.mkdir(parents=True, exist_ok=True)
             with FileLock(self.state / "lock"):
@@ -61,7 +67,7 @@ def registry_named(name: str) -> Registry:
 
 def add(name: str, location: str) -> Registry:
     require_name(name, "registry")
-    if re.match(r"https?://", location) and without_login(location) != location:
+    if re.match(r"https?://|\w+://[^/]*:[^/]*@", location) and without_login(location) != location:
         raise InputError("the URL holds a login or a token", "Use git's credential helper, or SSH.")
     is_url = "://" in location or bool(re.match(r"[\w.-]+@[\w.-]+:", location))
     folder = paths.absolute(location, Path.cwd())

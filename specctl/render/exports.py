@@ -15,6 +15,8 @@ from specctl.recipe.flags import to_arguments
 from specctl.recipe.source import placeholder
 from specctl.render.templates import render
 
+_NO_GPU = "This asks for no GPU, as the image's platform is unknown: set `hardware` in the recipe."
+
 
 @dataclass(frozen=True)
 class Deployment:
@@ -32,6 +34,9 @@ def export(deployment: Deployment, form: str) -> str:
     in_container = form != "shell"
     if in_container and not deployment.image:
         raise InputError(f"`{form}` needs an image, and this has an `engine`", "Add --image IMAGE.")
+    # A run folder is someone's plain JSON, and a shell cannot quote a variable's name.
+    if odd := [name for name in deployment.env if not re.fullmatch(r"(?a)[A-Za-z_]\w*", name)]:
+        raise InputError(f"`{odd[0]}` cannot be the name of a variable", "The run is damaged.")
     mounts: dict[str, str] = {}
 
     def place(source: object, inside: str) -> str:
@@ -51,7 +56,7 @@ def export(deployment: Deployment, form: str) -> str:
         flag: place(deployment.files[setting.serve[flag]], f"/files/{setting.file_name(flag)}")
         for flag in setting.files
     }
-    named = {"served_model_name": deployment.name} if in_container and mounts else {}
+    named = {"served_model_name": deployment.name} if model in mounts else {}
     flags = [
         to_arguments({k: v}) for k, v in {**revision, **named, **setting.serve, **files}.items()
     ]
@@ -62,9 +67,15 @@ def export(deployment: Deployment, form: str) -> str:
         config = json.dumps({**speculative_config(setting, draft), **pinned})
         flags.append(["--speculative-config", config])
     from_host = [name for name, value in deployment.env.items() if value == placeholder(name)]
+    remarks = [
+        *deployment.remarks,
+        *([_NO_GPU] if in_container and not deployment.platform else []),
+    ]
     return render(
         f"export.{form}.j2",
         deployment=deployment,
+        remarks=remarks,
+        quoted=_yaml_text,
         name=re.sub(r"[^a-z0-9]+", "-", f"vllm-{deployment.name.lower()}")[:63].strip("-"),
         model=model,
         flags=[flag for flag in flags if flag],
@@ -72,3 +83,9 @@ def export(deployment: Deployment, form: str) -> str:
         from_host=list(dict.fromkeys([*from_host, *(["HF_TOKEN"] if in_container else [])])),
         mounts=mounts,
     )
+
+
+def _yaml_text(text: str) -> str:
+    """JSON's string, but YAML also needs characters such as DEL and U+2028 escaped."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)

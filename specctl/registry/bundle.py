@@ -1,0 +1,75 @@
+"""The files of a version: recipe, lock, prompts and templates. Never answers, logs or secrets."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from specctl.common import secrets
+from specctl.common.errors import InputError, SpecctlError
+from specctl.common.files import files_under, hash_file, write_text
+from specctl.lock.datasets.builtin import BUILTINS
+from specctl.lock.datasets.resolve import stored_name, stored_prompts
+from specctl.lock.files import lock_text
+from specctl.recipe import tree
+from specctl.recipe.model import Pins, Recipe
+from specctl.recipe.source import LOCK_SUFFIX, Source, holds_secret, parse_source
+
+
+def write_bundle(bundle: Path, name: str, source: Source, lock: Recipe, inputs: Path) -> None:
+    """`inputs` is laid out like a run folder. Only what the lock pins is taken from it."""
+    write_text(bundle / f"{name}.yaml", _recipe_text(source))
+    write_text(bundle / f"{name}{LOCK_SUFFIX}", lock_text(_portable(lock)))
+    pins = lock.pins or Pins()
+    for spelling, sha256 in pins.files.items():
+        file = inputs / "files" / sha256
+        _copy(
+            file, bundle / "files" / sha256, file.is_file() and hash_file(file) == sha256, spelling
+        )
+    for dataset, pin in () if lock.private else pins.prompts.items():
+        file = inputs / stored_name(pin.sha256)
+        is_intact = stored_prompts(inputs, pin.sha256) is not None
+        _copy(file, bundle / stored_name(pin.sha256), is_intact, f"the prompts of {dataset}")
+    _require_no_secrets(bundle, lock)
+
+
+def _recipe_text(source: Source) -> str:
+    """As its author wrote it, unless --set changed it or a secret had to be taken out."""
+    document = source.document
+    with suppress(SpecctlError):
+        written = parse_source(document.text, document.path)
+        has_secret = any(found.code == "secret-in-recipe" for found in written.findings)
+        if written.recipe == source.recipe and not has_secret:
+            return document.text
+    return tree.dump(document.root.plain())
+
+
+def _portable(lock: Recipe) -> Recipe:
+    """Where the prompts come along, the place of their file is of no use to anyone else."""
+    lock = lock.model_copy(deep=True)
+    for dataset in () if lock.private else lock.dataset:
+        if dataset.source.startswith("/"):
+            dataset.source = f"./{Path(dataset.source).name}"
+    return lock
+
+
+def _copy(file: Path, target: Path, is_intact: bool, what: str) -> None:
+    if not is_intact:
+        raise InputError(f"the stored copy of {what} is missing or changed", "Apply it again.")
+    target.parent.mkdir(exist_ok=True)
+    shutil.copyfile(file, target)
+
+
+def _require_no_secrets(bundle: Path, lock: Recipe) -> None:
+    """Reading a recipe takes secrets out of `env` and `serve`; one elsewhere stops publishing."""
+    fix = "Take it out and publish again. `private: true` keeps prompts back."
+    if any(holds_secret("", candidate.speculative) for candidate in lock.all_candidates()):
+        raise SpecctlError("`speculative` holds a secret, so nothing was published", fix)
+    builtin = {dataset.name for dataset in lock.dataset if dataset.source in BUILTINS}
+    prompts = (lock.pins or Pins()).prompts
+    public = {bundle / stored_name(pin.sha256) for name, pin in prompts.items() if name in builtin}
+    for file in set(files_under(bundle)) - public:
+        with file.open(errors="replace") as lines:
+            number = next((n for n, text in enumerate(lines, 1) if secrets.redact(text) != text), 0)
+        if number:
+            place = f"{file.relative_to(bundle)}, line {number}"
+            raise SpecctlError(f"{place} holds a secret, so nothing was published", fix)

@@ -1,0 +1,45 @@
+"""Copying a recipe out of a registry, with the files that it needs."""
+
+import shutil
+from pathlib import Path
+
+from specctl.common import paths
+from specctl.common.errors import InputError
+from specctl.common.files import files_under
+from specctl.recipe.source import Source
+from specctl.registry.consent import is_within, paths_named
+from specctl.registry.find import Found
+from specctl.registry.manifest import MANIFEST
+
+
+def files_of(found: Found, sources: list[Source]) -> list[Path]:
+    """Relative to the recipe's folder. `sources` are the recipe and its lock."""
+    folder = found.recipe.parent
+    if found.version:
+        files = [file for file in files_under(folder) if file != folder / MANIFEST]
+    else:
+        named = [paths.absolute(name, folder) for s in sources for name in paths_named(s.recipe)]
+        files = [source.document.path for source in sources]
+        files += [path for path in named if path.is_file() and is_within(path, folder)]
+    return [file.relative_to(folder) for file in files if file.is_relative_to(folder)]
+
+
+def read_in(destination: Path, sources: list[Source], files: list[Path]) -> list[str]:
+    """What the copy would find at its new place, where `./` means the user's own folder."""
+    copies = {paths.absolute(f"./{file}", destination) for file in files}
+    named = (paths.absolute(n, destination) for s in sources for n in paths_named(s.recipe))
+    here = paths.absolute(".", destination)
+    found = [p for p in named if p not in copies and p.is_relative_to(here) and p.exists()]
+    return [f"read {path}" for path in found]
+
+
+def copy_out(found: Found, files: list[Path], destination: Path) -> None:
+    """Nothing there is overwritten."""
+    copies = {destination / file: found.recipe.parent / file for file in files}
+    for target, file in copies.items():
+        if target.exists() and target.read_bytes() != file.read_bytes():
+            raise InputError(f"{target} exists, and differs", "Choose another folder with -o.")
+    for target, file in copies.items():
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)

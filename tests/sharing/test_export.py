@@ -1,0 +1,220 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+import requests
+from ruamel.yaml import YAML
+
+from specctl.analysis import tuning
+from specctl.analysis.tuning import SCHEDULE_KEY
+from specctl.engine.environments import cpu_executable
+from tests import tiny
+from tests.sharing.helpers import (
+    COMMIT,
+    IMAGE,
+    TOKEN,
+    flags_of,
+    meaning,
+    through_shell,
+    write_recipe,
+)
+from tests.support import answers, free_port, require, wait_for
+
+AWKWARD = "a 'b' \"c\" $HOME $(id) `id` \\ #: \n\x7f\u2028😀"
+PINNED = f"{IMAGE}@sha256:{'b' * 64}"
+DRAFT = {"method": "eagle3", "model": "acme/draft", "num_speculative_tokens": 3}
+FLAGS = {
+    "": ["serve", "acme/small"],
+    "revision": [COMMIT],
+    "tensor-parallel-size": [2],
+    "response-role": [AWKWARD],
+    "speculative-config": [{**DRAFT, "revision": "c" * 40}],
+}
+
+
+def exported(cli, *arguments):
+    done = cli("export", *arguments, "--offline")
+    assert done.status == 0, done.err
+    return done.out
+
+
+def speculation(cli, *arguments):
+    """`--image` has any run's command start with `docker`."""
+    flags, _ = meaning(exported(cli, *arguments, "--format", "docker", "--image", IMAGE))
+    return flags.get("speculative-config", [None])[0]
+
+
+def tool(name):
+    return shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
+
+
+@pytest.fixture
+def recipe():
+    return write_recipe(
+        "a.yaml",
+        method="eagle3",
+        draft=f"acme/draft@{'c' * 40}",
+        engine=None,
+        image=PINNED,
+        serve={"tensor_parallel_size": 2, "response_role": AWKWARD},
+        env={"NOTE": AWKWARD, "HF_TOKEN": TOKEN},
+    )
+
+
+@pytest.fixture(params=[IMAGE, "vllm/vllm-openai:v0.27.1", "vllm/vllm-openai-cpu:v0.27.1"])
+def with_mounts(request, recipe, desk):
+    (desk / "t.jinja").touch()
+    return recipe, "--set", "serve.chat_template=./t.jinja", "--image", request.param
+
+
+@pytest.mark.parametrize("form", ["shell", "docker", "compose", "k8s"])
+def test_a_secret_is_named_but_not_written(cli, recipe, form):
+    text = exported(cli, recipe, "--format", form)
+    assert "HF_TOKEN" in text and TOKEN not in text
+
+
+def test_shell(cli, recipe):
+    assert meaning(exported(cli, recipe)) == (FLAGS, {"NOTE": AWKWARD})
+
+
+def test_docker_and_back(cli, recipe):
+    text = exported(cli, recipe, "--format", "docker")
+    arguments, _ = through_shell(text)
+    image = arguments.index(PINNED)
+    assert {"/dev/kfd", "/dev/dri", "127.0.0.1:8000:8000", f"NOTE={AWKWARD}"} < set(
+        arguments[:image]
+    )
+    assert flags_of(arguments[image + 1 :]) == FLAGS
+    Path("again.yaml").write_text(cli("import", text).out)
+    assert through_shell(exported(cli, "again.yaml", "--format", "docker"))[0] == arguments
+
+
+def test_kubernetes(cli, recipe):
+    deployment, service = YAML(typ="safe").load_all(exported(cli, recipe, "--format", "k8s"))
+    pod = deployment["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    assert (container["image"], container["resources"]) == (PINNED, {"limits": {"amd.com/gpu": 2}})
+    assert flags_of(["serve", *(word.replace("$$", "$") for word in container["args"])]) == FLAGS
+    assert {"name": "NOTE", "value": AWKWARD.replace("$", "$$")} in container["env"]
+    assert service["spec"]["selector"] == pod["metadata"]["labels"]
+
+
+def test_kubernetes_passes_its_schema(cli, with_mounts):
+    require(tool("kubernetes-validate"), "needs kubernetes-validate, from PyPI")
+    command = [tool("kubernetes-validate"), "--strict", "k8s.yaml"]
+    text = exported(cli, *with_mounts, "--format", "k8s")
+    Path("k8s.yaml").write_text(text)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("INFO")) == (0, 2), done.stdout + done.stderr
+    if with_mounts[-1] == IMAGE:
+        Path("k8s.yaml").write_text(text.replace("readOnly", "readonly"))
+        assert subprocess.run(command, capture_output=True).returncode
+
+
+def test_compose_reads_it_as_meant(cli, with_mounts, desk):
+    command = [tool("docker-compose")] if tool("docker-compose") else ["docker", "compose"]
+    is_there = shutil.which(command[0]) and not subprocess.call([*command, "version"])
+    require(is_there, "needs `docker compose` or docker-compose")
+    Path("compose.yaml").write_text(exported(cli, *with_mounts, "--format", "compose"))
+    said = subprocess.check_output([*command, "config", "--format", "json"])
+    (service,) = json.loads(said)["services"].values()
+    # Compose prints its configuration with each literal $ doubled again.
+    flags = flags_of(["serve", *(word.replace("$$", "$") for word in service["command"])])
+    mounts = {volume["target"]: volume["source"] for volume in service["volumes"]}
+    assert mounts[flags.pop("chat-template")[0]] == str(desk / "t.jinja")
+    assert flags == FLAGS
+    assert service["environment"]["NOTE"].replace("$$", "$") == AWKWARD
+    assert ("/dev/kfd" in str(service)) == (with_mounts[-1] == IMAGE)
+
+
+def test_a_recipe_with_several_settings_needs_a_choice(cli):
+    done = cli("export", "dflash", "--offline")
+    assert done.status == 2 and "dflash N=3, dflash N=7" in done.err
+    assert speculation(cli, "qwen3-8b", "--candidate", "dspark", "-n", 7)["method"] == "dspark"
+    assert speculation(cli, "qwen3-8b", "--candidate", "baseline") is None
+    assert "--image" in cli("export", "quickstart", "-n", 2, "--format", "k8s", "--offline").err
+    assert "Did you mean `dflash`?" in cli("export", "dflsh").err
+
+
+def test_a_recipe_keeps_vllms_defaults_unless_it_would_not_start(cli):
+    assert "max-num-seqs" not in meaning(exported(cli, "dflash", "-n", 7))[0]
+    assert meaning(exported(cli, "dflash", "-n", 15))[0]["max-num-seqs"] == [128]
+    assert meaning(exported(cli, "dspark", "-n", 7))[1] == {}
+    assert speculation(cli, "suffix", "-n", 8) == {"method": "suffix", "num_speculative_tokens": 8}
+
+
+def set_speeds(run, speeds):
+    """Give a finished run exact speed-ups, by (concurrency, N or "schedule"); others get 1."""
+    (run / "results.json").unlink(missing_ok=True)
+    for boot in run.glob("boots/*/boot.json"):
+        setting = json.loads(boot.read_text())["setting"]
+        name = "schedule" if SCHEDULE_KEY in setting["speculative"] else setting["n"]
+        for outcome in boot.parent.glob("*/outcome.json"):
+            concurrency = json.loads(outcome.read_text())["workload"]["concurrency"]
+            for file in outcome.parent.glob("pass-*.json"):
+                timed = json.loads(file.read_text())
+                timed["seconds"] = 1 / speeds.get((concurrency, name), 1)
+                file.write_text(json.dumps(timed))
+
+
+def test_a_run_exports_its_winner(cli, scripted, home):
+    run = cli("apply", scripted(load={"concurrency": [1, 2]}), "--json").json
+    folder = home / "runs" / run["id"]
+
+    def winner(speeds, *choice):
+        set_speeds(folder, speeds)
+        return (speculation(cli, "latest", *choice) or {}).get("num_speculative_tokens")
+
+    mixed = {(1, 2): 1.5, (1, 4): 2, (2, 2): 1.4, (2, 4): 1.2}
+    assert winner(mixed) == 4
+    assert "concurrency 1: 2.00x" in exported(cli, "latest")
+    assert winner(mixed, "--concurrency", 2) == winner(mixed, "-n", 2) == 2
+    assert winner({(1, 2): 2, (1, 4): 2.01}) == 2, "a tie goes to the smaller N"
+    assert winner({(1, 2): 0.9, (1, 4): 0.8}) is None
+    assert "nothing measured beats the plain server" in exported(cli, "latest")
+    assert "no such workload" in cli("export", "latest", "--dataset", "gsm8k").err
+    assert "ngram N=2" in cli("export", "latest", "-n", 9).err
+
+
+def test_a_tuned_schedule_is_exported_when_it_wins(cli, scripted, home, monkeypatch):
+    ranges = [[1, 1, 4], [2, 2, 2]]
+
+    def schedule_setting(results, limits):  # whatever this machine's timings say
+        return tuning.scheduled(next(r.setting for r in results if r.n == 4), ranges)
+
+    monkeypatch.setattr(tuning, "schedule_setting", schedule_setting)
+    run = cli("tune", scripted(load={"concurrency": [1, 2]}), "--json").json
+    fixed = {(1, 2): 1.5, (1, 4): 2, (2, 2): 1.4, (2, 4): 1.2}
+    set_speeds(home / "runs" / run["id"], {**fixed, (1, "schedule"): 2, (2, "schedule"): 1.4})
+    assert speculation(cli, "latest")[SCHEDULE_KEY] == ranges
+    set_speeds(home / "runs" / run["id"], fixed)
+    assert SCHEDULE_KEY not in speculation(cli, "latest")
+
+
+@pytest.mark.engine
+def test_an_exported_command_serves_with_speculation(cli, real_engine, desk):
+    cpu_executable(offline=False)
+    tiny.qwen3_target(desk / "target")
+    tiny.eagle3_draft(desk / "draft")
+    keys = {"model": "./target", "draft": "./draft", "method": "eagle3"}
+    script = exported(cli, write_recipe("a.yaml", serve={"max_model_len": 2048}, **keys))
+    port = free_port()
+    url, script = f"http://127.0.0.1:{port}", f"{script.rstrip()} --host 127.0.0.1 --port {port}"
+    quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    server = subprocess.Popen(["sh", "-c", script], env=os.environ | quiet, start_new_session=True)
+    try:
+        wait_for(lambda: server.poll() is not None or answers(f"{url}/health"), 900)
+        chat = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 24}
+        answer = requests.post(f"{url}/v1/chat/completions", json=chat | {"temperature": 0}).json()
+        metrics = requests.get(f"{url}/metrics").text.splitlines()
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+    assert answer["usage"]["completion_tokens"] == 24
+    (accepted,) = [m for m in metrics if m.startswith("vllm:spec_decode_num_accepted_tokens_total")]
+    assert float(accepted.split()[-1]) > 0
