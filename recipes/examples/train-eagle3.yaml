@@ -1,4 +1,4 @@
-# Train an EAGLE-3 draft: specctl train examples/train-eagle3 --dry-run
+# Train an EAGLE-3 draft: specctl train train-eagle3 --dry-run
 # An example; we have not run it. A useful draft takes tens of thousands of your own prompts.
 model: Qwen/Qwen3-8B
 method: eagle3
