@@ -1,12 +1,15 @@
 """Letting specctl's load client and `vllm bench serve` drive one and the same server."""
 
+import os
 import socket
 import socketserver
 import tempfile
 import threading
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
+from specctl.engine.environments import cpu_env
 from specctl.measure.client import Client
 from specctl.measure.passes import timed_pass
 from specctl.plan.settings import Workload
@@ -48,3 +51,16 @@ def unix_bridge(port):
             threading.Thread(target=server.serve_forever, daemon=True).start()
             yield path
             server.shutdown()
+
+
+def bench_env(folder):
+    """vLLM's benchmark tools need pandas, which the CPU engine lacks: lend them ours."""
+    lent = folder / "lent"
+    lent.mkdir(exist_ok=True)
+    for name in ("pandas", "dateutil", "six"):
+        origin = Path(find_spec(name).origin)
+        source = origin.parent if origin.name == "__init__.py" else origin
+        if not (lent / source.name).exists():
+            (lent / source.name).symlink_to(source)
+    quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
+    return os.environ | cpu_env(eager=True) | quiet | {"PYTHONPATH": str(lent)}

@@ -31,7 +31,6 @@ from specctl.runner.call import Call, Options
 from specctl.runner.session import Session
 from specctl.runner.slurm import SlurmSettings, slurm_settings
 from specctl.runner.sweep import Sweep
-from specctl.runner.tuning import Budget, Tuner
 
 
 def apply(
@@ -75,7 +74,11 @@ def measure(call: Call) -> Run:
     return call.unchanged() or call.run_here(work)
 
 
-def tune(call: Call, budget: Budget) -> Run:
+def tune(call: Call, max_boots: int | None, seconds: float | None) -> Run:
+    from specctl.runner.tuning import Budget, Tuner  # It needs SciPy, and `apply` may not.
+
+    budget = Budget(max_boots, seconds)
+
     def work(run: RunFolder, session: Session) -> list[Finding]:
         return Tuner(run, call.sweep, session, call.options.limits, budget).tune()
 

@@ -98,15 +98,12 @@ def tune(recipe: str, **flags: Any) -> int:
     """Find the best N in few boots. The recipe's `n` gives the values allowed."""
     from specctl.api import measure
     from specctl.api.recipes import open_source
-    from specctl.runner.tuning import Budget
 
     source, chosen = open_source(recipe, flags["overrides"]), _run_options(flags)
     call = measure.prepare(
         source, chosen, flags["trust"], flags["locked"], flags["strict"], searching=True
     )
-    return _show(
-        [measure.tune(call, Budget(flags["max_boots"], flags["time_budget"]))], flags["as_json"]
-    )
+    return _show([measure.tune(call, flags["max_boots"], flags["time_budget"])], flags["as_json"])
 
 
 @click.command()

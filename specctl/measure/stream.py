@@ -9,6 +9,10 @@ from pydantic_core import from_json
 _BATCH_BYTES = 32 * 1024
 
 
+class RequestFailed(Exception):
+    """The server refused a request, or could not be reached."""
+
+
 @dataclass(slots=True)
 class Answer:
     prompt_ids: "array[int]" = field(default_factory=lambda: array("i"))

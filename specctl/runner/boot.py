@@ -189,7 +189,7 @@ class _Attempt:
         def watch(client: Client) -> None:
             done = f", {client.answered} of {self.requests}" if self.requests else ""
             status(f"{self.boot.setting.label}: {self.doing}{done}")
-            silence = time.perf_counter() - client.last_heard
+            silence = client.silence
             if silence > 2 and not server.is_running():
                 raise EngineLost(server.how_it_ended())
             patience = self.job.patience

@@ -8,8 +8,8 @@ import subprocess
 import psutil
 import pytest
 
-from benchmarks.servers import our_pass, unix_bridge
-from specctl.engine.environments import cpu_env, cpu_executable
+from benchmarks.servers import bench_env, our_pass, unix_bridge
+from specctl.engine.environments import cpu_executable
 from specctl.engine.installed import installation_of, options_in
 from specctl.engine.workspace import workspaces
 from specctl.methods.options import known_options
@@ -58,9 +58,7 @@ def test_counts_agree_with_vllm_bench_serve_on_one_server(real_engine, qwen3, tm
         "-sc",
         json.dumps(config),
     ]
-    env = (
-        os.environ | cpu_env(eager=True) | {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    )
+    env = bench_env(tmp_path)
     (tmp_path / "prompts.jsonl").write_text(
         "".join(json.dumps({"prompt": p}) + "\n" for p in PROMPTS)
     )

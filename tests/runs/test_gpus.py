@@ -27,7 +27,8 @@ def node(tmp_path, monkeypatch):
     nodes = "sys/class/kfd/kfd/topology/nodes"
     write(f"{nodes}/0/properties", "cpu_cores_count 96\nsimd_count 0\n")
     for number, minor in ((8, 128), (9, 136), (10, 144), (11, 152)):
-        values = f"simd_count 1216\ngfx_target_version 90402\ndevice_id 29857\ndrm_render_minor {minor}\n"
+        values = "simd_count 1216\ngfx_target_version 90402\ndevice_id 29857\n"
+        values += f"drm_render_minor {minor}\n"
         write(f"{nodes}/{number}/properties", f"{values}unique_id {number}\n")
         write(
             f"{nodes}/{number}/mem_banks/0/properties", f"heap_type 1\nsize_in_bytes {192 * GIB}\n"

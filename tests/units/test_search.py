@@ -14,7 +14,7 @@ from benchmarks import tune_replay
 from specctl.analysis.search import Observation, next_n, predict
 from specctl.analysis.step_model import accepted_length, forecast
 
-STUDY = Path(__file__).parents[2] / "shared" / "study" / "measurements.csv"
+STUDY = Path(__file__).parents[3] / "shared" / "study" / "measurements.csv"
 needs_study = pytest.mark.skipif(not STUDY.exists(), reason="the study's measurements are absent")
 
 SHAPES = ("linear", "concave", "cliff", "expensive_first", "jagged")

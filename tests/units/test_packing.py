@@ -1,0 +1,48 @@
+from itertools import combinations
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specctl.plan.packing import simulate
+from specctl.recipe.model import Recipe
+from specctl.runner.sweep import Sweep
+
+CANDIDATE = st.tuples(st.sampled_from([1, 2, 3, 4, 8]), st.integers(1, 4))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.lists(CANDIDATE, min_size=1, max_size=5),
+    st.integers(1, 2),
+    st.randoms(use_true_random=False),
+)
+def test_boots_never_share_a_gpu_wait_needlessly_or_precede_their_baseline(sizes, rounds, chance):
+    candidates = [
+        {
+            "name": str(place),
+            "method": "ngram",
+            "n": list(range(1, count + 1)),
+            "serve": {"tensor_parallel_size": size},
+        }
+        for place, (size, count) in enumerate(sizes)
+    ]
+    lock = Recipe(
+        model="a/b",
+        engine="system",
+        dataset={"source": "x"},
+        candidates=candidates,
+        load={"rounds": rounds},
+    )
+    boots = Sweep.of(lock).boots()
+    placed = simulate(boots, 8, lambda boot: chance.randint(1, 9))
+
+    assert sorted(id(one.boot) for one in placed) == sorted(map(id, boots))
+    for a, b in combinations(placed, 2):
+        assert not (set(a.gpus) & set(b.gpus)) or a.end <= b.start or b.end <= a.start
+    starts = {(one.boot.setting.key, one.boot.round): one.start for one in placed}
+    for one in placed:
+        assert len(set(one.gpus) & set(range(8))) == one.boot.setting.gpus
+        assert starts[one.boot.setting.without_speculation().key, one.boot.round] <= one.start
+        for moment in (other.start for other in placed if other.start < one.start):
+            busy = sum(len(other.gpus) for other in placed if other.start <= moment < other.end)
+            assert busy + len(one.gpus) > 8
