@@ -32,6 +32,9 @@ def override(recipe: Node, assignment: str) -> None:
         raise InputError(f"--set {path}: {failure.message}", failure.fix) from None
     if first in _EITHER_OR and scalar(text) is not None:
         recipe.value.pop(_EITHER_OR[first], None)
+    pins = recipe.value.get("pins")
+    if first == "dataset" and pins and isinstance(pins.value, dict):
+        pins.value.pop("prompts", None)  # Else a lock's stored prompts would be sent regardless.
 
 
 def _value(text: str) -> Node:

@@ -77,6 +77,15 @@ def test_prompts_stored_beside_a_lock_stand_in_for_the_dataset(project, lock):
     assert problems(project.check(lock).findings) == ["dataset-missing"]
 
 
+def test_set_on_a_locks_dataset_is_not_undone_by_stored_prompts(project, lock):
+    resolved = project.check(lock).resolved
+    rows = [json.dumps({"messages": prompt}) for prompt in resolved.prompts["prompts"]]
+    project.write(stored_name(resolved.pins.prompts["prompts"].sha256), "\n".join(rows))
+    checked = project.check(lock, ["dataset.template=Say {text}"])
+    assert problems(checked.findings) == []
+    assert checked.resolved.prompts["prompts"][0][0]["content"].startswith("Say Question")
+
+
 def test_a_floating_tag_keeps_its_digest_until_updated(project, cli, monkeypatch):
     tag, old, new = "vllm/vllm-openai-rocm:nightly", f"sha256:{'a' * 64}", f"sha256:{'b' * 64}"
     project.recipe(method="ngram", image=tag)
