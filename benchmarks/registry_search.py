@@ -12,10 +12,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from specctl.registry.manifest import MANIFEST, PUBLISHED, Figure, KnownDraft, Manifest
+from specctl.registry.manifest import Figure, KnownDraft, Manifest
+from specctl.registry.registries import MANIFEST, PUBLISHED
 
 METHODS = ("mtp", "eagle3", "dflash", "dspark")
-REPEATS = 7
+REPEATS = 5
 
 
 def fill(folder: Path, count: int) -> None:
@@ -58,6 +59,10 @@ def main() -> None:
     count = int(sys.argv[1]) if sys.argv[1:] else 5000
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(SPECCTL_HOME=f"{scratch}/home", SPECCTL_CACHE=f"{scratch}/cache")
+        # An installed specctl has its bytecode, which a checkout may lack.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = f"{scratch}/bytecode"
+        timed("search")
         (folder := Path(scratch, "registry")).mkdir()
         fill(folder, count)
         print(

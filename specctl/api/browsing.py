@@ -1,42 +1,16 @@
-"""Looking at what the registries hold."""
+"""What the registries hold, as pages. Search waits for this module, so it imports little."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from specctl.common.model import Model
-from specctl.recipe.source import read_source
-from specctl.registry.find import find
-from specctl.registry.index import Entry, entries, reference_of
-from specctl.registry.manifest import MANIFEST, Summary, read_manifest, summarize
+from specctl.registry.index import Entry, reference_of
 from specctl.render.page import Page
 
-
-class Description(Model):
-    reference: str
-    versions: list[str]
-    recipe: str
-    summary: Summary
-    asks_to: list[str]
+if TYPE_CHECKING:
+    from specctl.api.sharing import Description
 
 
-def describe(reference: str) -> Description:
-    from specctl.registry.consent import requests_of  # slow to import, and search does without
-
-    found = find(reference)
-    source = read_source(found.recipe)
-    published = read_manifest(found.recipe.with_name(MANIFEST)) if found.version else None
-    return Description(
-        reference=found.reference,
-        versions=[
-            v for e in entries(found.registry) if e["name"] == found.name and (v := e["version"])
-        ],
-        recipe=source.document.text,
-        summary=published or summarize(source.recipe),
-        asks_to=requests_of(source, read_source(found.to_apply)),
-    )
-
-
-def description_page(description: Description) -> Page:
+def description_page(description: "Description") -> Page:
     page = Page()
     versions = f" (versions: {', '.join(description.versions)})" if description.versions else ""
     page.heading(description.reference + versions)

@@ -1,4 +1,4 @@
-"""Pulling recipes from a registry, and publishing to one."""
+"""Reading and pulling a registry's recipes, and publishing to one."""
 
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from specctl.api.recipes import (
 )
 from specctl.common import paths
 from specctl.common.errors import InputError, SpecctlError
+from specctl.common.model import Model
 from specctl.common.progress import log
 from specctl.lock.build import Purpose
 from specctl.recipe.model import Pins, Recipe
@@ -22,11 +23,38 @@ from specctl.recipe.source import Source, read_source
 from specctl.record.folder import LOCK, RECIPE, RunFolder
 from specctl.registry import find, registries
 from specctl.registry.bundle import write_bundle
-from specctl.registry.manifest import summarize
+from specctl.registry.consent import requests_of
+from specctl.registry.index import entries
+from specctl.registry.manifest import Summary, read_manifest, summarize
 from specctl.registry.publish import publish as publish_bundle
 from specctl.registry.pull import copy_out, files_of, read_in
 from specctl.runner.finishing import read_run
 from specctl.runner.job import store_inputs
+
+
+class Description(Model):
+    reference: str
+    versions: list[str]
+    recipe: str
+    summary: Summary
+    asks_to: list[str]
+
+
+def describe(reference: str) -> Description:
+    found = find.find(reference)
+    source = read_source(found.recipe)
+    published = (
+        read_manifest(found.recipe.with_name(registries.MANIFEST)) if found.version else None
+    )
+    return Description(
+        reference=found.reference,
+        versions=[
+            v for e in entries(found.registry) if e["name"] == found.name and (v := e["version"])
+        ],
+        recipe=source.document.text,
+        summary=published or summarize(source.recipe),
+        asks_to=requests_of(source, read_source(found.to_apply)),
+    )
 
 
 def pull(reference: str, folder: Path, trust: Trust) -> list[Path]:

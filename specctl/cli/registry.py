@@ -91,9 +91,9 @@ def search(
 ) -> None:
     """Find recipes, each with its best speed-up. Uses no network."""
     from specctl.api.browsing import search_page
-    from specctl.registry import find
+    from specctl.registry.search import search as search_registries
 
-    found = find.search(" ".join(text), model, method, hardware)
+    found = search_registries(" ".join(text), model, method, hardware)
     if as_json:
         print_json({"recipes": found[:limit], "total": len(found)})
     elif found:
@@ -107,7 +107,8 @@ def search(
 @options.together(options.as_json, _always_offline)
 def show(reference: str, as_json: bool) -> None:
     """Show a recipe, its figures, and what it asks for."""
-    from specctl.api.browsing import describe, description_page
+    from specctl.api.browsing import description_page
+    from specctl.api.sharing import describe
 
     if as_json:
         print_json(describe(reference))

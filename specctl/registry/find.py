@@ -1,4 +1,4 @@
-"""Finding recipes and drafts by name or by what they are for, and checking what is found."""
+"""Finding recipes and drafts by name, and checking what is found."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from pathlib import Path
 from specctl.common import paths
 from specctl.common.errors import InputError, SpecctlError, suggest
 from specctl.common.files import write_text
-from specctl.methods.catalog import METHODS, method_named
+from specctl.methods.catalog import METHODS
 from specctl.recipe import tree
 from specctl.recipe.source import LOCK_SUFFIX
-from specctl.registry.index import Entry, entries, plain_files, reference_of
-from specctl.registry.manifest import MANIFEST, MANIFEST_VERSION, content_hash, read_manifest
-from specctl.registry.registries import BUILTIN, Registry, registries, registry_named
+from specctl.registry.index import entries, plain_files, reference_of
+from specctl.registry.manifest import MANIFEST_VERSION, content_hash, read_manifest
+from specctl.registry.registries import BUILTIN, MANIFEST, Registry, registries, registry_named
 
 
 @dataclass(frozen=True)
@@ -56,27 +56,6 @@ def find(reference: str) -> Found:
     found = Found(registry, name, matches[-1]["version"], path.with_name(f"{name}.yaml"))
     _verify(found)
     return found
-
-
-def search(text: str = "", model: str = "", method: str = "", hardware: str = "") -> list[Entry]:
-    """The latest version of each recipe that matches all of these, best figure first."""
-    words, method = text.lower().split(), method and method_named(method)
-    latest = {(e["registry"], e["name"]): e for r in registries().values() for e in entries(r)}
-    found = []
-    for entry in latest.values():
-        figures = [figure.get("hardware") for figure in entry["best"]]
-        cards = " ".join(filter(None, [entry["hardware"], *figures])).lower()
-        drafts = [text for draft in entry["drafts"] for text in draft.values()]
-        about = [reference_of(entry), entry["model"], entry["description"], cards, *drafts]
-        if (
-            model.lower() in entry["model"].lower()
-            and hardware.lower() in cards
-            and (not method or any(draft["method"] == method for draft in entry["drafts"]))
-            and all(word in " ".join(filter(None, about)).lower() for word in words)
-        ):
-            best = [figure for figure in entry["best"] if method in ("", figure.get("method"))]
-            found.append(entry | {"best": best})
-    return sorted(found, key=lambda entry: -entry["best"][0]["speedup"] if entry["best"] else 0)
 
 
 def known_drafts(model: str) -> list[dict[str, str | None]]:

@@ -1,20 +1,18 @@
 """What a registry holds. A cache by file and time makes listing thousands of recipes quick."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from stat import S_ISREG
 from typing import Any, TypedDict
 
 from specctl.common import paths
-from specctl.common.errors import SpecctlError
 from specctl.common.files import hash_data, read_cached, write_cached
-from specctl.recipe.source import LOCK_SUFFIX, read_source
-from specctl.registry.manifest import MANIFEST, PUBLISHED, Summary, read_manifest, summarize
-from specctl.registry.registries import BUILTIN, NAME, Registry
+from specctl.registry.registries import BUILTIN, MANIFEST, NAME, PUBLISHED, Registry
 
+_YAML = (".yaml", ".yml")
 _CACHE = 1  # Raise it when Entry changes.
 
 
@@ -35,7 +33,8 @@ class Entry(TypedDict):
 def entries(registry: Registry) -> list[Entry]:
     """Oldest version first. Files that are not recipes are passed over."""
     cache = paths.cache() / "registries" / hash_data([registry.name, str(registry.root), _CACHE])
-    known: dict[str, list[Any]] = read_cached(cache) or {}
+    with _no_garbage_collection():
+        known: dict[str, list[Any]] = read_cached(cache) or {}
     if registry.root.is_dir():  # If it is not mounted, the last listing serves.
         found = {
             path: known[path]
@@ -62,7 +61,9 @@ def version_order(version: str | None) -> list[str]:
 def plain_files(registry: Registry, name: str) -> list[str]:
     """The unpublished recipes of that name, even those with a mistake in them."""
     listed = (path for path, _ in _files(str(registry.root), ""))
-    return sorted(path for path in listed if _is_recipe_file(path) and Path(path).stem == name)
+    return sorted(
+        path for path in listed if path.rpartition("/")[2] in [name + end for end in _YAML]
+    )
 
 
 def _files(root: str, within: str) -> Iterator[tuple[str, list[int]]]:
@@ -79,41 +80,25 @@ def _files(root: str, within: str) -> Iterator[tuple[str, list[int]]]:
         for item in items:
             if item.is_dir(follow_symlinks=False):
                 yield from _files(root, f"{within}{item.name}/")
-            elif not is_published and _is_recipe_file(item.name):
+            elif not is_published and item.name.endswith(_YAML):
                 status = item.stat(follow_symlinks=False)
                 if S_ISREG(status.st_mode):
                     yield within + item.name, [status.st_ctime_ns, status.st_size]
 
 
-def _is_recipe_file(name: str) -> bool:
-    return name.endswith((".yaml", ".yml")) and not name.endswith(LOCK_SUFFIX)
-
-
 def _read(registry: Registry, path: str) -> Entry | None:
-    with suppress(SpecctlError, ValueError, OSError):
-        if path.endswith(MANIFEST):
-            _, name, version, _ = path.split("/")
-            return _entry(registry, name, version, path, read_manifest(registry.root / path))
-        summary = summarize(read_source(registry.root / path).recipe)
-        return _entry(registry, Path(path).stem, None, path, summary)
-    return None
+    from specctl.registry.entry import read_entry  # slow to import, and only a change needs it
+
+    return read_entry(registry, path)
 
 
-def _entry(
-    registry: Registry, name: str, version: str | None, path: str, summary: Summary
-) -> Entry:
-    honest = [figure for figure in summary.figures if "unfaithful-sampler" not in figure.findings]
-    best: dict[str | None, dict[str, Any]] = {}
-    for figure in sorted(honest, key=lambda figure: (figure.kind != "measured", -figure.speedup)):
-        best.setdefault(figure.method, figure.model_dump(mode="json", exclude_defaults=True))
-    return Entry(
-        registry=registry.name,
-        name=name,
-        version=version,
-        path=path,
-        model=summary.model,
-        description=summary.description,
-        hardware=summary.hardware,
-        drafts=[draft.to_json() for draft in summary.drafts],
-        best=list(best.values()),
-    )
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Python would scan the growing index again and again, which doubles the time to load it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

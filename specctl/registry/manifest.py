@@ -8,13 +8,12 @@ from specctl.common import limits
 from specctl.common.files import files_under, hash_data, hash_file
 from specctl.common.model import Model
 from specctl.recipe.model import Recipe
+from specctl.registry.registries import MANIFEST
 
-if TYPE_CHECKING:  # It is slow to import, and search does without.
+if TYPE_CHECKING:  # It is slow to import, and listing a registry does without.
     from specctl.record.results import Run
 
-MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
-PUBLISHED = "published"
 
 
 class Figure(Model):

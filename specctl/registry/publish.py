@@ -13,14 +13,12 @@ from specctl.record.model import now
 from specctl.registry import git
 from specctl.registry.index import version_order
 from specctl.registry.manifest import (
-    MANIFEST,
-    PUBLISHED,
     Manifest,
     Summary,
     content_hash,
     read_manifest,
 )
-from specctl.registry.registries import Registry
+from specctl.registry.registries import MANIFEST, PUBLISHED, Registry
 
 _ATTEMPTS = 20
 

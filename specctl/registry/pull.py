@@ -9,7 +9,7 @@ from specctl.common.files import files_under
 from specctl.recipe.source import Source
 from specctl.registry.consent import is_within, paths_named
 from specctl.registry.find import Found
-from specctl.registry.manifest import MANIFEST
+from specctl.registry.registries import MANIFEST
 
 
 def files_of(found: Found, sources: list[Source]) -> list[Path]:

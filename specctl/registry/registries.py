@@ -15,6 +15,7 @@ from specctl.common.secrets import without_login
 from specctl.registry import git
 
 BUILTIN = "builtin"
+PUBLISHED, MANIFEST = "published", "manifest.json"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 _FORMAT = 1
