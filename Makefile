@@ -36,4 +36,5 @@ pins: .venv/installed
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c requirements-dev.txt -e ".[dev]"
+	$(BIN)/python -m compileall -q specctl
 	touch $@

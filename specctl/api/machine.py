@@ -22,6 +22,7 @@ from specctl.engine.machine import Machine, read_machine
 from specctl.lock.hub import Hub, offline_by_environment
 from specctl.lock.problems import Unresolved
 from specctl.record import store
+from specctl.runner.finishing import upload_pending
 from specctl.tracking import connection
 
 _LITTLE_SPACE = 20 * limits.GIB
@@ -49,6 +50,7 @@ def doctor(offline: bool) -> Diagnosis:
 
 def ui_command(port: int) -> tuple[list[str], dict[str, str]]:
     """The command and environment of an MLflow server on our store, on loopback."""
+    upload_pending()
     with connection.mlflow_client():
         env = {**os.environ, "MLFLOW_BACKEND_STORE_URI": connection.tracking_uri()}
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]

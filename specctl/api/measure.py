@@ -77,6 +77,8 @@ def measure(call: Call) -> Run:
 def tune(call: Call, max_boots: int | None, seconds: float | None) -> Run:
     from specctl.runner.tuning import Budget, Tuner  # It needs SciPy, and `apply` may not.
 
+    if all(setting.is_baseline for setting in call.sweep.settings):
+        raise InputError("`method: none` has no N to tune", "Name a method, or use `apply`.")
     budget = Budget(max_boots, seconds)
 
     def work(run: RunFolder, session: Session) -> list[Finding]:

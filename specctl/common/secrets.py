@@ -12,7 +12,9 @@ _SECRET_NAME = re.compile(
 )
 _HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s'\"]+(?=@)")
-_URL_QUERY = re.compile(r"(?<=[?&])([\w-]*(?:token|key|secret|password|sig)\w*=)[^&\s'\"]+", re.I)
+_URL_QUERY = re.compile(
+    r"(?<=[?&])([\w-]{0,32}(?:token|key|secret|password|sig)\w{0,32}=)[^&\s'\"]+", re.I
+)
 _SHORTEST = 6  # Masking a shorter value would garble ordinary text.
 
 _seen: set[str] = set()

@@ -50,7 +50,8 @@ def to_arguments(serve: Mapping[str, Any]) -> list[str]:
         flag = head.replace("_", "-") + dot + tail
         if dot or not isinstance(value, bool | list):
             text = _as_text(value)
-            arguments += [f"--{flag}={text}"] if text.startswith("--") else [f"--{flag}", text]
+            looks_like_flag = isinstance(value, str) and text.startswith("-")
+            arguments += [f"--{flag}={text}"] if looks_like_flag else [f"--{flag}", text]
         elif isinstance(value, list):
             arguments += [f"--{flag}", *map(_as_text, value)]
         elif value or name not in _SWITCHES:

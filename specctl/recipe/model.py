@@ -52,6 +52,7 @@ Real = Annotated[float, BeforeValidator(_not_boolean)]
 N = Annotated[int, Field(ge=1, le=limits.MAX_N), BeforeValidator(_not_boolean)]
 Concurrency = Annotated[int, Field(ge=1, le=limits.MAX_CONCURRENCY), BeforeValidator(_not_boolean)]
 Temperature = Annotated[float, Field(ge=0, le=2), BeforeValidator(_not_boolean)]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _Sweep = (Field(min_length=1), AfterValidator(_without_repeats))
 Ns = Annotated[list[N], *_Sweep, _one_or_more(N)]
@@ -150,7 +151,7 @@ class Pins(StrictModel):
     vllm: str | None = None
     platform: Platform | None = None
     image_id: str | None = None  # only for an image that has no digest
-    revisions: dict[str, str] = {}  # a hub name as the recipe had it, and its commit
+    revisions: dict[str, Commit] = {}  # a hub name as the recipe had it, and its commit
     folders: dict[str, Sha256] = {}  # `model` or `draft of CANDIDATE`, and its content hash
     files: dict[str, Sha256] = {}
     prompts: dict[str, PromptsPin] = {}

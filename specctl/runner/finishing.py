@@ -7,7 +7,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from specctl.analysis.summary import summarize
-from specctl.common.errors import ObstacleError, SpecctlError
+from specctl.common.errors import FindingsError, InputError, ObstacleError, SpecctlError
 from specctl.common.files import write_json, write_text
 from specctl.common.progress import log
 from specctl.common.version import __version__
@@ -64,10 +64,14 @@ def upload_pending() -> list[str]:
     """Every run that MLflow lacks, but for those still at work. Returns their ids."""
     uploaded = []
     for folder in store.pending():
-        with suppress(RunBusy):
+        try:
             if folder.info().status != "submitted":
                 upload_run(folder)
                 uploaded.append(folder.path.name)
+        except RunBusy:
+            continue
+        except (InputError, FindingsError) as damage:  # It must not hold the others back.
+            log.warning("Run %s is not uploaded: %s", folder.path.name, damage.message)
     return uploaded
 
 

@@ -1,7 +1,5 @@
 """Finding what has been measured already, and taking it over."""
 
-import os
-import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +7,7 @@ from pathlib import Path
 from specctl.analysis.figures import sound_pairs
 from specctl.analysis.trials import Pair
 from specctl.common.errors import InputError
-from specctl.common.files import files_under
+from specctl.common.files import files_under, link_or_copy
 from specctl.plan.boots import Unit
 from specctl.plan.settings import Setting
 from specctl.record import store
@@ -51,21 +49,9 @@ def adopt(run: RunFolder, pairs: Collection[Pair], settings: Mapping[str, Settin
         source, target = measurement.folder.parent, run.boot_folder(boot)
         files = sorted(files_under(measurement.folder), key=lambda file: file.name == OUTCOME)
         for file in filter(Path.exists, (source / LOG, *files)):
-            _link_or_copy(file, target / file.relative_to(source))
+            link_or_copy(file, target / file.relative_to(source))
 
 
 def _both_sides(pairs: Collection[Pair]) -> Iterator[Measurement]:
     for pair in pairs:
         yield from filter(None, (pair.baseline, pair.measured))
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    if target.exists():
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        partial = target.with_name(f".{target.name}.partial")
-        shutil.copyfile(source, partial)
-        partial.replace(target)

@@ -1,14 +1,13 @@
 """A run folder into MLflow. Uploading again completes what is there, and duplicates nothing."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from specctl.common.files import files_under
+from specctl.common.files import files_under, link_or_copy
 from specctl.recipe.model import Recipe
 from specctl.record.results import Result, Run
 from specctl.tracking import entries
@@ -124,15 +123,14 @@ def log(
 
 def log_folder(client: "MlflowClient", run_id: str, folder: Path) -> None:
     """Without the hidden files, which are locks and unfinished writes."""
-    with tempfile.TemporaryDirectory(prefix=".upload-", dir=folder.parent) as staged:
+    staged = folder / ".upload"
+    shutil.rmtree(staged, ignore_errors=True)  # left by an upload that was killed
+    try:
         for file in files_under(folder):
-            target = Path(staged, file.relative_to(folder))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                target.hardlink_to(file)
-            except OSError:
-                shutil.copyfile(file, target)
-        client.log_artifacts(run_id, staged)
+            link_or_copy(file, staged / file.relative_to(folder))
+        client.log_artifacts(run_id, str(staged))
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
 
 
 def _is_settled(found: Any, result: Result) -> bool:

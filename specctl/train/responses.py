@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,7 +58,7 @@ def _answer_part(
     def watch(client: Client) -> None:
         status(f"responses: {start + client.answered} of {len(prompts)}")
         server.require_alive()
-        if (silence := time.perf_counter() - client.last_heard) > site.options.patience.stall:
+        if (silence := client.silence) > site.options.patience.stall:
             raise server.failure(f"sent nothing for {duration(silence)} (--stall-timeout)")
 
     bodies = _bodies(site.design.workloads, prompts[start : start + PART], start // PART)

@@ -4,17 +4,24 @@ import json
 import os
 import re
 import subprocess
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from benchmarks.servers import bench_env, our_pass, unix_bridge
+from benchmarks.servers import bench_env, our_pass, unix_bridge, workload
+from specctl.analysis.fidelity import judge_comparisons
 from specctl.engine.environments import cpu_executable
 from specctl.engine.installed import installation_of, options_in
+from specctl.engine.logs import Readback
 from specctl.engine.workspace import workspaces
+from specctl.measure.client import Client
+from specctl.measure.divergence import Comparer
+from specctl.measure.passes import request_bodies
 from specctl.methods.options import known_options
 from specctl.methods.versions import release
 from tests import tiny
+from tests.conftest import REAL_CACHE
 from tests.support import answers, finish, free_port, start, wait_for
 
 pytestmark = pytest.mark.engine
@@ -33,23 +40,19 @@ def test_the_flag_list_read_from_source_is_the_engine_s_own(real_engine):
     assert options_in(installed.package) == known_options(release(installed.version))
 
 
-def test_counts_agree_with_vllm_bench_serve_on_one_server(real_engine, qwen3, tmp_path):
-    executable, port = cpu_executable(offline=False), free_port()
+@pytest.fixture(scope="module")
+def server(qwen3, tmp_path_factory):
+    """One EAGLE-3 server, on a port for vLLM's own client and on a socket for ours."""
+    folder, port = tmp_path_factory.mktemp("server"), free_port()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPECCTL_CACHE", str(REAL_CACHE))
+        vllm = cpu_executable(offline=False)
     config = {
         "method": "eagle3",
-        "model": str(tiny.eagle3_draft(tmp_path / "d")),
+        "model": str(tiny.eagle3_draft(folder / "draft")),
         "num_speculative_tokens": 3,
     }
-    command = [
-        executable,
-        "serve",
-        qwen3,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--enforce-eager",
-    ]
+    command = [vllm, "serve", qwen3, "--host", "127.0.0.1", "--port", str(port), "--enforce-eager"]
     command += [
         "--served-model-name",
         "model",
@@ -58,38 +61,49 @@ def test_counts_agree_with_vllm_bench_serve_on_one_server(real_engine, qwen3, tm
         "-sc",
         json.dumps(config),
     ]
-    env = bench_env(tmp_path)
+    process = subprocess.Popen(command, env=bench_env(folder), start_new_session=True)
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 600)
+        with unix_bridge(port) as socket:
+            yield SimpleNamespace(vllm=vllm, port=port, socket=socket)
+    finally:
+        os.killpg(process.pid, 9)
+        process.wait()
+
+
+def test_a_wrong_token_is_scored_as_a_mismatch_by_the_real_server(server):
+    bodies = request_bodies(workload(1, 12, 1), [[{"role": "user", "content": PROMPTS[0]}]])
+    with Client(server.socket) as client:
+        (answer,), *_ = client.chat(bodies, 1)
+        comparer = Comparer([answer.token_ids[:]])
+        answer.token_ids[6] = answer.token_ids[4]
+        comparer.add([answer])
+        comparison = comparer.score(client, private=False)
+
+    (found,) = comparison.divergences
+    assert (found.position, found.gap > 1) == (6, True)
+    assert answer.text.startswith(found.context + found.expected)
+    assert (
+        judge_comparisons([comparison], [], Readback(dtype="float32"), False).verdict == "mismatch"
+    )
+
+
+def test_counts_agree_with_vllm_bench_serve(server, qwen3, tmp_path):
     (tmp_path / "prompts.jsonl").write_text(
         "".join(json.dumps({"prompt": p}) + "\n" for p in PROMPTS)
     )
-    bench = [
-        executable,
-        "bench",
-        "serve",
-        "--backend",
-        "openai-chat",
-        "--endpoint",
-        "/v1/chat/completions",
-    ]
-    bench += ["--port", str(port), "--model", "model", "--tokenizer", qwen3, "--temperature", "0"]
-    bench += [
-        "--dataset-name",
-        "custom",
-        "--dataset-path",
-        tmp_path / "prompts.jsonl",
-        "--skip-chat-template",
-    ]
+    bench = [server.vllm, "bench", "serve", "--backend", "openai-chat", "--port", str(server.port)]
+    bench += ["--endpoint", "/v1/chat/completions", "--model", "model", "--tokenizer", qwen3]
+    bench += ["--dataset-name", "custom", "--dataset-path", tmp_path / "prompts.jsonl"]
     bench += ["--custom-output-len", "40", "--num-prompts", "5", "--max-concurrency", "1"]
-    bench += ["--save-result", "--result-filename", tmp_path / "theirs.json"]
-    server = subprocess.Popen(command, env=env, start_new_session=True, stdout=subprocess.DEVNULL)
-    try:
-        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 300)
-        with unix_bridge(port) as socket:
-            ours = our_pass(socket, PROMPTS, max_tokens=40, concurrency=1)
-        subprocess.run(bench, env=env, check=True)
-    finally:
-        os.killpg(server.pid, 9)
-        server.wait()
+    bench += ["--temperature", "0", "--skip-chat-template", "--save-result"]
+    subprocess.run(
+        [*bench, "--result-filename", "theirs.json"],
+        env=bench_env(tmp_path),
+        cwd=tmp_path,
+        check=True,
+    )
+    ours = our_pass(server.socket, PROMPTS, max_tokens=40, concurrency=1)
 
     theirs, counters = json.loads((tmp_path / "theirs.json").read_text()), ours.counters
     assert sum(ours.tokens) == theirs["total_output_tokens"] == 200

@@ -97,14 +97,13 @@ def test_a_healthy_bfloat16_run_under_concurrency_does_not_fail(cli, recipe):
     )
     outcome = cli("apply", path, "--json")
     result = outcome.json["results"][1]
-    print(result["fidelity_detail"])
 
     assert outcome.status == 0
     assert result["fidelity"] in ("identical", "ties")
 
 
 @pytest.mark.engine
-def test_real_faults_are_caught_and_explained(cli, recipe, qwen3, tmp_path):
+def test_a_real_boot_that_fails_gives_its_root_cause(cli, recipe, qwen3, tmp_path):
     synthetic = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 3.9}
     draft = tiny.eagle3_draft(tmp_path / "draft")
     candidates = [
@@ -120,6 +119,7 @@ def test_real_faults_are_caught_and_explained(cli, recipe, qwen3, tmp_path):
     baseline, lossy, refused = cli("apply", path, "--json").json["results"]
 
     assert baseline["status"] == "ok"
-    assert (lossy["status"], lossy["fidelity"]) == ("failed", "mismatch"), lossy["findings"]
-    assert lossy["divergence"]["gap"] > 1
+    # This one passes its health check, and dies at its first request.
+    assert lossy["findings"][0]["code"] == "boot-failed"
+    assert "AssertionError: Synthetic acceptance" in lossy["findings"][0]["message"]
     assert "cannot be other value than 1" in refused["findings"][0]["message"]
