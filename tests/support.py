@@ -35,7 +35,7 @@ def start(*arguments, **options):
 
 
 def finish(process):
-    out, err = process.communicate()
+    out, err = process.communicate(timeout=300)
     return Outcome(process.returncode, out, err)
 
 

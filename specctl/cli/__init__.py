@@ -5,19 +5,17 @@ Commands import what they need when they run, so that `--help` and `validate` st
 
 import errno
 import os
-import signal
 import sys
-from contextlib import suppress
 from typing import NoReturn
 
 import click
 
 from specctl.cli import internal, machine, measuring, recipes, registry, results, training
+from specctl.cli.interrupts import report_interruption, run_interruptibly
 from specctl.cli.output import report_error, show_progress
 from specctl.common.errors import InputError, ObstacleError, SpecctlError
 from specctl.common.version import __version__
 
-_INTERRUPTED = 130
 _BAD_PATH = (
     errno.ENOENT,
     errno.EISDIR,
@@ -58,10 +56,7 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    sys.exit(run_interruptibly(lambda: run(sys.argv[1:])))
 
 
 def run(arguments: list[str]) -> int:
@@ -73,9 +68,7 @@ def run(arguments: list[str]) -> int:
         failure.show()
         return failure.exit_code
     except (click.Abort, KeyboardInterrupt):
-        with suppress(OSError):
-            click.echo("Interrupted.", err=True)
-        return _INTERRUPTED
+        return report_interruption()
     except SpecctlError as failure:
         return report_error(failure, "--json" in arguments)
     except OSError as failure:

@@ -61,7 +61,15 @@ def start_process(launch: Launch) -> Process:
 def start_apptainer(launch: Launch) -> Process:
     # No --rocm: it puts the host's ROCm libraries over the image's, and /dev is shared anyway.
     gpu = ["--nv"] if launch.engine.platform == "cuda" else []
-    command = [apptainer(), "exec", "--cleanenv", "--no-eval", "--no-mount", "home,cwd"]
+    command = [
+        apptainer(),
+        "exec",
+        "--cleanenv",
+        "--no-eval",
+        "--no-privs",
+        "--no-mount",
+        "home,cwd",
+    ]
     command += ["--pwd", launching.WORKDIR, *gpu]
     for mount in launching.container_mounts(launch):
         source = str(mount.source).replace('"', '""')

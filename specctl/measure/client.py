@@ -5,8 +5,9 @@ import json
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import wait
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from specctl.measure.stream import Answer
@@ -34,11 +35,11 @@ class Client:
             return Connection(self._socket)
 
         self._thread.start()
-        self._connection = asyncio.run_coroutine_threadsafe(connect(), self._loop).result()
+        self._connection = self._start(connect()).get().result()
         return self
 
     def __exit__(self, *_: object) -> None:
-        asyncio.run_coroutine_threadsafe(self._connection.close(), self._loop).result()
+        self._start(self._connection.close()).get()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -67,11 +68,18 @@ class Client:
         return self._run(self._connection.chat_all(bodies, concurrency))
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        """If `watch` raises, the work goes on until the client is closed."""
         self._connection.last_heard = time.perf_counter()
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            while not wait([future], timeout=1).done:
-                self._watch(self)
-            return future.result()
-        finally:
-            future.cancel()
+        done = self._start(work)
+        while True:
+            with suppress(Empty):
+                return done.get(timeout=1).result()
+            self._watch(self)
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> SimpleQueue[asyncio.Task[T]]:
+        # Not a concurrent future: Ctrl-C can leave its lock held, which would hang the loop.
+        done: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
+        self._loop.call_soon_threadsafe(
+            lambda: asyncio.create_task(work).add_done_callback(done.put)
+        )
+        return done

@@ -47,7 +47,7 @@ class Stage:
     invocation: str
     machine: Machine
     references: References
-    before_timing: Callable[[], None] = lambda: None
+    while_booting: Callable[[], None] = lambda: None
     too_long: dict[str, Finding] = field(default_factory=dict)  # by workload
 
 
@@ -116,7 +116,6 @@ class _Attempt:
             for workload in left:
                 self._check_length(client, workload)
             self._skip_too_long(left)
-            self.stage.before_timing()
             while left:
                 outcome = self._trial(client, place, left[0]).run()
                 if not outcome.ok:
@@ -141,12 +140,14 @@ class _Attempt:
         """Ready means that it has answered a real request. The socket is in a folder that only
         this boot knows, so the answer is from the server that we started."""
         started = time.monotonic()
+        self.stage.while_booting()
+        patience = time.monotonic() - started + self.job.patience.boot
         while not _is_healthy(client):
             waited = time.monotonic() - started
             status(f"{self.boot.setting.label}: starting, {duration(waited)}")
             if not server.is_running():
                 raise EngineLost(server.how_it_ended())
-            if waited > self.job.patience.boot:
+            if waited > patience:
                 raise EngineLost(f"did not answer within {duration(waited)} (--boot-timeout)")
             if int(waited * 10) % 20 == 0:
                 server.log()

@@ -135,10 +135,9 @@ class Call:
         gpus = usable_gpus(self.machine, platform, placing, needed, self.resolved.lock.env)
         job_for = self.fetch()
         with Workspace("session") as private, self.open_run() as (run, info):
-            job, prepared = job_for(run, private.folder), finishing.prepare_in_background()
-            with session(job, self.machine, gpus, needed, placing.parallel, prepared) as here:
+            job, meanwhile = job_for(run, private.folder), finishing.prepare
+            with session(job, self.machine, gpus, needed, placing.parallel, meanwhile) as here:
                 info.findings += work(run, here)
-            prepared()
             finishing.conclude(run, info)
         return finishing.deliver(run, here.started)
 

@@ -159,7 +159,7 @@ def _wait(run: RunFolder, run_id: str) -> None:
 def _cancelling(run: RunFolder, info: RunInfo) -> Iterator[None]:
     try:
         yield
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, slurm.Refused):
         if jobs := slurm.states(_name(info.id)):
             slurm.cancel(_name(info.id))
             log.warning("Cancelled Slurm job %s. With --detach, jobs go on alone.", ", ".join(jobs))

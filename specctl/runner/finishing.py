@@ -1,8 +1,8 @@
 """From a run folder to its figures, its report and its place in MLflow."""
 
-import threading
-from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 
 from pydantic import ValidationError
 
@@ -90,18 +90,10 @@ def deliver(own: RunFolder, boots: int, reused: list[str] | None = None) -> Run:
     return run
 
 
-def prepare_in_background() -> Callable[[], None]:
-    """Do the slow imports while the first server boots. The function returned waits for them,
-    so that nothing of ours runs during a timed pass."""
-
-    def prepare() -> None:
-        import scipy.special  # noqa: F401
-
-        import specctl.render.report  # noqa: F401
-
-        with suppress(ObstacleError), mlflow_client():
-            pass
-
-    thread = threading.Thread(target=prepare, daemon=True)
-    thread.start()
-    return thread.join
+@cache
+def prepare() -> None:
+    """The slow imports that the end of a run needs, for while its first server boots."""
+    import_module("scipy.special")
+    import_module("specctl.render.report")
+    with suppress(ObstacleError), mlflow_client():
+        pass

@@ -65,7 +65,6 @@ class Session:
 
     def run(self, boots: Sequence[Boot], numbered: bool = True) -> None:
         if self._parallel:
-            self._stage.before_timing()
             self.started += run_in_parallel(self._stage, boots, self._gpus)
             return
         for place, boot in enumerate(boots):
@@ -91,7 +90,7 @@ def session(
     gpus: Sequence[Gpu],
     needed: int,
     parallel: bool = False,
-    before_timing: Callable[[], None] = lambda: None,
+    while_booting: Callable[[], None] = lambda: None,
 ) -> Iterator[Session]:
     """Holds its GPUs throughout, so that a baseline and its candidates get the same ones."""
     for leftover in leftovers(containers=job.engine.kind == "docker"):
@@ -101,5 +100,5 @@ def session(
         most = len(gpus) if parallel else needed
         ours = stack.enter_context(claim(gpus, needed, most)) if gpus else []
         references = References(stack.enter_context(Workspace("session")).folder)
-        stage = Stage(job, new_id(), machine, references, before_timing)
+        stage = Stage(job, new_id(), machine, references, while_booting)
         yield Session(stage, ours, parallel)

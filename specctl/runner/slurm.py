@@ -16,6 +16,10 @@ from specctl.recipe import tree
 from specctl.recipe.source import read_text
 
 
+class Refused(ObstacleError):
+    """Slurm did not take a job."""
+
+
 class SlurmSettings(StrictModel):
     """From flags, over `slurm:` in SPECCTL_HOME/settings.yaml. Never from a recipe."""
 
@@ -77,5 +81,6 @@ def _run(*command: str, env: Mapping[str, str] | None = None) -> str:
         raise ObstacleError(f"`{command[0]}` is not on PATH", "Run this on a login node.") from None
     if done.returncode:
         message = f"{command[0]} failed: {done.stderr.strip()}"
-        raise ObstacleError(message, "Check the partition, account, time and GPUs.")
+        kind = Refused if command[0] == "sbatch" else ObstacleError
+        raise kind(message, "Check the partition, account, time and GPUs.")
     return done.stdout

@@ -78,7 +78,6 @@ def test_dspark_under_the_triton_interpreter(cli, recipe, qwen3, tmp_path):
         load={"prompts": 2, "warmup": 0},
     )
     result = cli("apply", path, "--json").json["results"][1]
-    print(result["mean_accepted_length"], result["per_position"])
 
     assert_partly_accepted_and_lossless(result)
     assert "baseline-differs" not in codes(result)

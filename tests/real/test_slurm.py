@@ -13,6 +13,8 @@ from tests.support import default_interrupt, finish, require, start, wait_for
 
 pytestmark = pytest.mark.slurm
 
+NO_GPUS = ("--on", "slurm", "--gpus-per-job", 0)
+
 
 @pytest.fixture(autouse=True)
 def cluster():
@@ -61,7 +63,7 @@ def test_a_cancelled_job_is_resumed_into_one_run(cli, recipe, qwen3, home):
 
 def test_ctrl_c_cancels_the_jobs_and_says_so(cli, scripted, home):
     scripted.script(n4={"stall_at": 2})
-    process = start("apply", scripted(), "--on", "slurm", preexec_fn=default_interrupt)
+    process = start("apply", scripted(), *NO_GPUS, preexec_fn=default_interrupt)
     wait_for(lambda: len(scripted.boots()) == 3)
     process.send_signal(signal.SIGINT)
     outcome = finish(process)
@@ -73,20 +75,21 @@ def test_ctrl_c_cancels_the_jobs_and_says_so(cli, scripted, home):
     assert (run["status"], measured(home)) == ("interrupted", [0, 2])
 
 
+def test_a_refused_job_is_explained(cli, scripted):
+    outcome = cli("apply", scripted(), *NO_GPUS, "--partition", "absent")
+
+    assert (outcome.status, cli("show", "--json").json["status"]) == (3, "interrupted")
+    assert "invalid partition" in outcome.err
+
+
 def test_a_requeued_job_repeats_only_its_boot_and_a_baseline(cli, scripted):
     scripted.script(n4={"stall_at": 2})
-    run = cli("apply", scripted(private=True), "--on", "slurm", "--detach", "--json").json
+    run = cli("apply", scripted(private=True), *NO_GPUS, "--detach", "--json").json
     wait_for(lambda: len(scripted.boots()) == 3)
     scripted.script()
     (job,) = jobs(run["id"])
     subprocess.run(["scontrol", "requeue", job], check=True)
-    # Slurm holds a requeued job back for two minutes.
-    wait_for(
-        lambda: (
-            not subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"]).returncode
-        )
-    )
-    picked_up = cli("apply", scripted(private=True), "--on", "slurm", "--json").json
+    picked_up = cli("apply", scripted(private=True), *NO_GPUS, "--json").json
 
     assert (picked_up["id"], picked_up["status"]) == (run["id"], "finished")
     assert [boot["n"] for boot in scripted.boots()] == [0, 2, 4, 0, 4]

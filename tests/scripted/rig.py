@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -47,16 +48,9 @@ class Rig:
         return self._lines("requests.jsonl")
 
     def survivors(self):
-        """Servers and workers that are still there."""
-        alive = []
-        for pid in (pid for boot in self.boots() for pid in boot["pids"]):
-            try:
-                process = psutil.Process(pid)
-                if "specctl-boot-" in process.cwd():
-                    alive.append(process)
-            except psutil.Error:
-                continue
-        return alive
+        """Supervisors, servers and workers that are still there. Each test has its own TMPDIR."""
+        ours = f"{tempfile.gettempdir()}/specctl-boot-"
+        return [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(ours)]
 
     def _lines(self, name):
         file = self.folder / name
