@@ -155,13 +155,9 @@ def ready_to_run(
             log.warning("%s [%s] %s", found.severity, found.code, found.message)
     if checked.resolved.pins.unpinned:
         log.warning("Not pinned: %s.", "; ".join(checked.resolved.pins.unpinned))
-    unresolved = [
-        f
-        for f in tidy(checked.resolved.findings)
-        if f.severity == "error" and f.code != "lock-drift"
-    ]
-    if unresolved:  # A waiver cannot stand in for a model or for prompts.
-        raise FindingsError(source.locate(unresolved))
+    # A waiver cannot stand in for a model or for prompts.
+    unwaived = [found for found in checked.resolved.findings if found.code != "lock-drift"]
+    require_no_errors(Checked(checked.resolved, source.locate(tidy(unwaived))))
     return checked
 
 

@@ -53,6 +53,13 @@ class Client:
     def answered(self) -> int:
         return self._connection.answered
 
+    def is_healthy(self) -> bool:
+        try:
+            self.get("/health")
+        except RequestFailed:
+            return False
+        return True
+
     def get(self, path: str) -> str:
         return self._run(self._connection.request("GET", path, None))
 

@@ -52,7 +52,7 @@ Real = Annotated[float, BeforeValidator(_not_boolean)]
 N = Annotated[int, Field(ge=1, le=limits.MAX_N), BeforeValidator(_not_boolean)]
 Concurrency = Annotated[int, Field(ge=1, le=limits.MAX_CONCURRENCY), BeforeValidator(_not_boolean)]
 Temperature = Annotated[float, Field(ge=0, le=2), BeforeValidator(_not_boolean)]
-Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]  # It becomes part of a path.
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _Sweep = (Field(min_length=1), AfterValidator(_without_repeats))
 Ns = Annotated[list[N], *_Sweep, _one_or_more(N)]

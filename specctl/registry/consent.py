@@ -14,7 +14,6 @@ from specctl.common import paths
 from specctl.common.changes import shown
 from specctl.lock.datasets.builtin import builtin_named
 from specctl.lock.datasets.resolve import stored_name
-from specctl.lock.hub import is_commit
 from specctl.methods.options import known_options
 from specctl.recipe.flags import local_files
 from specctl.recipe.model import Dataset, Pins, Recipe
@@ -70,9 +69,6 @@ def _requests(source: Source) -> Iterator[str]:
     if recipe.network:
         yield "give the server this machine's network"
     yield from (f"read the folder {name}" for name in _folders(recipe) if _leaves(source, name))
-    for name, commit in pins.revisions.items():
-        if not is_commit(commit):  # It becomes part of a path in the hub's cache.
-            yield f"take {name} from {commit}, which is not a commit"
     for dataset in recipe.dataset:
         pin = pins.prompts.get(dataset.name or "")
         comes_along = pin and dataset.sha256 and _holds(source, stored_name(pin.sha256))

@@ -142,7 +142,7 @@ class _Attempt:
         started = time.monotonic()
         self.stage.while_booting()
         patience = time.monotonic() - started + self.job.patience.boot
-        while not _is_healthy(client):
+        while not client.is_healthy():
             waited = time.monotonic() - started
             status(f"{self.boot.setting.label}: starting, {duration(waited)}")
             if not server.is_running():
@@ -203,7 +203,7 @@ class _Attempt:
 
     def _require_alive(self, server: Server, client: Client) -> None:
         """After failed requests: tell a dead engine from one that only refused them."""
-        if _is_healthy(client):
+        if client.is_healthy():
             return
         deadline = time.monotonic() + _DEATH_SHOWS_WITHIN
         while server.is_running() and time.monotonic() < deadline:
@@ -253,11 +253,3 @@ class _Attempt:
                 label = (other / _LABEL_FILE).read_text()
                 if other != own and workspace.is_live(other) and label not in self.record.beside:
                     self.record.beside.append(label)
-
-
-def _is_healthy(client: Client) -> bool:
-    try:
-        client.get("/health")
-    except RequestFailed:
-        return False
-    return True

@@ -14,7 +14,7 @@ from specctl.engine.launch import Engine, Launch
 from specctl.engine.server import Server, serving
 from specctl.engine.supervise import EXIT
 from specctl.engine.workspace import Workspace
-from specctl.measure.client import Client, RequestFailed
+from specctl.measure.client import Client
 from specctl.plan.command import SOCKET
 from specctl.train.commands import EXCHANGE
 
@@ -70,7 +70,7 @@ def served(program: Program, patience: float) -> Iterator[Running]:
                 raise running.failure(f"did not answer within {duration(waited)} (--boot-timeout)")
 
         with Client(running.socket, watch) as client:
-            while not _is_healthy(client):
+            while not client.is_healthy():
                 watch()
                 time.sleep(0.2)
         yield running
@@ -112,11 +112,3 @@ def _has_succeeded(exit_file: Path) -> bool:
     if exit_file.exists() and not exit_file.read_text():  # The supervisor is writing it.
         time.sleep(0.5)
     return exit_file.exists() and exit_file.read_text() == "0"
-
-
-def _is_healthy(client: Client) -> bool:
-    try:
-        client.get("/health")
-    except RequestFailed:
-        return False
-    return True

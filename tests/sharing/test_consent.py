@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -69,7 +70,6 @@ def test_looking_at_a_recipe_runs_nothing_and_export_warns(cli, team):
     ("keys", "request_"),
     [
         ({"serve": {"trust_remote_code": True}, "pins": {}}, "pass trust_remote_code"),
-        ({"pins": {"revisions": {f"acme/small@{COMMIT}": "../.."}}}, "which is not a commit"),
     ],
 )
 def test_a_lock_beside_a_plain_recipe_counts(cli, team, keys, request_):
@@ -102,3 +102,12 @@ def test_on_a_terminal_it_asks(team, desk, answer, status):
     os.close(theirs)
     assert "team/a asks to:" in seen and "pass trust_remote_code: true" in seen
     assert (desk / "a.yaml").exists() == (status == 0)
+
+
+def test_a_pin_that_is_not_a_commit_is_refused_outright(cli, tmp_path):
+    lock = {"model": f"acme/small@{COMMIT}", "image": IMAGE, "dataset": "gsm8k", "method": "ngram"}
+    path = tmp_path / "x.lock.yaml"
+    path.write_text(json.dumps({**lock, "pins": {"revisions": {"acme/small": "../.."}}}))
+    (found,) = cli("validate", path, "--offline", "--json").json["findings"]
+
+    assert (found["code"], "pins.revisions" in found["message"]) == ("invalid-value", True)
