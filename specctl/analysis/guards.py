@@ -16,6 +16,8 @@ _CACHE_HITS_GROWTH = 0.2
 # A trained draft gets 75% and more of its first tokens accepted.
 _COLLAPSED = 0.1
 _ENOUGH_DRAFTS = 20
+# A step that drafts and verifies is no cheaper than a plain one, give or take noise.
+_CHEAPER_STEP = 1.05
 
 
 def load_guards(measured: Measurement) -> Findings:
@@ -109,22 +111,35 @@ def acceptance_guards(result: Result, counters: Counters) -> Findings:
 
 
 def speed_guards(results: Sequence[Result]) -> None:
-    """Adds findings where speculation loses, naming the concurrency at which it still won."""
-    for result in (result for result in results if result.speedup_verdict == "slower"):
-        wins = [
-            other.concurrency
-            for other in results
-            if (other.label, other.dataset, other.temperature)
-            == (result.label, result.dataset, result.temperature)
-            and other.concurrency < result.concurrency
-            and (other.speedup or 0) > 1
-        ]
-        if wins:
-            message = f"it wins at concurrency {max(wins)} and loses at {result.concurrency}"
-            fix = "`specctl tune` finds an N for each concurrency."
-            result.findings.append(warning("crossover", message, fix))
-        else:
-            result.findings.append(note("slower-than-baseline", "it is slower than no speculation"))
+    """Adds findings where speculation loses, or wins by more than it can."""
+    for result in results:
+        if result.speedup_verdict == "slower":
+            result.findings.append(_loss(result, results))
+        elif result.speedup_verdict == "faster":
+            result.findings += _unexplained_gain(result)
+
+
+def _loss(result: Result, results: Sequence[Result]) -> Finding:
+    wins = [
+        other.concurrency
+        for other in results
+        if (other.label, other.dataset, other.temperature)
+        == (result.label, result.dataset, result.temperature)
+        and other.concurrency < result.concurrency
+        and (other.speedup or 0) > 1
+    ]
+    if not wins:
+        return note("slower-than-baseline", "it is slower than no speculation")
+    message = f"it wins at concurrency {max(wins)} and loses at {result.concurrency}"
+    return warning("crossover", message, "`specctl tune` finds an N for each concurrency.")
+
+
+def _unexplained_gain(result: Result) -> Findings:
+    speedup, length = result.speedup, result.mean_accepted_length
+    if speedup and length and speedup > _CHEAPER_STEP * length:
+        message = f"an accepted length of {length:.2f} cannot explain a speed-up of {speedup:.2f}"
+        fix = "The baseline's boot was probably slow. Measure again with load.rounds at 3 or more."
+        yield warning("unexplained-speedup", message, fix)
 
 
 def cache_hit_rate(counters: Counters) -> float | None:

@@ -94,6 +94,7 @@ MEASURING = {
     "acceptance-collapse": "Hardly any drafted token is accepted",
     "slower-than-baseline": "Speculation loses here",
     "crossover": "Speculation wins at a lower concurrency and loses at this one",
+    "unexplained-speedup": "The speed-up is above the accepted length, which is its ceiling",
     "method-differs": "vLLM runs another method or N than was asked for",
     "backend-differs": "vLLM uses another attention backend than was asked for",
     "baseline-differs": "Runner, attention backend or scheduling differ from the baseline's",

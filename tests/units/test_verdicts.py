@@ -102,6 +102,14 @@ def test_a_loss_under_load_names_where_it_still_won():
     ]
 
 
+@pytest.mark.parametrize(("speedup", "found"), [(3.22, ["unexplained-speedup"]), (3.0, [])])
+def test_a_speedup_above_the_accepted_length_is_questioned(speedup, found):
+    trial = result(STEADY, speedup=speedup, speedup_verdict="faster", mean_accepted_length=2.95)
+    speed_guards([trial])
+
+    assert [finding.code for finding in trial.findings] == found
+
+
 @pytest.mark.parametrize(
     ("second_pass", "code"),
     [
