@@ -57,10 +57,8 @@ def bench_env(folder):
     """vLLM's benchmark tools need pandas, which the CPU engine lacks: lend them ours."""
     lent = folder / "lent"
     lent.mkdir(exist_ok=True)
-    for name in ("pandas", "dateutil", "six"):
-        origin = Path(find_spec(name).origin)
-        source = origin.parent if origin.name == "__init__.py" else origin
-        if not (lent / source.name).exists():
-            (lent / source.name).symlink_to(source)
+    for name in ("pandas", "dateutil"):
+        if not (lent / name).exists():
+            (lent / name).symlink_to(Path(find_spec(name).origin).parent)
     quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
     return os.environ | cpu_env(eager=True) | quiet | {"PYTHONPATH": str(lent)}
