@@ -8,6 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from specctl.common.errors import ObstacleError
 from specctl.engine import launch as launching
 from specctl.engine.gpus import VISIBILITY_VARIABLES, visibility
@@ -41,6 +43,10 @@ class Process:
 
     def kill(self) -> None:
         if self._process.returncode is None:
+            # A worker may have left the group, and would be lost with the supervisor.
+            for descendant in psutil.Process(self._process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    descendant.kill()
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()

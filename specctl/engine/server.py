@@ -59,13 +59,20 @@ def serving(
     finally:
         workspace.release()  # The supervisor takes this as its signal to stop.
         try:
-            deadline = time.monotonic() + _STOP_SECONDS
-            while server.is_running() and time.monotonic() < deadline:
-                time.sleep(0.05)
+            _await_end(server)
+        except KeyboardInterrupt:  # It is stopping already, and has a container's files to return.
+            _await_end(server)
+            raise
         finally:
             handle.kill()
             with suppress(OSError):  # A full disk must not hide what is being raised.
                 server.log()
+
+
+def _await_end(server: Server) -> None:
+    deadline = time.monotonic() + _STOP_SECONDS
+    while server.is_running() and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def _start(launch: Launch) -> Handle:

@@ -66,6 +66,20 @@ def test_a_signal_loses_no_trial_and_leaves_no_server(cli, scripted, home, sent,
     assert_continues(cli, scripted, home, recipe)
 
 
+@pytest.mark.parametrize(("presses", "stops_in_order"), [(1, True), (2, False)])
+def test_ctrl_c_while_a_server_stops_leaves_no_worker(scripted, presses, stops_in_order):
+    scripted.script(stop_seconds=2 if stops_in_order else 600)
+    process = start("apply", scripted(), preexec_fn=default_interrupt)
+    wait_for((scripted.folder / "stopping").exists)
+    for _ in range(presses):
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.5)
+
+    assert finish(process).status == 130
+    wait_for(lambda: not scripted.survivors(), seconds=10)
+    assert (scripted.folder / "stopped").exists() == stops_in_order
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(50))
 def test_a_kill_at_any_point_loses_nothing(cli, scripted, home, seed):

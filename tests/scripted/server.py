@@ -6,6 +6,7 @@ under "n0", "n2", ... apply to the boot with that N (0 is the baseline).
 
 import json
 import os
+import signal
 import socketserver
 import subprocess
 import sys
@@ -127,9 +128,18 @@ class Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = 1024
 
 
+def stop_slowly(*_):
+    SCRIPT_FILE.with_name("stopping").touch()
+    time.sleep(SCRIPT["stop_seconds"])
+    SCRIPT_FILE.with_name("stopped").touch()
+    os._exit(0)
+
+
 def main():
     if ARGS == ["--version"]:
         return print(SCRIPT.get("version", "0.32.0"))
+    if "stop_seconds" in SCRIPT:
+        signal.signal(signal.SIGTERM, stop_slowly)
     # Like vLLM, it has a worker; this one leaves the process group and ignores its parent's end.
     worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
     with SCRIPT_FILE.with_name("boots.jsonl").open("a") as boots:
