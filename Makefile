@@ -10,7 +10,7 @@ demo: .venv/installed
 	@echo "To have specctl on your PATH: source $(BIN)/activate"
 
 test: .venv/installed
-	$(PYTEST) -n 2 -m "not ($(SLOW_TIERS))"
+	$(PYTEST) -n 2 --dist worksteal -m "not ($(SLOW_TIERS))"
 
 # Each slower tier has a marker of its name; docs/contributing.md says what it needs.
 test-slow: .venv/installed

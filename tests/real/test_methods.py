@@ -84,15 +84,18 @@ def test_dspark_under_the_triton_interpreter(cli, recipe, qwen3, tmp_path):
 
 
 @pytest.mark.engine
-def test_a_healthy_bfloat16_run_under_concurrency_does_not_fail(cli, recipe):
+def test_a_healthy_bfloat16_run_under_concurrency_does_not_fail(cli, recipe, tmp_path):
+    # Short prompts: most CPUs emulate bfloat16, slowly.
+    topics = ("rain", "a cat", "the sea", "trains", "winter", "bread", "the moon", "a clock")
+    (tmp_path / "poems.txt").write_text("".join(f"Write a poem about {t}.\n" for t in topics))
     path = recipe(
         model=SMOL,
         method="ngram",
         n=4,
         speculative={"prompt_lookup_min": 1, "prompt_lookup_max": 3},
         serve={"dtype": "bfloat16"},
-        dataset={"source": "edits", "template": "Write a poem about this: {text}"},
-        load={"prompts": 8, "concurrency": 8, "max_tokens": 48},
+        dataset="./poems.txt",
+        load={"prompts": 8, "concurrency": 8, "max_tokens": 32, "warmup": 0},
     )
     outcome = cli("apply", path, "--json")
     result = outcome.json["results"][1]
