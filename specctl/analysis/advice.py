@@ -104,8 +104,8 @@ def _advice(
         return
     if best.speedup_verdict == "inconclusive":
         yield "The gain is inconclusive: raise load.repeats or load.rounds."
-    elif others and best.speedup_ci and (others[0].speedup or 0) >= best.speedup_ci[0]:
-        yield f"{others[0].label} is within the noise of it."
+    elif rival := next((other for other in others if _noise_could_swap(best, other)), None):
+        yield f"{rival.label} is within the noise of it."
     family = [r for r in results if r.candidate == best.candidate and r.n and r.speedup]
     curve = max((result.per_position or [] for result in family), key=len)
     fallen = next((at for at, share in enumerate(curve, 1) if share < _FALLEN_OFF), None)
@@ -119,3 +119,10 @@ def _advice(
         yield f"N={best.n} is the smallest in the range, so try a smaller one."
     elif len(values) == 1:
         yield "Only one N was measured: `specctl tune` looks for the best."
+
+
+def _noise_could_swap(best: Result, other: Result) -> bool:
+    """Either one's interval reaches the other's figure."""
+    ours, theirs = best.speedup or 0, other.speedup or 0
+    could_fall = best.speedup_ci is not None and best.speedup_ci[0] <= theirs
+    return could_fall or (other.speedup_ci is not None and other.speedup_ci[1] >= ours)

@@ -161,6 +161,7 @@ def _speed_table(page: Page, results: Sequence[Result]) -> None:
 
 
 def _detail_tables(page: Page, results: Sequence[Result]) -> None:
+    names = figures.labels(results)
     page.line()
     page.table(
         [
@@ -169,7 +170,7 @@ def _detail_tables(page: Page, results: Sequence[Result]) -> None:
         ],
         [
             [
-                result.label,
+                names[result.trial],
                 figures.median(result.ttft_ms, 0),
                 figures.median(result.tpot_ms),
                 figures.median(result.latency_ms, 0),
@@ -187,4 +188,4 @@ def _detail_tables(page: Page, results: Sequence[Result]) -> None:
         if result.fidelity == "ties":
             page.line(f"{result.label}: {result.fidelity_detail}")
         for trace in result.traces:
-            page.line(f"{result.label}: trace in {trace}")
+            page.line(f"{names[result.trial]}: trace in {trace}")

@@ -69,6 +69,25 @@ def test_a_tie_goes_to_the_smaller_n_and_advice_names_the_fall_off():
 
 
 @pytest.mark.parametrize(
+    ("best", "other", "is_close"),
+    [
+        ((1.2, 1.5), (0.8, 1.6), True),
+        ((1.1, 1.6), (1.1, 1.2), True),
+        ((1.2, 1.5), (1.1, 1.2), False),
+    ],
+)
+def test_a_rival_is_named_if_either_interval_reaches_the_other(best, other, is_close):
+    results = [
+        result(STEADY, None),
+        result(STEADY, 2, speedup=1.35, speedup_ci=best),
+        result(STEADY, 4, speedup=1.14, speedup_ci=other),
+    ]
+    (pick,) = recommend(results, LatencyLimits(), {})
+
+    assert pick.advice == (["ngram N=4 is within the noise of it."] if is_close else [])
+
+
+@pytest.mark.parametrize(
     ("speedup", "interval", "verdict"),
     [
         (2.1, (2.0, 2.2), "reproduced"),
