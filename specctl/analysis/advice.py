@@ -106,6 +106,8 @@ def _advice(
         yield "The gain is inconclusive: raise load.repeats or load.rounds."
     elif rival := next((other for other in others if _noise_could_swap(best, other)), None):
         yield f"{rival.label} is within the noise of it."
+    if best.setting.is_scheduled:
+        return  # Its later positions are not always drafted, and N is only its upper bound.
     family = [r for r in results if r.candidate == best.candidate and r.n and r.speedup]
     curve = max((result.per_position or [] for result in family), key=len)
     fallen = next((at for at, share in enumerate(curve, 1) if share < _FALLEN_OFF), None)

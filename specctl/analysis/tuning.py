@@ -8,12 +8,11 @@ from specctl.analysis.advice import TIE, by_workload, ranking, within_limits
 from specctl.analysis.search import Observation, Sweeps, next_n, predict
 from specctl.analysis.stats import paired_spread
 from specctl.methods.catalog import METHODS
-from specctl.plan.settings import Setting
+from specctl.plan.settings import SCHEDULE_KEY, Setting
+from specctl.recipe.flags import parallel_size
 from specctl.recipe.model import Candidate
 from specctl.record.model import LatencyLimits
 from specctl.record.results import Recommendation, Result
-
-SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
 
 
 def next_untried(
@@ -48,7 +47,7 @@ def close_contenders(results: Sequence[Result], limits: LatencyLimits) -> list[S
 
 def schedule_setting(results: Sequence[Result], limits: LatencyLimits) -> Setting | None:
     """The winning candidate with the best N for each batch size, if that is not always one N."""
-    fixed = [result for result in results if SCHEDULE_KEY not in result.setting.speculative]
+    fixed = [result for result in results if not result.setting.is_scheduled]
     rankings = [
         ranked for group in by_workload(fixed).values() if (ranked := ranking(group, limits))
     ]
@@ -69,6 +68,8 @@ def schedule_setting(results: Sequence[Result], limits: LatencyLimits) -> Settin
     if len(set(best.values())) < 2:
         return None
     base = next(r.setting for r in fixed if r.candidate == name and r.n == max(best.values()))
+    if parallel_size(base.serve, "data") > 1:
+        return None  # vLLM would drop the schedule, and run a fixed N under its name.
     return scheduled(base, batch_ranges(best))
 
 

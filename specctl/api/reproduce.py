@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from specctl.analysis.reproduction import Reproduction, judge_reproduction
 from specctl.analysis.trials import pairs_by_unit
-from specctl.analysis.tuning import SCHEDULE_KEY, scheduled
+from specctl.analysis.tuning import scheduled
 from specctl.api.measure import measure, prepare
 from specctl.api.recipes import Trust
 from specctl.api.runs import find_run
 from specctl.common.errors import InputError
-from specctl.plan.settings import Setting, setting_for
+from specctl.plan.settings import SCHEDULE_KEY, Setting, setting_for
 from specctl.recipe.source import read_source
 from specctl.record import store
 from specctl.record.folder import LOCK, RunFolder

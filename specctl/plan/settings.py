@@ -10,6 +10,8 @@ from specctl.methods.catalog import BASELINE
 from specctl.recipe.flags import gpus_needed, local_files
 from specctl.recipe.model import Candidate, Pins, Recipe
 
+SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
+
 
 class Weights(Model):
     name: str  # as the lock has it
@@ -45,6 +47,10 @@ class Setting(Model):
     @property
     def is_baseline(self) -> bool:
         return self.method == BASELINE
+
+    @property
+    def is_scheduled(self) -> bool:
+        return SCHEDULE_KEY in self.speculative
 
     @property
     def label(self) -> str:

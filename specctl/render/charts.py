@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from specctl.common.text import printable
 from specctl.record.results import Result
-from specctl.render.figures import labels
 
 _COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#ca8a04", "#0891b2", "#4b5563")
 _MUTED = "#6b7280"
@@ -71,9 +70,8 @@ def time_per_token(results: Sequence[Result]) -> str | None:
         tails = [[0.0] * len(timed), [latency.p99 - latency.p50 for _, latency in timed]]
         colours = ["#9ca3af" if result.is_baseline else _COLOURS[0] for result, _ in timed]
         axes.barh(range(len(timed)), medians, 0.6, xerr=tails, color=colours, ecolor=_MUTED)
-        names = labels(results)
-        axes.set_yticks(range(len(timed)), [_label(names[result.trial]) for result, _ in timed])
-        axes.set_xlabel("ms per token: median, and a line to p99")
+        axes.set_yticks(range(len(timed)), [_label(result.label) for result, _ in timed])
+        axes.set_xlabel("ms: median, with a line to p99")
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)
         return []

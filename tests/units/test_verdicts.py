@@ -8,7 +8,7 @@ from specctl.analysis.advice import recommend
 from specctl.analysis.diff import diff_runs, match_trials
 from specctl.analysis.guards import load_guards, speed_guards
 from specctl.analysis.reproduction import judge_reproduction
-from specctl.analysis.tuning import batch_ranges
+from specctl.analysis.tuning import batch_ranges, schedule_setting, scheduled
 from specctl.measure.counters import Counters
 from specctl.measure.passes import Pass
 from specctl.record.model import LatencyLimits
@@ -66,6 +66,25 @@ def test_a_tie_goes_to_the_smaller_n_and_advice_names_the_fall_off():
     (pick,) = recommend(results, LatencyLimits(), {"ngram": [1, 2, 4]})
 
     assert (pick.n, pick.advice) == (2, ["Acceptance falls below 25% at position 3."])
+
+
+def test_positions_that_a_schedule_does_not_draft_are_no_fall_off():
+    fastest = result(STEADY, 4, speedup=2, per_position=[0.99, 0.96, 0.02, 0.02])
+    fastest.setting = scheduled(fastest.setting, [[1, 2, 4], [3, 8, 2]])
+    (pick,) = recommend([result(STEADY, None), fastest], LatencyLimits(), {"ngram": [4]})
+
+    assert (pick.n, pick.advice) == (4, [])
+
+
+@pytest.mark.parametrize(("replicas", "is_offered"), [(1, True), (2, False)])
+def test_no_schedule_is_offered_under_data_parallelism(replicas, is_offered):
+    speedups = {(1, 2): 1.5, (1, 4): 2, (8, 2): 1.5, (8, 4): 1.2}
+    results = [result(STEADY, None, concurrency=concurrency) for concurrency in (1, 8)]
+    results += [result(STEADY, n, concurrency=c, speedup=s) for (c, n), s in speedups.items()]
+    for one in results:
+        one.setting.serve = {"data_parallel_size": replicas}
+
+    assert (schedule_setting(results, LatencyLimits()) is not None) == is_offered
 
 
 @pytest.mark.parametrize(
