@@ -5,13 +5,17 @@ import re
 from typing import Any
 
 from specctl.common.changes import shown
+from specctl.common.text import printable
+from specctl.plan.settings import workload_label
 from specctl.recipe.model import Recipe
 from specctl.record.results import Result, Run, listing_of
 
 ID_TAG, ROLE_TAG, TRIAL_TAG = "specctl.id", "specctl.role", "specctl.trial"
 LISTING_TAG, COMPLETE_TAG = "specctl.listing", "specctl.complete"
 FORMAT_TAG, FORMAT = "specctl.format", "1"
-PARENT_TAG = "mlflow.parentRunId"
+PARENT_TAG, DESCRIPTION_TAG = "mlflow.parentRunId", "mlflow.note.content"
+# Without this, MLflow opens an experiment on its pages for traces, which are empty.
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
 _LONGEST_VALUE = 5000
 
@@ -46,6 +50,17 @@ def run_tags(run: Run, lock: Recipe) -> dict[str, str]:
             }
         ),
     }
+
+
+def description(run: Run) -> dict[str, str]:
+    """The answer, as an indented block: MLflow reads Markdown, and names must stay text."""
+    answers = [
+        f"{workload_label(pick.dataset, pick.concurrency, pick.temperature)}: {pick.summary}"
+        for pick in run.recommendations
+    ]
+    block = "\n".join(f"    {' '.join(printable(answer).split())}" for answer in answers)
+    text = f"Best measured (charts are in the artifact `report.html`):\n\n{block}"
+    return _texts(**{DESCRIPTION_TAG: text}) if answers and run.status == "finished" else {}
 
 
 def run_metrics(run: Run) -> dict[str, float]:

@@ -49,6 +49,8 @@ def upload(run: Run, lock: Recipe) -> str:
             client.delete_run(by_trial[trial].info.run_id)
         log(client, parent, entries.run_params(run, lock), entries.run_metrics(run))
         log_folder(client, parent, run.folder)
+        if entries.DESCRIPTION_TAG not in client.get_run(parent).data.tags:  # People edit it.
+            log(client, parent, tags=entries.description(run))
         log(client, parent, tags={**entries.run_tags(run, lock), COMPLETE_TAG: "true"})
         client.set_terminated(parent, _STATUS.get(run.status, "KILLED"))
         return parent
@@ -66,7 +68,7 @@ def experiment_id(client: "MlflowClient", name: str) -> str:
         found = client.get_experiment_by_name(numbered)
         if found is None:
             try:
-                return client.create_experiment(numbered, artifacts)
+                return client.create_experiment(numbered, artifacts, entries.EXPERIMENT_TAGS)
             except MlflowException:  # Someone else may have just made it.
                 if (found := client.get_experiment_by_name(numbered)) is None:
                     raise

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+import specctl
+from specctl.record.folder import RunFolder
 from specctl.tracking.connection import mlflow_client
+from specctl.tracking.upload import upload
 from tests.support import by_n, free_port
 
 
@@ -48,6 +51,21 @@ def test_a_parent_holds_the_folder_and_each_trial_is_a_searchable_child(
     assert not Path("mlruns").exists()
     assert cli("show", found.info.run_id, "--json").json["id"] == run["id"]
     assert cli("show", run["run_id"][:20], "--json").json["id"] == run["id"]
+
+
+def test_the_description_gives_the_answer_and_an_edit_to_it_survives(cli, scripted):
+    run = cli("apply", scripted(n=2), "--json").json
+    (parent,), _ = stored("recipe")
+    assert (
+        "concurrency 1: " + run["recommendations"][0]["summary"]
+        in (parent.data.tags["mlflow.note.content"])
+    )
+
+    with mlflow_client() as client:
+        client.set_tag(run["run_id"], "mlflow.note.content", "Deployed on Monday")
+    stored_run = specctl.load_run(run["id"])
+    upload(stored_run, RunFolder(stored_run.folder).lock())
+    assert stored("recipe")[0][0].data.tags["mlflow.note.content"] == "Deployed on Monday"
 
 
 def test_measuring_goes_on_while_mlflow_is_down(cli, scripted, monkeypatch, mlflow_url):
