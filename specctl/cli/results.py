@@ -196,11 +196,13 @@ def ui(port: int) -> None:
     from specctl.api.machine import ui_command
     from specctl.tracking.connection import store_name
 
+    # MLflow opens on its pages for traces, and only the browser remembers the choice.
+    where = 'Runs are under "Model training", at the top left.'
     if store_name().startswith("http"):
-        click.echo(f"MLflow is at {store_name()}")
+        click.echo(f"MLflow is at {store_name()}\n{where}")
         return
     command, env = ui_command(port)
-    click.echo(f"MLflow is starting at http://127.0.0.1:{port}; Ctrl-C stops it.")
+    click.echo(f"MLflow is starting at http://127.0.0.1:{port}; Ctrl-C stops it.\n{where}")
     os.execve(command[0], command, env)
 
 

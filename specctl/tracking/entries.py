@@ -14,8 +14,6 @@ ID_TAG, ROLE_TAG, TRIAL_TAG = "specctl.id", "specctl.role", "specctl.trial"
 LISTING_TAG, COMPLETE_TAG = "specctl.listing", "specctl.complete"
 FORMAT_TAG, FORMAT = "specctl.format", "1"
 PARENT_TAG, DESCRIPTION_TAG = "mlflow.parentRunId", "mlflow.note.content"
-# Without this, MLflow opens an experiment on its pages for traces, which are empty.
-EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
 _LONGEST_VALUE = 5000
 

@@ -68,7 +68,7 @@ def experiment_id(client: "MlflowClient", name: str) -> str:
         found = client.get_experiment_by_name(numbered)
         if found is None:
             try:
-                return client.create_experiment(numbered, artifacts, entries.EXPERIMENT_TAGS)
+                return client.create_experiment(numbered, artifacts)
             except MlflowException:  # Someone else may have just made it.
                 if (found := client.get_experiment_by_name(numbered)) is None:
                     raise
