@@ -79,7 +79,7 @@ def under_ten_times_the_load(folder):
     (folder / "vllm").chmod(0o755)
     write_prompts(folder / "many.jsonl", 10_000)
     for prompts in (1000, 10_000):
-        load = {"prompts": prompts, "max_tokens": 1000, "concurrency": 64, "repeats": 1}
+        load = {"prompts": prompts, "max_tokens": 1000, "concurrency": 64, "repeats": 2}
         recipe = {
             "model": "./model",
             "method": "none",
@@ -95,7 +95,7 @@ def under_ten_times_the_load(folder):
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0
         print(
-            f"{prompts} requests of 1000 tokens: "
+            f"{prompts} requests of 1000 tokens, twice: "
             f"{time.monotonic() - began:.1f} s, {usage.ru_maxrss / 1000:.0f} MB"
         )
 

@@ -19,7 +19,9 @@ class References:
 
     def offer(self, boot: Boot, workload: Workload, answers: Sequence[Answer]) -> None:
         with replacing(self._path(boot, workload.key)) as file:
-            pickle.dump([answer.token_ids for answer in answers], file)
+            pickle.dump(len(answers), file)
+            for answer in answers:  # One pickle of them all would hold a second copy in memory.
+                pickle.dump(answer.token_ids, file)
 
     def close(self, boot: Boot) -> None:
         """Tell waiting candidates that this baseline has no more to give."""
@@ -35,8 +37,10 @@ class References:
         path = self._path(boot, workload.key)
         while not (path.exists() or self._path(boot, "closed").exists()):
             time.sleep(0.2)
-        answers: TokenIds | None = pickle.loads(path.read_bytes()) if path.exists() else None
-        return answers
+        if not path.exists():
+            return None
+        with path.open("rb") as file:
+            return [pickle.load(file) for _ in range(pickle.load(file))]
 
     def _path(self, boot: Boot, name: str) -> Path:
         return self.folder / f"{boot.setting.without_speculation().key}-{boot.round}-{name}"

@@ -56,6 +56,7 @@ class Trial:
                 outcome.findings.append(problem)
                 return outcome
             output.add(number, answers)
+            del answers  # or they would stay in memory throughout the next pass
         outcome.against_baseline, outcome.against_original = output.score()
         if job.profile and self.boot.round == 1:
             self._profile(outcome, prompts)
