@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import psutil
 from huggingface_hub import snapshot_download
@@ -19,11 +20,18 @@ from specctl.engine.environments import cpu_executable
 from tests.support import SPECCTL, answers, free_port, wait_for
 
 SERVER = Path(__file__).with_name("instant_server.py")
-REQUESTS, TOKENS = 1024, 500
+REQUESTS, TOKENS, ROUNDS = 1024, 500, 3
 
 
 def write_prompts(path, count):
     path.write_text("".join(json.dumps({"prompt": f"Prompt {n}"}) + "\n" for n in range(count)))
+
+
+def our_cpu_seconds(socket, concurrency):
+    began = time.process_time()
+    timed = our_pass(socket, ["Prompt"] * REQUESTS, TOKENS, concurrency)
+    assert sum(timed.tokens) == REQUESTS * TOKENS
+    return time.process_time() - began
 
 
 def their_cpu_seconds(folder, port, concurrency):
@@ -59,10 +67,11 @@ def against_the_peer(folder):
     try:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
         for concurrency in (64, 512):
-            began = time.process_time()
-            timed = our_pass(socket, ["Prompt"] * REQUESTS, TOKENS, concurrency)
-            ours = sum(timed.tokens) / (time.process_time() - began)
-            theirs = REQUESTS * TOKENS / their_cpu_seconds(folder, port, concurrency)
+            pairs = [
+                (our_cpu_seconds(socket, concurrency), their_cpu_seconds(folder, port, concurrency))
+                for _ in range(ROUNDS)
+            ]
+            ours, theirs = (REQUESTS * TOKENS / median(side) for side in zip(*pairs, strict=True))
             print(
                 f"concurrency {concurrency}: {ours:,.0f} against "
                 f"{theirs:,.0f} tokens per CPU second, {ours / theirs:.2f}"

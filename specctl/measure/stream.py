@@ -1,5 +1,6 @@
 """One streamed chat answer, put together from server-sent events."""
 
+import re
 from array import array
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 _BATCH_BYTES = 32 * 1024
+_EVENT = re.compile(rb"^data: *+(?!\[DONE\])(.+)", re.MULTILINE)
 
 
 class RequestFailed(Exception):
@@ -54,11 +56,10 @@ class AnswerStream:
         return answer
 
     def _parse(self, length: int) -> None:
-        lines = self._pending[:length].split(b"\n")
+        events = _EVENT.findall(self._pending, 0, length)
         del self._pending[:length]
-        events = [line[5:] for line in lines if line[:5] == b"data:" and b"[DONE]" not in line[:13]]
         try:
-            for event in from_json(b"[" + b",".join(events) + b"]"):
+            for event in from_json(b"[" + b",".join(events) + b"]", cache_strings="keys"):
                 self._take(event)
         except (ValueError, TypeError, AttributeError, OverflowError, KeyError) as failure:
             self.answer.error = self.answer.error or f"the stream cannot be read: {failure}"
