@@ -122,17 +122,18 @@ def test_counts_agree_with_vllm_bench_serve(server, qwen3, tmp_path):
 def test_no_real_server_outlives_a_killed_specctl(recipe, qwen3, home, short_tmp, moment):
     process = start("apply", recipe(model=qwen3, method="none", load={"repeats": 500}))
 
+    servers = []
+
     def has_come():
-        if moment == "measuring":
-            return list(home.glob("runs/*/boots/*/*/pass-1.json"))
-        return len(psutil.Process(process.pid).children(recursive=True)) > 2
+        # The list that ends the wait is the one checked: vLLM's helpers come and go as it boots.
+        servers[:] = psutil.Process(process.pid).children(recursive=True)
+        is_measuring = any(home.glob("runs/*/boots/*/*/pass-1.json"))
+        return len(servers) > 2 and (moment == "booting" or is_measuring)
 
     wait_for(has_come, 300)
-    servers = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     finish(process)
 
-    assert len(servers) > 2
     wait_for(
         lambda: not any(s.is_running() and s.status() != psutil.STATUS_ZOMBIE for s in servers)
     )
