@@ -127,13 +127,15 @@ def test_no_real_server_outlives_a_killed_specctl(recipe, qwen3, home, short_tmp
     def has_come():
         # The list that ends the wait is the one checked: vLLM's helpers come and go as it boots.
         servers[:] = psutil.Process(process.pid).children(recursive=True)
-        is_measuring = any(home.glob("runs/*/boots/*/*/pass-1.json"))
-        return len(servers) > 2 and (moment == "booting" or is_measuring)
+        if moment == "measuring":
+            return list(home.glob("runs/*/boots/*/*/pass-1.json"))
+        return len(servers) > 2
 
     wait_for(has_come, 300)
     process.kill()
     finish(process)
 
+    assert len(servers) > 2
     wait_for(
         lambda: not any(s.is_running() and s.status() != psutil.STATUS_ZOMBIE for s in servers)
     )
