@@ -40,3 +40,7 @@ def decode(data: bytes) -> str:
 def printable(text: str) -> str:
     """Text in which nothing can drive a terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import click
 
 from specctl.common.findings import Finding
-from specctl.common.text import printable
+from specctl.common.text import one_line, printable
 
 _COLOURS = {
     **dict.fromkeys(("error", "failed", "mismatch", "slower", "differs"), "red"),
@@ -51,7 +51,7 @@ class Page:
     def table(self, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Columns with nothing in them are left out."""
         kept = [at for at in range(len(columns)) if any(row[at] not in ("", "-") for row in rows)]
-        cells = [[" ".join(printable(row[at]).split()) for at in kept] for row in rows]
+        cells = [[one_line(row[at]) for at in kept] for row in rows]
         self.blocks.append(Table([columns[at] for at in kept], cells))
 
     def findings(self, findings: Sequence[Finding]) -> None:
@@ -117,5 +117,5 @@ def _markdown(block: Heading | Table | Finding | str) -> str:
 
 
 def _escaped(text: str) -> str:
-    text = " ".join(printable(text).split()).replace("&", "&amp;").replace("<", "&lt;")
+    text = one_line(text).replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"([\\`*_\[\]|#!~$@]|^>)", r"\\\1", text)

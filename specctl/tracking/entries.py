@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from specctl.common.changes import shown
-from specctl.common.text import printable
+from specctl.common.text import one_line
 from specctl.plan.settings import workload_label
 from specctl.recipe.model import Recipe
 from specctl.record.results import Result, Run, listing_of
@@ -56,7 +56,7 @@ def description(run: Run) -> dict[str, str]:
         f"{workload_label(pick.dataset, pick.concurrency, pick.temperature)}: {pick.summary}"
         for pick in run.recommendations
     ]
-    block = "\n".join(f"    {' '.join(printable(answer).split())}" for answer in answers)
+    block = "\n".join(f"    {one_line(answer)}" for answer in answers)
     text = f"Best measured (charts are in the artifact `report.html`):\n\n{block}"
     return _texts(**{DESCRIPTION_TAG: text}) if answers and run.status == "finished" else {}
 
