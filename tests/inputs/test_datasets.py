@@ -134,7 +134,13 @@ def test_column_and_template(project):
         ("a.json", '["a", "b"', "dataset-unreadable", "closing"),
         ("a.json", '["a", "b"]\n["c", "d"]', "dataset-unreadable", "line 2"),
         ("a.txt", "é\n".encode() + "é\n".encode("cp1252"), "dataset-unreadable", "line 2"),
-        ("a.txt.gz", gzip.compress(b"Hello\n" * 99)[:-9], "dataset-unreadable", "cannot be read"),
+        # No time in the header: it would enter the test's id, which parallel workers must share.
+        (
+            "a.txt.gz",
+            gzip.compress(b"Hello\n" * 99, mtime=0)[:-9],
+            "dataset-unreadable",
+            "cannot be read",
+        ),
         ("a.csv", b"PK\x03\x04", "dataset-unreadable", "Save the sheet as CSV"),
         ("a.csv", "", "dataset-unreadable", "no prompts"),
         ("a.parquet", "text", "dataset-unreadable", "Parquet"),
