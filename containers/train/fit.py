@@ -1,4 +1,4 @@
-"""`speculators train`, unchanged, with its metrics also appended to a file of JSON lines.
+"""`speculators train`, with its metrics also appended to a file of JSON lines.
 
 python fit.py METRICS_FILE FLAGS...
 """
@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -21,6 +22,19 @@ def recorder(file):
     return record
 
 
+def keep_fused_losses_uncompiled():
+    """Before 2.12, torch fails on tracing their Triton kernels (pytorch/pytorch#177600)."""
+    import torch
+
+    if torch.__version__ >= "2.12" or not find_spec("triton"):
+        return
+    from speculators.losses import fused
+
+    for name in dir(fused):
+        if name.startswith("fused_"):
+            setattr(fused, name, torch.compiler.disable(getattr(fused, name)))
+
+
 def main(metrics, *flags):
     from speculators.train.cli import main as train
     from speculators.train.config import TrainConfig
@@ -28,6 +42,7 @@ def main(metrics, *flags):
     if os.environ.get("RANK", "0") == "0":
         # A filter, because the trainer replaces this logger's handlers.
         logging.getLogger("speculators.metrics").addFilter(recorder(Path(metrics)))
+    keep_fused_losses_uncompiled()
     train(TrainConfig.resolve(list(flags)))
 
 
