@@ -29,3 +29,8 @@ def read_curves(file: Path) -> Curves:
 def latest(curves: Curves, name: str) -> float | None:
     points = curves.get(name)
     return points[max(points)] if points else None
+
+
+def epochs_done(curves: Curves) -> int:
+    """An epoch is done once it is validated."""
+    return int(latest(curves, EPOCHS_DONE) or 0)

@@ -29,13 +29,12 @@ def run(site: Site, report: Callable[[], object]) -> Facts:
     design = site.design
     folder, epochs = design.stages[TRAIN].folder, design.train.epochs
     checkpoints = folder / commands.CHECKPOINTS
-    _drop_torn_checkpoints(checkpoints)
+    _drop_unfinished_checkpoints(checkpoints, curves.read_curves(folder / commands.METRICS))
     _fit(site, folder, report)
     seen = curves.read_curves(folder / commands.METRICS)
     best = checkpoints / "checkpoint_best" if epochs else checkpoints
     # On a signal the trainer saves what it has, and exits as if all were well.
-    has_last = (checkpoints / str(epochs - 1)).is_dir()
-    if not has_last and (curves.latest(seen, curves.EPOCHS_DONE) or 0) < epochs:
+    if curves.epochs_done(seen) < epochs:
         raise SpecctlError("the trainer stopped before its last epoch", "Run it again to resume.")
     if not (best / "config.json").is_file():
         fix = f"Lower train.learning_rate. The log is {folder / 'train.log'}"
@@ -82,15 +81,20 @@ def _fit(site: Site, folder: Path, report: Callable[[], object]) -> None:
 def _progress(folder: Path, epochs: int) -> str:
     seen = curves.read_curves(folder / commands.METRICS)
     if (loss := curves.latest(seen, curves.LOSS)) is None:
-        return "starting"
-    epoch = min(epochs, int(curves.latest(seen, curves.EPOCHS_DONE) or 0) + 1)
+        return "starting (torch compiles the first step, which can take minutes)"
+    epoch = min(epochs, curves.epochs_done(seen) + 1)
     return f"epoch {epoch} of {epochs}, step {max(seen[curves.LOSS]) + 1}, loss {loss:.3f}"
 
 
-def _drop_torn_checkpoints(checkpoints: Path) -> None:
-    """The trainer resumes from the highest number, whole or not. It writes this file last."""
+def _drop_unfinished_checkpoints(checkpoints: Path, seen: curves.Curves) -> None:
+    """The trainer resumes after the highest number, even if that one is torn or not validated."""
     for epoch in checkpoints.glob("[0-9]*"):
-        if not (epoch / "training_state.json").exists():
+        try:  # It writes this file last.
+            is_mid_epoch = json.loads((epoch / "training_state.json").read_bytes())["local_step"]
+            is_usable = is_mid_epoch or int(epoch.name) < curves.epochs_done(seen)
+        except (FileNotFoundError, ValueError):
+            is_usable = False
+        if not is_usable:
             shutil.rmtree(epoch)
 
 

@@ -70,6 +70,15 @@ def save(folder, epoch):
     (folder / "optimizer_state_dict.pt").touch()
 
 
+def record(**entry):
+    with Path(ARGS[1]).open("a") as metrics:
+        metrics.write(f"{json.dumps(entry)}\n")
+
+
+def state_of(saved, epoch):
+    return saved / str(epoch) / "training_state.json"
+
+
 def fit():
     saved = Path(flag("--save-path"))
     if "--dry-run" in ARGS:
@@ -77,17 +86,21 @@ def fit():
     if flag("--on-missing") == "generate":
         fetch_states(flag("--vllm-endpoint"))
     first = max((int(folder.name) for folder in saved.glob("[0-9]*")), default=-1) + 1
+    if first and json.loads(state_of(saved, first - 1).read_text())["local_step"]:
+        first -= 1
+        print(f"Resuming mid-epoch from epoch={first}")
     for epoch in range(first, int(flag("--epochs"))):
         if epoch == SCRIPT.get("quit_at"):
             return None
         save(saved / str(epoch), epoch)
         if epoch == SCRIPT.get("crash_at"):
             sys.exit("torch.OutOfMemoryError: CUDA out of memory")
-        (saved / str(epoch) / "training_state.json").touch()
-        with Path(ARGS[1]).open("a") as metrics:
-            trained = {"step": epoch, "epoch": epoch, "train": {"loss": 8.0 - epoch}}
-            checked = {"step": epoch + 1, "epoch": epoch, "val": {"loss_epoch": 5 + abs(epoch - 1)}}
-            metrics.write(f"{json.dumps(trained)}\n{json.dumps(checked)}\n")
+        record(step=epoch, epoch=epoch, train={"loss": 8.0 - epoch})
+        is_partial = epoch == SCRIPT.get("quit_within")
+        state_of(saved, epoch).write_text(json.dumps({"local_step": 7 if is_partial else 0}))
+        if is_partial or epoch == SCRIPT.get("quit_validating"):
+            return None
+        record(step=epoch + 1, epoch=epoch, val={"loss_epoch": 5 + abs(epoch - 1)})
         if epoch <= 1:
             (saved / "checkpoint_best").unlink(missing_ok=True)
             (saved / "checkpoint_best").symlink_to(str(epoch))

@@ -108,6 +108,20 @@ def test_training_resumes_and_keeps_the_best_epoch(recipe, trainer, until, fault
     assert ran(trainer).count("generate-offline-data") == 1
 
 
+@pytest.mark.parametrize("epochs", [1, 2])
+@pytest.mark.parametrize("fault", ["quit_validating", "quit_within"])
+def test_the_last_epoch_counts_once_it_is_validated(recipe, trainer, until, fault, epochs):
+    path = recipe({"epochs": epochs})
+    trainer.script(**{fault: epochs - 1})
+    failed = until("train", path)
+    assert (failed.status, "before its last epoch" in failed.err) == (1, True), failed.err
+
+    trainer.script()
+    trained = folder(until("train", path), "train")
+    assert json.loads((trained / "draft/config.json").read_text())["epoch"] == epochs - 1
+    assert ("mid-epoch" in (trained / "train.log").read_text()) == (fault == "quit_within")
+
+
 def test_a_whole_training_is_measured_recorded_and_reused(recipe, scripted, trainer, cli):
     done = cli("train", recipe(), "--json")
     assert set(by_stage(done, "status").values()) == {"done"}
