@@ -10,6 +10,7 @@ from specctl.common.model import Model
 
 KFD = Path("/dev/kfd")
 SYS = Path("/sys")
+NVIDIA_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # the second under WSL
 VISIBILITY_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 # PCI device ids, for boards whose firmware gives no product name.
@@ -158,7 +159,7 @@ def _nvidia_gpus() -> list[Gpu]:
 @contextmanager
 def _nvml() -> Iterator[Any]:
     """The library, or None. What a GPU cannot report ends the block early."""
-    if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+    if not any(map(os.path.exists, NVIDIA_DEVICES)):
         yield None
         return
     import pynvml
