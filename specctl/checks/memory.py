@@ -32,11 +32,11 @@ class Estimate:
     def __str__(self) -> str:
         draft = f" + draft {size(self.draft)}" if self.draft else ""
         gpus = "one GPU" if self.gpus == 1 else f"each of {self.gpus} GPUs"
-        return (
-            f"target {size(self.target)}{draft} + KV cache "
-            f"{size(self.kv_cache)} (one sequence of {self.tokens} tokens) = "
-            f"{size(self.weights + self.kv_cache)} on {gpus}"
-        )
+        weights, total = f"target {size(self.target)}{draft}", size(self.weights + self.kv_cache)
+        if not self.tokens:
+            return f"{weights} on {gpus}, without the KV cache (set max_model_len to count it)"
+        cache = f"KV cache {size(self.kv_cache)} (one sequence of {self.tokens} tokens)"
+        return f"{weights} + {cache} = {total} on {gpus}"
 
 
 def estimate(subject: Subject) -> Estimate | None:

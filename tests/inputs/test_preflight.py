@@ -358,6 +358,12 @@ def test_weights_are_counted_from_a_config(project):
     assert "target 15 GiB + KV cache 1 GiB" in found.message
 
 
+def test_a_config_with_no_context_length_leaves_the_kv_cache_uncounted(project):
+    endless = {key: value for key, value in TARGET.items() if key != "max_position_embeddings"}
+    found = only(project.findings(**NGRAM, model=endless, hardware="MI300X"), "memory-estimate")
+    assert "on one GPU, without the KV cache" in found.message
+
+
 def test_dense_layers_between_experts_are_not_counted_as_experts(project):
     experts = {**TARGET, "num_local_experts": 26}
     keys = {**NGRAM, "hardware": "MI300X"}
