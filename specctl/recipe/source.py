@@ -18,6 +18,7 @@ from specctl.recipe.overrides import override
 from specctl.recipe.spelling import normalize
 
 LOCK_SUFFIX = ".lock.yaml"
+_REWRITTEN = "# Rewritten by specctl, with its secrets taken out.\n"
 
 
 class InvalidRecipe(FindingsError):
@@ -31,10 +32,11 @@ class Document:
     path: Path
     text: str
     root: tree.Node
+    is_rewritten: bool = False  # so the lines of `text` are not the file's
 
     def locate(self, found: Finding) -> Finding:
         line = found.line or self._line(found.at)
-        lines = self.text.split("\n")
+        lines = [] if self.is_rewritten else self.text.split("\n")
         excerpt = lines[line - 1].strip()[:120] if line and line <= len(lines) else None
         return found.model_copy(update={"file": str(self.path), "line": line, "excerpt": excerpt})
 
@@ -93,7 +95,12 @@ def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source
     root = _tree(text, path, overrides)
     held: dict[str, str] = {}
     findings = _take_secrets(root, held)
-    document = Document(path, secrets.redact(text), root)
+    # The file may hold a secret that an override has replaced.
+    written = _tree(text, path, ()) if overrides else root
+    has_secret = bool(_take_secrets(written, {}) if overrides else findings)
+    if has_secret:  # Masking the text would miss one that is short, escaped or folded.
+        text = _REWRITTEN + tree.dump(written.plain())
+    document = Document(path, secrets.redact(text), root, has_secret)
     data: dict[str, Any] = root.plain()
     version = data.get("version")
     if type(version) is int and version > RECIPE_VERSION:

@@ -33,12 +33,10 @@ def write_bundle(bundle: Path, name: str, source: Source, lock: Recipe, inputs: 
 
 
 def _recipe_text(source: Source) -> str:
-    """As its author wrote it, unless --set changed it or a secret had to be taken out."""
+    """As its author wrote it, unless --set changed it."""
     document = source.document
     with suppress(SpecctlError):
-        written = parse_source(document.text, document.path)
-        has_secret = any(found.code == "secret-in-recipe" for found in written.findings)
-        if written.recipe == source.recipe and not has_secret:
+        if parse_source(document.text, document.path).recipe == source.recipe:
             return document.text
     return tree.dump(document.root.plain())
 
