@@ -1,5 +1,6 @@
 """Ctrl-C, SIGTERM and SIGHUP all unwind the stack, so that servers are stopped in order."""
 
+import logging
 import os
 import signal
 import sys
@@ -27,6 +28,8 @@ def run_interruptibly(command: Callable[[], int]) -> int:
             sys.__unraisablehook__(lost)
 
     sys.unraisablehook = deliver_again
+    if logging.lastResort:  # Libraries such as SQLAlchemy log an interruption, with a traceback.
+        logging.lastResort.addFilter(lambda _: not received)
     for number in _SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, interrupt)

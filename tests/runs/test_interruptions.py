@@ -4,6 +4,8 @@ import json
 import random
 import resource
 import signal
+import subprocess
+import sys
 import time
 
 import psutil
@@ -78,6 +80,31 @@ def test_ctrl_c_while_a_server_stops_leaves_no_worker(scripted, presses, stops_i
     assert finish(process).status == 130
     wait_for(lambda: not scripted.survivors(), seconds=10)
     assert (scripted.folder / "stopped").exists() == stops_in_order
+
+
+INTERRUPTED_IN_THE_DATABASE = """
+import signal, sqlalchemy
+from specctl.cli.interrupts import run_interruptibly
+
+def command():
+    engine = sqlalchemy.create_engine("sqlite://")
+    sqlalchemy.event.listen(engine, "reset", lambda *_: signal.raise_signal(signal.SIGINT))
+    engine.connect().close()
+
+raise SystemExit(run_interruptibly(command))
+"""
+
+
+def test_a_library_does_not_log_the_interruption_as_its_own_failure():
+    ended = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED_IN_THE_DATABASE],
+        capture_output=True,
+        text=True,
+        check=False,
+        preexec_fn=default_interrupt,
+    )
+
+    assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")
 
 
 @pytest.mark.slow
