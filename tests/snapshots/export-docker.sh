@@ -1,0 +1,17 @@
+# draft_model N=3, from the recipe sweep; not measured.
+# Locked to vLLM 0.32.0.
+docker run --rm \
+  --device /dev/kfd --device /dev/dri --group-add video \
+  --cap-add SYS_PTRACE --security-opt seccomp=unconfined --ipc host \
+  -p 127.0.0.1:8000:8000 \
+  -v "$HOME/.cache/huggingface:/root/.cache/huggingface" \
+  -v DESK/target:/models/target:ro \
+  -v DESK/draft:/models/draft:ro \
+  -e HF_TOKEN \
+  -e A=b \
+  --entrypoint vllm \
+  vllm/vllm-openai-rocm:v0.32.0@sha256:abababababababababababababababababababababababababababababababab \
+  serve /models/target \
+  --served-model-name target \
+  --max-num-seqs 64 \
+  --speculative-config '{"method": "draft_model", "model": "/models/draft", "num_speculative_tokens": 3}'

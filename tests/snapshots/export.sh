@@ -1,0 +1,9 @@
+# ngram N=2, from run 8c8c579ba89c of quickstart.
+# edits, concurrency 1: 1.15x (0.78 to 1.71)
+# Locked to vLLM 0.32.0, not to this image.
+cpu serve HuggingFaceTB/SmolLM2-135M-Instruct \
+  --revision 12fd25f77366fa6b3b4b768ec3050bf629380bac \
+  --max-model-len 1024 \
+  --dtype float32 \
+  --enforce-eager \
+  --speculative-config '{"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 2, "prompt_lookup_max": 4}'
