@@ -16,7 +16,7 @@ import psutil
 from huggingface_hub import snapshot_download
 
 from benchmarks.servers import bench_env, our_pass
-from specctl.engine.environments import cpu_executable
+from specctl.engine.ready import cpu_executable
 from tests.support import SPECCTL, answers, free_port, wait_for
 
 SERVER = Path(__file__).with_name("instant_server.py")

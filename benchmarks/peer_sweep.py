@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks.servers import bench_env
-from specctl.engine.environments import cpu_executable
+from specctl.engine.ready import cpu_executable
 from specctl.lock.hub import Hub, split_revision
 from specctl.record.folder import RunFolder
 from tests.support import SPECCTL, free_port

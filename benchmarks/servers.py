@@ -5,15 +5,28 @@ import socket
 import socketserver
 import tempfile
 import threading
+import time
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from specctl.engine.environments import cpu_env
+from specctl.engine.launch import Engine, Launch
+from specctl.engine.server import serving
+from specctl.engine.workspace import Workspace
+from specctl.experiment.request import Request
+from specctl.experiment.workload import Workload
 from specctl.measure.client import Client
 from specctl.measure.passes import timed_pass
-from specctl.plan.settings import Workload
 from specctl.recipe.model import Load
+from tests.support import answers
+
+QUIET = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "HF_HUB_OFFLINE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
 
 
 def workload(prompts, max_tokens, concurrency):
@@ -23,9 +36,22 @@ def workload(prompts, max_tokens, concurrency):
 
 
 def our_pass(unix_socket, texts, max_tokens, concurrency):
-    prompts = [[{"role": "user", "content": text}] for text in texts]
+    prompts = [Request([{"role": "user", "content": text}]) for text in texts]
     with Client(unix_socket) as client:
         return timed_pass(client, workload(len(texts), max_tokens, concurrency), prompts, 1)[0]
+
+
+@contextmanager
+def supervised_vllm(command, port):
+    """A healthy server on a loopback port. Its KV cache is capped, and it ends when we do."""
+    with Workspace("boot") as place, tempfile.TemporaryDirectory() as logs:
+        engine = Engine(kind="process", location=str(command[0]))
+        launch = Launch(engine, command, cpu_env(eager=True) | QUIET, {}, place.folder, [])
+        with serving(launch, place, Path(logs, "server.log"), private=False) as server:
+            while not answers(f"http://127.0.0.1:{port}/health"):
+                assert server.is_running(), server.log()
+                time.sleep(0.2)
+            yield
 
 
 @contextmanager
@@ -60,5 +86,4 @@ def bench_env(folder):
     for name in ("pandas", "dateutil"):
         if not (lent / name).exists():
             (lent / name).symlink_to(Path(find_spec(name).origin).parent)
-    quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
-    return os.environ | cpu_env(eager=True) | quiet | {"PYTHONPATH": str(lent)}
+    return os.environ | cpu_env(eager=True) | QUIET | {"PYTHONPATH": str(lent)}

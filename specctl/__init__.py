@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 from specctl.common.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from specctl.api.compare import diff
     from specctl.api.measure import apply
     from specctl.api.recipes import load_recipe, validate
-    from specctl.api.runs import load_run
+    from specctl.api.runs import diff, load_run
     from specctl.common.errors import SpecctlError
 
 __all__ = ["SpecctlError", "apply", "diff", "load_recipe", "load_run", "validate"]
@@ -21,7 +20,7 @@ __all__ = ["SpecctlError", "apply", "diff", "load_recipe", "load_run", "validate
 _HOMES = {
     "SpecctlError": "common.errors",
     "apply": "api.measure",
-    "diff": "api.compare",
+    "diff": "api.runs",
     "load_recipe": "api.recipes",
     "load_run": "api.runs",
     "validate": "api.recipes",

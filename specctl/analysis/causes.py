@@ -3,9 +3,10 @@
 from typing import Any
 
 from specctl.common.changes import Change, changes
+from specctl.lock.model import Lock
 from specctl.lock.resolved import MODEL, draft_role
-from specctl.recipe.flags import local_files
-from specctl.recipe.model import Candidate, Pins, Recipe
+from specctl.methods.flags import local_files
+from specctl.recipe.model import Candidate, Pins
 from specctl.record.results import Run
 
 # A change to a key on the left explains one to those on the right.
@@ -20,12 +21,12 @@ _FOLLOWS = {
 _LABELS = ("description", "expect", "waive", "private")
 
 
-def recipe_changes(a: Recipe, b: Recipe) -> list[Change]:
+def recipe_changes(a: Lock, b: Lock) -> list[Change]:
     labels = [{key: recipe.to_json()[key] for key in _LABELS} for recipe in (a, b)]
     return _causes({**_meaning(a), **labels[0]}, {**_meaning(b), **labels[1]}, a, b)
 
 
-def run_changes(a: Run, b: Run, lock_a: Recipe, lock_b: Recipe) -> list[Change]:
+def run_changes(a: Run, b: Run, lock_a: Lock, lock_b: Lock) -> list[Change]:
     sides = [
         {**_meaning(lock), "vllm": run.vllm, "machine": _machine(run)}
         for run, lock in ((a, lock_a), (b, lock_b))
@@ -33,7 +34,7 @@ def run_changes(a: Run, b: Run, lock_a: Recipe, lock_b: Recipe) -> list[Change]:
     return _causes(sides[0], sides[1], lock_a, lock_b)
 
 
-def _causes(first: dict[str, Any], second: dict[str, Any], a: Recipe, b: Recipe) -> list[Change]:
+def _causes(first: dict[str, Any], second: dict[str, Any], a: Lock, b: Lock) -> list[Change]:
     if len(first["candidates"]) == len(second["candidates"]) == 1:  # as the shorthand has them
         for side in (first, second):
             (only,) = side.pop("candidates").values()
@@ -45,7 +46,7 @@ def _causes(first: dict[str, Any], second: dict[str, Any], a: Recipe, b: Recipe)
         if any(f"{change.path}.".startswith(f"{cause}.") for change in found)
         for effect in effects
     )
-    derived = [{entry.key.rpartition(".")[2] for entry in _pins(r).derived} for r in (a, b)]
+    derived = [{entry.key.rpartition(".")[2] for entry in r.pins.derived} for r in (a, b)]
 
     def follows(change: Change) -> bool:
         key = change.path.rpartition(".")[2]
@@ -56,13 +57,13 @@ def _causes(first: dict[str, Any], second: dict[str, Any], a: Recipe, b: Recipe)
     return [change for change in found if not follows(change)] or found
 
 
-def _meaning(recipe: Recipe) -> dict[str, Any]:
+def _meaning(recipe: Lock) -> dict[str, Any]:
     """Content stands in for a path, so that a moved folder or file is no change."""
-    pins = _pins(recipe)
+    pins = recipe.pins
     load = recipe.load.to_json()
     return {
         "model": _weights(recipe.model, pins.folders.get(MODEL)),
-        "candidates": {c.name: _candidate(c, pins) for c in recipe.all_candidates()},
+        "candidates": {c.name: _candidate(c, pins) for c in recipe.candidates},
         **recipe.model_dump(include={"image", "engine", "env", "hardware", "network"}),
         "image_id": pins.image_id,
         "vllm": pins.vllm,
@@ -100,7 +101,3 @@ def _machine(run: Run) -> dict[str, Any]:
         return {}
     details = run.machine.model_dump(include={"driver", "rocm", "environment"})
     return {"hardware": run.machine.hardware, **details}
-
-
-def _pins(recipe: Recipe) -> Pins:
-    return recipe.pins or Pins()

@@ -7,7 +7,7 @@ from specctl.analysis.causes import run_changes
 from specctl.analysis.stats import independent_spread
 from specctl.common.changes import Change, changes
 from specctl.common.model import Model
-from specctl.recipe.model import Recipe
+from specctl.lock.model import Lock
 from specctl.record.results import Result, Run
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
@@ -65,7 +65,7 @@ class Diff(Model):
         return reasons
 
 
-def diff_runs(a: Run, b: Run, lock_a: Recipe, lock_b: Recipe, margin: float = SAME_WITHIN) -> Diff:
+def diff_runs(a: Run, b: Run, lock_a: Lock, lock_b: Lock, margin: float = SAME_WITHIN) -> Diff:
     pairs, only_in_a, only_in_b = match_trials(a.results, b.results)
     return Diff(
         a=a.id,

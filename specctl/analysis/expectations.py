@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from specctl.engine.machine import Machine
+from specctl.experiment.machine import Machine
 from specctl.methods.hardware import card_named
 from specctl.recipe.model import Expectation
 from specctl.record.results import Expected, Result

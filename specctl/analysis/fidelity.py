@@ -1,11 +1,11 @@
 """Is the output the baseline's, but for rounding?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import inf
+from typing import NamedTuple
 
-from specctl.engine.logs import Readback
-from specctl.measure.divergence import Comparison, Divergence
+from specctl.experiment.machine import Readback
+from specctl.experiment.samples import Comparison, Divergence
 from specctl.record.folder import Measurement
 from specctl.record.results import Fidelity
 
@@ -16,8 +16,7 @@ MARGINS = {"float32": 0.01, "float16": 0.1, "bfloat16": 0.5, "quantized": 1.0}
 _DOUBT = 4
 
 
-@dataclass(frozen=True)
-class Judgement:
+class Judgement(NamedTuple):
     verdict: Fidelity | None
     detail: str
     divergence: Divergence | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from specctl.common.findings import Finding, error, note, warning
-from specctl.measure.counters import Counters
+from specctl.experiment.samples import Counters
 from specctl.methods.catalog import METHODS, UNFAITHFUL_SAMPLERS
 from specctl.record.folder import Measurement
 from specctl.record.results import Result
@@ -33,14 +33,10 @@ def load_guards(measured: Measurement) -> Findings:
     if busiest > _SATURATED:
         message = f"the load client used over {_SATURATED:.0%} of a core, and may be the limit"
         yield warning("client-saturated", message, "Lower the concurrency, or use a faster CPU.")
-    empty = sum(tokens <= 1 for tokens in passes[0].tokens) if passes else 0
-    if empty and measured.outcome.workload.max_tokens > 1:
-        message = f"{empty} of {len(passes[0].tokens)} answers ended at their first token"
-        yield warning("empty-responses", message, "Check the prompts and the chat template.")
     if any(timed.counters.preemptions for timed in passes):
         message = "the KV cache ran out, so requests were paused and recomputed"
         yield warning("preempted", message, "Lower the concurrency, or give vLLM more memory.")
-    rates = [rate for timed in passes if (rate := cache_hit_rate(timed.counters)) is not None]
+    rates = [rate for timed in passes if (rate := timed.counters.cache_hit_rate) is not None]
     if rates and max(rates) - rates[0] > _CACHE_HITS_GROWTH:
         message = f"prefix cache hits rose from {rates[0]:.0%} to {max(rates):.0%} between passes"
         yield warning("cache-hits", message, "Set `enable_prefix_caching: false` under `serve`.")
@@ -140,7 +136,3 @@ def _unexplained_gain(result: Result) -> Findings:
         message = f"an accepted length of {length:.2f} cannot explain a speed-up of {speedup:.2f}"
         fix = "The baseline's boot was probably slow. Measure again with load.rounds at 3 or more."
         yield warning("unexplained-speedup", message, fix)
-
-
-def cache_hit_rate(counters: Counters) -> float | None:
-    return (counters.cache_hits or 0) / counters.cache_queries if counters.cache_queries else None

@@ -7,7 +7,7 @@ from specctl.analysis.causes import recipe_changes
 from specctl.analysis.diff import changed_answers, match_trials
 from specctl.analysis.fidelity import judge_comparisons
 from specctl.common.model import Model
-from specctl.recipe.model import Recipe
+from specctl.lock.model import Lock
 from specctl.record.folder import Measurement
 from specctl.record.results import Result, Run
 
@@ -49,7 +49,7 @@ class Reproduction(Model):
 
 
 def judge_reproduction(
-    original: Run, again: Run, locks: tuple[Recipe, Recipe], measurements: Sequence[Measurement]
+    original: Run, again: Run, locks: tuple[Lock, Lock], measurements: Sequence[Measurement]
 ) -> Reproduction:
     matched, missing, _ = match_trials(original.results, again.results)
     pairs = [(a, b) for a, b in matched if a.status == b.status == "ok"]
@@ -82,11 +82,11 @@ def judge_reproduction(
     )
 
 
-def _inputs(a: Recipe, b: Recipe) -> Aspect:
+def _inputs(a: Lock, b: Lock) -> Aspect:
     # An engine's path belongs to its machine; its version is compared.
     if found := [change for change in recipe_changes(a, b) if change.path != "engine"]:
         return Aspect(verdict="differs", reason="; ".join(map(str, found)))
-    if a.pins and (loose := [name for name in a.pins.unpinned if "by its id" not in name]):
+    if loose := [name for name in a.pins.unpinned if "by its id" not in name]:
         return Aspect(verdict="inconclusive", reason=f"the original did not pin {', '.join(loose)}")
     return Aspect(verdict="reproduced", reason="the same model, draft, engine, flags and prompts")
 

@@ -10,6 +10,8 @@ from math import exp, log, sqrt
 from statistics import fmean, variance
 from typing import Literal
 
+from scipy.special import stdtrit
+
 Samples = Sequence[Sequence[float]]  # tokens per second of each pass, by boot
 
 
@@ -20,8 +22,6 @@ class Spread:
     covers: Literal["passes", "boots"]
 
     def around(self, ratio: float) -> tuple[float, float]:
-        from scipy.special import stdtrit
-
         reach = float(stdtrit(self.degrees_of_freedom, 0.975)) * self.error
         return ratio * exp(-reach), ratio * exp(reach)
 

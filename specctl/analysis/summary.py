@@ -5,35 +5,31 @@ from pathlib import Path
 
 from specctl.analysis.advice import recommend
 from specctl.analysis.expectations import hold_against
-from specctl.analysis.figures import results_of
+from specctl.analysis.results import results_of
+from specctl.analysis.tuning import predictions
 from specctl.common.version import __version__
+from specctl.lock.model import Lock
 from specctl.plan.settings import workloads_of
-from specctl.recipe.model import Recipe
 from specctl.record.folder import Measurement
 from specctl.record.model import RunInfo
 from specctl.record.results import Result, Run
 
 
-def summarize(
-    info: RunInfo, lock: Recipe, measurements: Sequence[Measurement], folder: Path
-) -> Run:
-    candidates = {str(candidate.name): candidate for candidate in lock.all_candidates()}
+def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], folder: Path) -> Run:
+    candidates = {candidate.name: candidate for candidate in lock.candidates}
     results = _in_recipe_order(results_of(measurements, lock.waive), lock)
     allowed = {name: candidate.n or [] for name, candidate in candidates.items()}
     picks = recommend(results, info.limits, allowed)
     if info.kind == "tune":
-        from specctl.analysis.tuning import predictions
-
         for pick in (pick for pick in picks if pick.candidate in candidates):
             pick.predicted = predictions(pick, candidates[str(pick.candidate)], results)
     boots = [one.boot for one in measurements]
     machine = boots[-1].machine if boots else None
-    locked_version = lock.pins.vllm if lock.pins else None
     return Run(
         **info.model_dump(include={"id", "name", "kind", "status", "created", "reproduces"}),
         specctl=__version__,
         model=lock.model,
-        vllm=next((boot.readback.vllm for boot in boots if boot.readback.vllm), locked_version),
+        vllm=next((boot.readback.vllm for boot in boots if boot.readback.vllm), lock.pins.vllm),
         machine=machine,
         folder=folder,
         findings=info.findings,
@@ -43,9 +39,9 @@ def summarize(
     )
 
 
-def _in_recipe_order(results: list[Result], lock: Recipe) -> list[Result]:
+def _in_recipe_order(results: list[Result], lock: Lock) -> list[Result]:
     workloads = {workload.key: place for place, workload in enumerate(workloads_of(lock))}
-    names = {candidate.name: place for place, candidate in enumerate(lock.all_candidates())}
+    names = {candidate.name: place for place, candidate in enumerate(lock.candidates)}
     return sorted(
         results,
         key=lambda result: (

@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from specctl.api import measure
-from specctl.api.recipes import Trust, check, ready_to_run, require_consent, require_no_errors
 from specctl.common import paths
 from specctl.lock.build import Purpose
-from specctl.lock.hub import offline_by_environment
 from specctl.lock.resolved import Resolved
 from specctl.recipe.source import Source, read_source
 from specctl.record.results import Run
-from specctl.runner.call import Options
+from specctl.registry.consent import Trust, require_consent
+from specctl.runner.options import RunOptions
+from specctl.runner.preflight import check, ready_to_run, require_no_errors
 from specctl.train.design import Design, require_trainable
 from specctl.train.outcome import Training
 from specctl.train.pipeline import Pipeline, Uses
-from specctl.train.site import Site
+from specctl.train.resources import Resources
 
 
 @dataclass(frozen=True)
-class Request:
-    options: Options
+class TrainOptions:
+    options: RunOptions
     first: str
     last: str
     folder: Path | None = None
@@ -31,11 +31,12 @@ class Request:
     strict: bool = False
 
 
-def train(source: Source, request: Request) -> Training:
+def train(source: Source, request: TrainOptions) -> Training:
     """Run the stages that are left between `first` and `last`."""
     require_trainable(source.recipe)
     options, purpose = request.options, Purpose(request.options.offline)
-    checked = ready_to_run(source, purpose, request.trust, request.locked, request.strict)
+    require_consent(source, request.trust)
+    checked = ready_to_run(source, purpose, request.locked, request.strict)
 
     def packaged(recipe: Path) -> Source:
         return replace(read_source(recipe), secrets=source.secrets)
@@ -44,13 +45,14 @@ def train(source: Source, request: Request) -> Training:
         require_no_errors(check(packaged(recipe), purpose), request.strict)
 
     def apply(recipe: Path) -> Run:
-        call = measure.prepare(packaged(recipe), options, True, False, request.strict)
-        return measure.measure(call)
+        return measure.measure(
+            ready_to_run(packaged(recipe), purpose, False, request.strict), options
+        )
 
     return _pipeline(checked.resolved, request).run(Uses(validate, apply))
 
 
-def plan_training(source: Source, request: Request) -> Training:
+def plan_training(source: Source, request: TrainOptions) -> Training:
     """For looking only: what cannot be resolved is left unpinned."""
     require_trainable(source.recipe)
     require_consent(source, request.trust)
@@ -60,9 +62,8 @@ def plan_training(source: Source, request: Request) -> Training:
     return planned.model_copy(update={"findings": checked.findings})
 
 
-def _pipeline(resolved: Resolved, request: Request) -> Pipeline:
-    name = re.sub(r"[^\w.-]|^\.", "_", str(resolved.lock.name))[:60]
+def _pipeline(resolved: Resolved, request: TrainOptions) -> Pipeline:
+    name = re.sub(r"[^\w.-]|^\.", "_", resolved.lock.name)[:60]
     root = (request.folder or paths.home() / "training" / name).absolute()
-    options = replace(request.options, offline=request.options.offline or offline_by_environment())
-    site = Site(Design(resolved, root), options, request.python)
-    return Pipeline(site, request.first, request.last)
+    resources = Resources(Design(resolved, root), request.options, request.python)
+    return Pipeline(resources, request.first, request.last)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specctl.checks import backends, budget, flags, memory, pairing, workload
-from specctl.checks.subject import Host, Subject
+from specctl.checks.view import CandidateView, Host
 from specctl.common.findings import Finding, tidy
 from specctl.lock.resolved import Resolved
 
@@ -19,7 +19,7 @@ def preflight(resolved: Resolved, host: Host) -> list[Finding]:
 def _run_checks(resolved: Resolved, host: Host) -> Iterator[Finding]:
     for recipe_check in workload.CHECKS:
         yield from recipe_check(resolved, host)
-    for index, candidate in enumerate(resolved.lock.all_candidates()):
-        subject = Subject(resolved, host, candidate, index)
+    for index, candidate in enumerate(resolved.lock.candidates):
+        view = CandidateView(resolved, host, candidate, index)
         for check in _CANDIDATE_CHECKS:
-            yield from check(subject)
+            yield from check(view)

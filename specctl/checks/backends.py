@@ -2,68 +2,68 @@
 
 from collections.abc import Iterator
 
-from specctl.checks.subject import Subject
+from specctl.checks.view import CandidateView
 from specctl.common.findings import Finding, KeyPath, error, finding, note
-from specctl.lock.settle import RUNNER_VARIABLE, needs_v2_runner
+from specctl.lock.derive import RUNNER_VARIABLE, needs_v2_runner
 from specctl.methods import versions
 from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.flags import lookup, parallel_size, whole_number
 from specctl.methods.hardware import CAUSAL_ONLY_BACKENDS, CUDA_ONLY_BACKENDS
-from specctl.recipe.flags import lookup, parallel_size, whole_number
 
 Findings = Iterator[Finding]
 
 
-def engine_version(subject: Subject) -> Findings:
-    needs = [(f"`{subject.method.name}`", subject.method.releases)]
-    if subject.draft:
-        needs.append((f"a draft with {subject.draft.evidence}", subject.draft.releases))
-    at = ("image" if subject.resolved.lock.image else "engine",)
+def engine_version(view: CandidateView) -> Findings:
+    needs = [(f"`{view.method.name}`", view.method.releases)]
+    if view.draft:
+        needs.append((f"a draft with {view.draft.evidence}", view.draft.releases))
+    at = ("image" if view.resolved.lock.image else "engine",)
     for what, releases in needs:
-        if subject.version and subject.version not in releases:
-            message = f"{what} needs vLLM {releases.since} or later, and this is {subject.version}"
+        if view.version and view.version not in releases:
+            message = f"{what} needs vLLM {releases.since} or later, and this is {view.version}"
             yield error("engine-too-old", message, f"Use vLLM {releases.since} or later.", at)
     refused = versions.MIXED_DFLASH_REFUSED
-    if subject.draft and subject.draft.is_mixed_dflash and subject.version in refused:
-        message = f"vLLM {subject.version} refuses a draft that mixes sliding and full attention"
+    if view.draft and view.draft.is_mixed_dflash and view.version in refused:
+        message = f"vLLM {view.version} refuses a draft that mixes sliding and full attention"
         yield error("engine-too-old", message, f"Use vLLM {refused.before} or later.", at)
 
 
-def runner(subject: Subject) -> Findings:
-    name, at = subject.method.name, subject.at("method")
-    env = subject.resolved.lock.env_for(subject.candidate)
-    is_cpu_build = subject.resolved.engine.is_cpu_build
-    needs_v2 = needs_v2_runner(subject.resolved, subject.candidate)
-    needs_v1 = subject.version in subject.method.needs_v1_runner
+def runner(view: CandidateView) -> Findings:
+    name, at = view.method.name, view.at("method")
+    env = view.resolved.lock.env_for(view.candidate)
+    is_cpu_build = view.resolved.engine.is_cpu_build
+    needs_v2 = needs_v2_runner(view.resolved, view.candidate)
+    needs_v1 = view.version in view.method.needs_v1_runner
     if needs_v2 and is_cpu_build:
         what = "DSpark" if name == "dspark" else "this DFlash draft"
         message = f"{what} cannot run on the CPU engine: it needs the V2 model runner, and Triton"
         yield error("cpu-unsupported", message, "Use a GPU image.", at)
     elif (needs_v2 or needs_v1) and env.get(RUNNER_VARIABLE) == ("0" if needs_v2 else "1"):
         yield finding(
-            "error" if subject.version in versions.TWO_RUNNERS else "warning",
+            "error" if view.version in versions.TWO_RUNNERS else "warning",
             "runner-conflict",
             f"{RUNNER_VARIABLE} is {env[RUNNER_VARIABLE]}, and `{name}` needs the "
             f"{'V2' if needs_v2 else 'V1'} model runner here",
             "Remove the variable: the lock sets it for the candidate and its baseline.",
-            subject.at("env", RUNNER_VARIABLE),
+            view.at("env", RUNNER_VARIABLE),
         )
-    if name == "suffix" and subject.version in versions.SUFFIX_NEEDS_ARCTIC:
-        message = f"`suffix` in vLLM {subject.version} needs the package arctic-inference"
+    if name == "suffix" and view.version in versions.SUFFIX_NEEDS_ARCTIC:
+        message = f"`suffix` in vLLM {view.version} needs the package arctic-inference"
         fix = "Use an engine or image that has it installed; vLLM itself does not require it."
         yield finding("error" if is_cpu_build else "note", "needs-package", message, fix, at)
 
 
-def attention(subject: Subject) -> Findings:
-    serve = subject.serve
+def attention(view: CandidateView) -> Findings:
+    serve = view.serve
     for_target = serve.get("attention_backend") or lookup(serve, "attention_config.backend")
-    for_draft = subject.candidate.speculative.get("attention_backend")
-    platform = subject.resolved.engine.platform
+    for_draft = view.candidate.speculative.get("attention_backend")
+    platform = view.resolved.engine.platform
     on_rocm = platform == "rocm"
     spellings = ("attention_backend", "attention_config.backend", "attention_config")
     flag = next((flag for flag in spellings if flag in serve), spellings[0])
     for backend, at in (
-        (for_target, subject.at("serve", flag)),
-        (for_draft, subject.at("speculative", "attention_backend")),
+        (for_target, view.at("serve", flag)),
+        (for_draft, view.at("speculative", "attention_backend")),
     ):
         if on_rocm and str(backend).upper() in CUDA_ONLY_BACKENDS:
             message = f"the attention backend {backend} is CUDA only, and the engine is ROCm"
@@ -71,52 +71,52 @@ def attention(subject: Subject) -> Findings:
         elif platform == "cuda" and str(backend).upper().startswith("ROCM_"):
             message = f"the attention backend {backend} is ROCm only, and the engine is CUDA"
             yield error("backend-unsupported", message, "Use TRITON_ATTN or FLASH_ATTN.", at)
-    if not subject.method.parallel:
+    if not view.method.parallel:
         return
     fix = "Add `speculative: {attention_backend: TRITON_ATTN}`."
     if str(for_draft).upper() in CAUSAL_ONLY_BACKENDS:
-        message = f"{for_draft} is causal only, and a {subject.method.name} draft is not causal"
+        message = f"{for_draft} is causal only, and a {view.method.name} draft is not causal"
         yield error(
-            "backend-unsupported", message, fix, subject.at("speculative", "attention_backend")
+            "backend-unsupported", message, fix, view.at("speculative", "attention_backend")
         )
     elif on_rocm and not for_draft:
         message = (
             "the draft's attention backend is left to ROCm's default, "
             "with which acceptance is reported to collapse once requests are batched"
         )
-        yield note("draft-backend-default", message, fix, subject.at("method"))
+        yield note("draft-backend-default", message, fix, view.at("method"))
 
 
-def parallelism(subject: Subject) -> Findings:
-    tensor = parallel_size(subject.serve, "tensor")
-    at_tensor = subject.at("serve", "tensor_parallel_size")
-    at_draft = subject.at("speculative", "draft_tensor_parallel_size")
-    own = whole_number(subject.candidate.speculative, "draft_tensor_parallel_size")
-    yield from _heads_divide("target", subject.target, tensor, at_tensor)
+def parallelism(view: CandidateView) -> Findings:
+    tensor = parallel_size(view.serve, "tensor")
+    at_tensor = view.at("serve", "tensor_parallel_size")
+    at_draft = view.at("speculative", "draft_tensor_parallel_size")
+    own = whole_number(view.candidate.speculative, "draft_tensor_parallel_size")
+    yield from _heads_divide("target", view.target, tensor, at_tensor)
     if own not in (None, 1, tensor):
         message = f"the draft's tensor parallel size is {own}, and the target's is {tensor}"
         yield error("draft-parallelism", message, f"Use 1 or {tensor}.", at_draft)
-    elif subject.method.name == "draft_model" and own not in (None, tensor):
-        on_v1 = subject.version in subject.method.needs_v1_runner
+    elif view.method.name == "draft_model" and own not in (None, tensor):
+        on_v1 = view.version in view.method.needs_v1_runner
         message = f"`draft_model` on the V1 runner needs the target's size, {tensor}, not {own}"
-        report = error if on_v1 or subject.resolved.engine.is_cpu_build else note
+        report = error if on_v1 or view.resolved.engine.is_cpu_build else note
         yield report("draft-parallelism", message, "Remove the key.", at_draft)
-    elif subject.draft:
-        yield from _heads_divide("draft", subject.draft.checkpoint, own or tensor, at_tensor)
-    pipeline = parallel_size(subject.serve, "pipeline")
-    has_draft_head = subject.method.reads_hidden_states or subject.method.name == "mtp"
+    elif view.draft:
+        yield from _heads_divide("draft", view.draft.checkpoint, own or tensor, at_tensor)
+    pipeline = parallel_size(view.serve, "pipeline")
+    has_draft_head = view.method.reads_hidden_states or view.method.name == "mtp"
     if pipeline > 1 and has_draft_head:
-        lacks = subject.version in versions.DRAFT_INHERITS_PIPELINE
-        model_type = str(subject.target.config.get("model_type")) if subject.target else ""
-        exempt = subject.method.name == "mtp" and model_type.startswith(("glm", "nemotron"))
+        lacks = view.version in versions.DRAFT_INHERITS_PIPELINE
+        model_type = str(view.target.config.get("model_type")) if view.target else ""
+        exempt = view.method.name == "mtp" and model_type.startswith(("glm", "nemotron"))
         yield finding(
             "error" if lacks and not exempt else "note",
             "pipeline-parallel",
-            f"pipeline_parallel_size is {pipeline}: `{subject.method.name}` supports that from "
+            f"pipeline_parallel_size is {pipeline}: `{view.method.name}` supports that from "
             f"vLLM {versions.DRAFT_INHERITS_PIPELINE.before}, for some targets, "
-            f"and this is {subject.version or 'an unknown version'}",
+            f"and this is {view.version or 'an unknown version'}",
             "Use tensor parallelism, or a later vLLM.",
-            subject.at("serve", "pipeline_parallel_size"),
+            view.at("serve", "pipeline_parallel_size"),
         )
 
 

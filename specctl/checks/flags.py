@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from specctl.checks.subject import Subject
+from specctl.checks.view import CandidateView
 from specctl.common.errors import closest
 from specctl.common.findings import Finding, error, finding, warning
 from specctl.methods.catalog import UNFAITHFUL_SAMPLERS
+from specctl.methods.flags import MANAGED_FLAGS, whole_number
 from specctl.methods.options import known_options
-from specctl.recipe.flags import MANAGED_FLAGS, whole_number
 
 Findings = Iterator[Finding]
 
@@ -27,24 +27,24 @@ _COUNTS = (
 )
 
 
-def names(subject: Subject) -> Findings:
-    own = subject.resolved.engine.options
-    options = own or known_options(subject.version)
+def names(view: CandidateView) -> Findings:
+    own = view.resolved.engine.options
+    options = own or known_options(view.version)
     ever = known_options(None)
-    is_certain = own is not None or subject.version_is_known
-    engine = f"vLLM {subject.resolved.engine.version}" if is_certain else "vLLM, as far as known,"
+    is_certain = own is not None or view.version_is_known
+    engine = f"vLLM {view.resolved.engine.version}" if is_certain else "vLLM, as far as known,"
     for section, given, managed, known, once in (
-        ("serve", subject.serve, MANAGED_FLAGS, options.serve, ever.serve),
+        ("serve", view.serve, MANAGED_FLAGS, options.serve, ever.serve),
         (
             "speculative",
-            subject.candidate.speculative,
+            view.candidate.speculative,
             _MANAGED_KEYS,
             options.speculative,
             ever.speculative,
         ),
     ):
         for key, value in given.items():
-            name, at = key.partition(".")[0], subject.at(section, key)
+            name, at = key.partition(".")[0], view.at(section, key)
             if name in managed and value is not False:
                 yield error("misplaced-key", f"`{key}` is under `{section}`", managed[name], at)
             elif name not in known:
@@ -59,27 +59,27 @@ def names(subject: Subject) -> Findings:
                 )
 
 
-def values(subject: Subject) -> Findings:
+def values(view: CandidateView) -> Findings:
     for flag in _COUNTS:
-        if flag in subject.serve and not whole_number(subject.serve, flag):
-            message = f"`{flag}` cannot be {subject.serve[flag]!r}"
-            yield error("invalid-value", message, "Give a whole number.", subject.at("serve", flag))
-    share = subject.serve.get("gpu_memory_utilization", 1)
+        if flag in view.serve and not whole_number(view.serve, flag):
+            message = f"`{flag}` cannot be {view.serve[flag]!r}"
+            yield error("invalid-value", message, "Give a whole number.", view.at("serve", flag))
+    share = view.serve.get("gpu_memory_utilization", 1)
     if type(share) not in (int, float) or not 0 < share <= 1:
         message = f"`gpu_memory_utilization` cannot be {share!r}"
-        at = subject.at("serve", "gpu_memory_utilization")
+        at = view.at("serve", "gpu_memory_utilization")
         yield error("invalid-value", message, "Give a fraction, such as 0.9.", at)
-    speculative = subject.candidate.speculative
+    speculative = view.candidate.speculative
     least = whole_number(speculative, "prompt_lookup_min")
     most = whole_number(speculative, "prompt_lookup_max")
     if least and most and least > most:
         message = f"prompt_lookup_min is {least}, above prompt_lookup_max, {most}"
-        at = subject.at("speculative", "prompt_lookup_min")
+        at = view.at("speculative", "prompt_lookup_min")
         yield error("invalid-value", message, "Swap them.", at)
     sampler = str(speculative.get("rejection_sample_method"))
     if sampler in UNFAITHFUL_SAMPLERS:
         message = f"`rejection_sample_method: {sampler}` {UNFAITHFUL_SAMPLERS[sampler]}"
-        at = subject.at("speculative", "rejection_sample_method")
+        at = view.at("speculative", "rejection_sample_method")
         yield warning("unfaithful-sampler", message, "Remove it to measure the real thing.", at)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from specctl.checks.subject import Subject
+from specctl.checks.view import CandidateView
 from specctl.common.findings import Finding, error, note, warning
 from specctl.common.limits import size
 from specctl.methods import memory
-from specctl.recipe.flags import gpus_needed, parallel_size, whole_number
+from specctl.methods.flags import gpus_needed, parallel_size, whole_number
 
 # Weights counted from a config can be this much too high.
 _COUNTING_ERROR = 0.8
@@ -39,8 +39,8 @@ class Estimate:
         return f"{weights} + {cache} = {total} on {gpus}"
 
 
-def estimate(subject: Subject) -> Estimate | None:
-    target, serve = subject.target, subject.serve
+def estimate(view: CandidateView) -> Estimate | None:
+    target, serve = view.target, view.serve
     weights = memory.weight_bytes(target) if target else None
     if not (target and weights):
         return None
@@ -56,9 +56,9 @@ def estimate(subject: Subject) -> Estimate | None:
     tokens = whole_number(serve, "max_model_len") or target.context or 0
     kv_cache = memory.kv_bytes(target, tokens, kv_element, tensor) / stages
     draft_weights = 0.0
-    if draft := subject.draft:
-        split = whole_number(subject.candidate.speculative, "draft_tensor_parallel_size") or tensor
-        has_embeddings = not subject.method.reads_hidden_states
+    if draft := view.draft:
+        split = whole_number(view.candidate.speculative, "draft_tensor_parallel_size") or tensor
+        has_embeddings = not view.method.reads_hidden_states
         draft_weights = (memory.weight_bytes(draft.checkpoint, has_embeddings) or 0) / split
         if draft.method != "mtp":  # An assistant reads the target's cache.
             kv_cache += memory.kv_bytes(draft.checkpoint, tokens, kv_element, split)
@@ -66,18 +66,18 @@ def estimate(subject: Subject) -> Estimate | None:
     return Estimate(weights / gpus, draft_weights, kv_cache, tokens, gpus, from_files)
 
 
-def fit(subject: Subject) -> Iterator[Finding]:
-    card, serve = subject.card, subject.serve
-    if card is None or subject.target is None:
+def fit(view: CandidateView) -> Iterator[Finding]:
+    card, serve = view.card, view.serve
+    if card is None or view.target is None:
         return
-    at = ("hardware",) if subject.resolved.lock.hardware else ("model",)
-    need = estimate(subject)
+    at = ("hardware",) if view.resolved.lock.hardware else ("model",)
+    need = estimate(view)
     if need is None:
         yield note("unchecked", "the config does not give enough to estimate memory", None, at)
         return
     share = serve.get("gpu_memory_utilization")
     allowed = card.memory * (share if isinstance(share, int | float) else _DEFAULT_UTILIZATION)
-    message = f"estimate for {subject.candidate.name}: {need}; {card.name} has {size(card.memory)}"
+    message = f"estimate for {view.candidate.name}: {need}; {card.name} has {size(card.memory)}"
     fix = "Raise tensor_parallel_size, lower max_model_len, or use a quantized checkpoint."
     offloads = any("offload" in flag for flag in serve)
     if need.weights * (1 if need.from_files else _COUNTING_ERROR) > card.memory and not offloads:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
-from specctl.checks.subject import Subject
+from specctl.checks.view import CandidateView
 from specctl.common import paths
 from specctl.common.findings import Finding, error, finding, note, warning
 from specctl.methods.architectures import gives_hidden_states
@@ -20,25 +20,23 @@ _QUANTIZED_TENSOR = re.compile(r"scale|qweight|packed|qzeros|blocks")
 _EXCLUDE_KEYS = ("ignore", "exclude", "exclude_modules", "modules_to_not_convert", "ignored_layers")
 
 
-def draft_presence(subject: Subject) -> Findings:
-    method, candidate = subject.method, subject.candidate
+def draft_presence(view: CandidateView) -> Findings:
+    method, candidate = view.method, view.candidate
     if candidate.method and method.draft == "never" and candidate.draft:
         message = f"`{method.name}` uses no draft, but one is given"
-        yield error("draft-unused", message, "Remove `draft` or `method`.", subject.at("draft"))
+        yield error("draft-unused", message, "Remove `draft` or `method`.", view.at("draft"))
     if candidate.method == BASELINE and (candidate.n or candidate.speculative):
         message = "`method: none` measures the plain server, so `n` and `speculative` do nothing"
-        yield warning("draft-unused", message, "Remove them.", subject.at("n"))
-    in_target = subject.target is None or subject.target.number("dspark_block_size")
+        yield warning("draft-unused", message, "Remove them.", view.at("n"))
+    in_target = view.target is None or view.target.number("dspark_block_size")
     lacks_drafter = method.draft == "required" or (method.name == "dspark" and not in_target)
-    if lacks_drafter and not candidate.draft and not subject.resolved.lock.train:
+    if lacks_drafter and not candidate.draft and not view.resolved.lock.train:
         message = f"`{method.name}` needs a draft, and none is given"
-        yield error(
-            "draft-missing", message, f"Add `draft:`. {_TRAINED_FOR_IT}", subject.at("method")
-        )
+        yield error("draft-missing", message, f"Add `draft:`. {_TRAINED_FOR_IT}", view.at("method"))
 
 
-def target_is_a_model(subject: Subject) -> Findings:
-    target = subject.target
+def target_is_a_model(view: CandidateView) -> Findings:
+    target = view.target
     if (
         target
         and not built_in_method(target)
@@ -50,8 +48,8 @@ def target_is_a_model(subject: Subject) -> Findings:
         yield error("target-is-draft", message, fix, ("model",))
 
 
-def method_matches(subject: Subject) -> Findings:
-    draft, asked = subject.draft, subject.method
+def method_matches(view: CandidateView) -> Findings:
+    draft, asked = view.draft, view.method
     if not draft or asked.draft == "never" or draft.method == asked.name:
         return
     if draft.method == "draft_model" and built_in_method(draft.checkpoint) == asked.name:
@@ -65,18 +63,18 @@ def method_matches(subject: Subject) -> Findings:
         f"Write `method: {draft.method}`, or leave `method` out."
         if draft.method in METHODS
         else f"specctl does not run {draft.method}. {_TRAINED_FOR_IT}",
-        subject.at("method"),
+        view.at("method"),
     )
 
 
-def sizes(subject: Subject) -> Findings:
-    draft, target, at = subject.draft, subject.target, subject.at("draft")
-    if not (draft and target) or subject.method.draft == "never":
+def sizes(view: CandidateView) -> Findings:
+    draft, target, at = view.draft, view.target, view.at("draft")
+    if not (draft and target) or view.method.draft == "never":
         return
     theirs, ours = draft.checkpoint.number("vocab_size"), target.number("vocab_size")
     if theirs and ours and theirs != ours:
         message = f"the draft's vocabulary has {theirs} tokens, and the target's has {ours}"
-        if subject.method.name != "draft_model":
+        if view.method.name != "draft_model":
             # Padding and added tokens change the size; only another tokenizer also moves BOS.
             starts = {draft.checkpoint.number("bos_token_id"), target.number("bos_token_id")}
             if len(starts - {None}) == 2 and abs(theirs - ours) > ours // 20:
@@ -84,9 +82,9 @@ def sizes(subject: Subject) -> Findings:
                 yield error("vocabulary-mismatch", message, _TRAINED_FOR_IT, at)
             else:
                 yield warning("vocabulary-differs", message, _TRAINED_FOR_IT, at)
-        elif not subject.candidate.speculative.get("use_heterogeneous_vocab"):
+        elif not view.candidate.speculative.get("use_heterogeneous_vocab"):
             yield error("vocabulary-mismatch", message, "Use a draft of the same family.", at)
-    if draft.method == "draft_model" and subject.method.name != built_in_method(draft.checkpoint):
+    if draft.method == "draft_model" and view.method.name != built_in_method(draft.checkpoint):
         return
     theirs, ours = draft.target_hidden_size, target.hidden_size
     if not (theirs and ours):
@@ -98,11 +96,11 @@ def sizes(subject: Subject) -> Findings:
         yield error("hidden-size-mismatch", message, _TRAINED_FOR_IT, at)
 
 
-def taps(subject: Subject) -> Findings:
-    draft, at = subject.draft, subject.at("draft")
-    if not draft or not subject.method.reads_hidden_states:
+def taps(view: CandidateView) -> Findings:
+    draft, at = view.draft, view.at("draft")
+    if not draft or not view.method.reads_hidden_states:
         return
-    layers = subject.target.layers if subject.target else None
+    layers = view.target.layers if view.target else None
     if draft.taps and layers and max(draft.taps) > layers:
         layer = max(draft.taps) - draft.tap_offset
         message = f"the draft taps layer {layer}, and the target has {layers} layers"
@@ -124,8 +122,8 @@ def taps(subject: Subject) -> Findings:
         )
 
 
-def provenance(subject: Subject) -> Findings:
-    draft, target, model = subject.draft, subject.target, subject.resolved.lock.model
+def provenance(view: CandidateView) -> Findings:
+    draft, target, model = view.draft, view.target, view.resolved.lock.model
     if not (draft and target):
         return
     fix = "Fine for a fine-tune or a quantized copy; otherwise expect low acceptance."
@@ -134,37 +132,37 @@ def provenance(subject: Subject) -> Findings:
             f"the draft was trained on a target with {draft.target_layers} layers, "
             f"and this one has {target.layers}"
         )
-        yield warning("other-target", message, fix, subject.at("draft"))
+        yield warning("other-target", message, fix, view.at("draft"))
     name = model if paths.is_local(model) else model.partition("@")[0]
     if draft.verifier and _last_part(draft.verifier) != _last_part(name):
         message = f"the draft was trained for `{draft.verifier}`, and the target is `{name}`"
-        yield warning("other-target", message, fix, subject.at("draft"))
+        yield warning("other-target", message, fix, view.at("draft"))
 
 
-def hidden_states(subject: Subject) -> Findings:
-    if not (subject.target and subject.method.reads_hidden_states):
+def hidden_states(view: CandidateView) -> Findings:
+    if not (view.target and view.method.reads_hidden_states):
         return
-    architecture = next(iter(subject.target.architectures), "unnamed")
-    gives, at = gives_hidden_states(architecture, subject.version), subject.at("method")
-    needs = f"the hidden states that {subject.method.name} needs"
-    if gives is False and subject.version_is_known and "model_impl" not in subject.serve:
-        message = f"in vLLM {subject.version}, `{architecture}` does not hand over {needs}"
+    architecture = next(iter(view.target.architectures), "unnamed")
+    gives, at = gives_hidden_states(architecture, view.version), view.at("method")
+    needs = f"the hidden states that {view.method.name} needs"
+    if gives is False and view.version_is_known and "model_impl" not in view.serve:
+        message = f"in vLLM {view.version}, `{architecture}` does not hand over {needs}"
         yield error("no-hidden-states", message, "Use `ngram` or `draft_model`.", at)
     elif not gives:
         message = f"it is not known whether `{architecture}` hands over {needs}"
         yield note("unchecked", message, "vLLM refuses it while loading if it does not.", at)
 
 
-def native_mtp(subject: Subject) -> Findings:
-    target, at = subject.target, subject.at("method")
-    if subject.method.name != "mtp" or subject.candidate.draft or not target:
+def native_mtp(view: CandidateView) -> Findings:
+    target, at = view.target, view.at("method")
+    if view.method.name != "mtp" or view.candidate.draft or not target:
         return
     if target.config.get("model_type") == "deepseek_v41":
         yield error(
             "no-mtp-layers", "DeepSeek-V4.1 drafts with DSpark", "Use `method: dspark`.", at
         )
     elif not target.mtp_layers:
-        yield from _undeclared_mtp(subject, target)
+        yield from _undeclared_mtp(view, target)
     elif target.tensors is None:
         message = "the target's tensors are not listed, so its MTP weights were not looked for"
         yield note("unchecked", message, "Add model.safetensors.index.json to the folder.", at)
@@ -181,15 +179,15 @@ def native_mtp(subject: Subject) -> Findings:
         yield warning("mtp-not-excluded", message, fix, ("model",))
 
 
-def ngram_on_hybrid(subject: Subject) -> Findings:
-    if subject.method.name == "ngram" and subject.target and subject.target.has_linear_attention:
+def ngram_on_hybrid(view: CandidateView) -> Findings:
+    if view.method.name == "ngram" and view.target and view.target.has_linear_attention:
         message = "`ngram` is reported to corrupt text on linear-attention targets such as this"
         fix = "Prefer `mtp`; if you go on, keep temperature 0 so that the output is checked."
-        yield warning("ngram-on-hybrid", message, fix, subject.at("method"))
+        yield warning("ngram-on-hybrid", message, fix, view.at("method"))
 
 
-def _undeclared_mtp(subject: Subject, target: Checkpoint) -> Findings:
-    at, model_type = subject.at("method"), str(target.config.get("model_type"))
+def _undeclared_mtp(view: CandidateView, target: Checkpoint) -> Findings:
+    at, model_type = view.at("method"), str(target.config.get("model_type"))
     # For a few families vLLM assumes a number of layers that the config does not state.
     assumed = model_type.startswith(("mimo_v2", "minimax_m3", "longcat", "step3p", "inkling"))
     if target.mtp_tensors or (assumed and not target.rules_out_mtp):

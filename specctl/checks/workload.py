@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from specctl.checks.codes import CODES
-from specctl.checks.subject import Host
+from specctl.checks.view import Host
+from specctl.common.codes import CODES
 from specctl.common.errors import suggest
 from specctl.common.findings import Finding, note, warning
 from specctl.lock.resolved import Resolved
@@ -68,7 +68,7 @@ def references(resolved: Resolved, host: Host) -> Findings:
         if code not in CODES:
             message = f"there is no finding `{code}` to waive"
             yield warning("unknown-name", message, suggest(code, CODES), ("waive", index))
-    names = {str(candidate.name) for candidate in lock.all_candidates()}
+    names = {candidate.name for candidate in lock.candidates}
     for index, expected in enumerate(lock.expect):
         if expected.candidate and expected.candidate not in names:
             message = f"`expect` names the candidate `{expected.candidate}`, which is not here"

@@ -12,10 +12,10 @@ from specctl.common.progress import count
 @options.together(options.offline, options.as_json)
 def doctor(offline: bool, as_json: bool) -> int:
     """Check this machine: GPUs, engines, folders and services."""
-    from specctl.api import machine
     from specctl.render.page import Page
+    from specctl.runner.doctor import diagnose
 
-    diagnosis = machine.doctor(offline)
+    diagnosis = diagnose(offline)
     if as_json:
         print_json(diagnosis)
     else:
@@ -48,13 +48,13 @@ def clean(dry_run: bool, as_json: bool) -> None:
 @click.argument("runs", nargs=-1, shell_complete=options.complete_run)
 def upload(runs: tuple[str, ...]) -> None:
     """Send MLflow the runs that it lacks, or the named ones."""
-    from specctl.api.runs import find_run
-    from specctl.runner import finishing
+    from specctl.runner import results
+    from specctl.runner.lookup import find_run
 
     for run in runs:
-        click.echo(f"{run} is MLflow run {finishing.upload_run(find_run(run))}")
+        click.echo(f"{run} is MLflow run {results.upload_run(find_run(run))}")
     if not runs:
-        click.echo(f"Uploaded {count(len(finishing.upload_pending()), 'run')}.")
+        click.echo(f"Uploaded {count(len(results.upload_pending()), 'run')}.")
 
 
 COMMANDS = (doctor, clean, upload)

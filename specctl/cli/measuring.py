@@ -7,23 +7,15 @@ import click
 
 from specctl.cli import options
 from specctl.cli.output import print_json, report_error
-from specctl.cli.recipes import expand_folders
 from specctl.common.errors import SpecctlError
 
 if TYPE_CHECKING:
     from specctl.record.results import Run
-    from specctl.runner.call import Call, Options
+    from specctl.runner.preflight import Checked
+    from specctl.runner.slurm import SlurmSettings
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
-_SLURM_FLAGS = (
-    "partition",
-    "account",
-    "time",
-    "gpus_per_job",
-    "settings_per_job",
-    "runtime",
-    "sbatch",
-)
+_SLURM_FLAGS = ("partition", "account", "time", "gpus_per_job", "settings_per_job", "sbatch")
 _slurm_options = options.together(
     click.option(
         "--on", type=click.Choice(["local", "slurm"]), default="local", help="Where to run."
@@ -62,28 +54,31 @@ def apply(recipes: tuple[str, ...], **flags: Any) -> int:
     the first is run.
     """
     from specctl.api import measure
-    from specctl.api.recipes import open_source
+    from specctl.api.recipes import look_at
+    from specctl.lock.build import Purpose
+    from specctl.recipe.source import expand_folders
+    from specctl.registry.sources import open_source
+    from specctl.runner.cluster import run_on_cluster
 
     sources = [open_source(recipe, flags["overrides"]) for recipe in expand_folders(recipes)]
-    _require_slurm_for_its_flags(flags)
-    chosen = _run_options(flags)
+    chosen, cluster = options.run_options(flags), _cluster(flags)
     if flags["dry_run"]:
         for source in sources:
-            _dry_run(measure.planned_call(source, chosen, flags["trust"]), flags)
+            _dry_run(look_at(source, chosen.offline, flags["trust"]), cluster, flags)
         return 0
-    calls = [
-        measure.prepare(s, chosen, flags["trust"], flags["locked"], flags["strict"])
-        for s in sources
-    ]
+    guards = (Purpose(chosen.offline), flags["trust"], flags["locked"], flags["strict"])
     runs, status = [], 0
-    for call in calls:
+    for checked in [measure.prepare(source, *guards) for source in sources]:
         try:
-            runs.append(_measure(call, flags))
+            if cluster:
+                runs.append(run_on_cluster(checked, chosen, cluster, flags["detach"]))
+            else:
+                runs.append(measure.measure(checked, chosen))
         except SpecctlError as failure:  # One recipe's obstacle does not stop the others.
-            if len(calls) == 1:
+            if len(sources) == 1:
                 raise
             status = max(status, report_error(failure, as_json=False))
-    return max(status, _show(runs, flags["as_json"], several=len(calls) > 1))
+    return max(status, _show(runs, flags["as_json"], several=len(sources) > 1))
 
 
 @click.command()
@@ -97,24 +92,30 @@ def apply(recipes: tuple[str, ...], **flags: Any) -> int:
 def tune(recipe: str, **flags: Any) -> int:
     """Find the best N in few boots. The recipe's `n` gives the values allowed."""
     from specctl.api import measure
-    from specctl.api.recipes import open_source
+    from specctl.lock.build import Purpose
+    from specctl.registry.sources import open_source
+    from specctl.runner.tuning import Budget
 
-    source, chosen = open_source(recipe, flags["overrides"]), _run_options(flags)
-    call = measure.prepare(
-        source, chosen, flags["trust"], flags["locked"], flags["strict"], searching=True
+    source, purpose = (
+        open_source(recipe, flags["overrides"]),
+        Purpose(flags["offline"], searching=True),
     )
-    return _show([measure.tune(call, flags["max_boots"], flags["time_budget"])], flags["as_json"])
+    checked = measure.prepare(source, purpose, flags["trust"], flags["locked"], flags["strict"])
+    budget = Budget(flags["max_boots"], flags["time_budget"])
+    return _show([measure.tune(checked, options.run_options(flags), budget)], flags["as_json"])
 
 
 @click.command()
 @options.together(options.run, options.overrides, options.running)
 def reproduce(run: str, **flags: Any) -> int:
     """Run RUN again from its record alone, and give a verdict."""
-    from specctl.api import reproduce as api
+    from specctl.api import measure
     from specctl.render.comparisons import reproduction_page
     from specctl.render.runs import run_page
 
-    verdict, again = api.reproduce(run, flags["overrides"], _run_options(flags), flags["trust"])
+    verdict, again = measure.reproduce(
+        run, flags["overrides"], options.run_options(flags), flags["trust"]
+    )
     if flags["as_json"]:
         print_json(verdict)
     else:
@@ -128,61 +129,40 @@ def reproduce(run: str, **flags: Any) -> int:
 @options.together(options.run, options.as_json)
 def wait(run: str, as_json: bool) -> int:
     """Wait for a detached run's Slurm jobs, and gather their results."""
-    from specctl.api.runs import find_run
     from specctl.runner.cluster import pick_up
+    from specctl.runner.lookup import find_run
 
     return _show([pick_up(find_run(run))], as_json)
 
 
-def _run_options(flags: dict[str, Any]) -> "Options":
-    from specctl.record.model import LatencyLimits
-    from specctl.runner.call import Options
-    from specctl.runner.job import Patience
-    from specctl.runner.session import Placing
+def _cluster(flags: dict[str, Any]) -> "SlurmSettings | None":
+    from specctl.runner.slurm import slurm_settings
 
-    return Options(
-        fresh=flags["fresh"],
-        offline=flags["offline"],
-        profile=flags.get("profile", False),
-        runtime=flags.get("runtime") or "docker",
-        placing=Placing(flags["gpus"], flags.get("parallel", False)),
-        patience=Patience(boot=flags["boot_timeout"], stall=flags["stall_timeout"]),
-        limits=LatencyLimits(ttft=flags.get("max_ttft"), tpot=flags.get("max_tpot")),
-    )
-
-
-def _require_slurm_for_its_flags(flags: dict[str, Any]) -> None:
     if flags["on"] == "slurm" and flags["gpus"]:
         raise click.UsageError("Slurm chooses the GPUs: use --gpus-per-job, not --gpus.")
-    for name in {*_SLURM_FLAGS, "detach"} - {"runtime"}:
+    for name in (*_SLURM_FLAGS, "detach"):
         if flags["on"] != "slurm" and flags[name]:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --on slurm.")
+    given = {name: flags[name] for name in (*_SLURM_FLAGS, "runtime")}
+    return slurm_settings(given) if flags["on"] == "slurm" else None
 
 
-def _measure(call: "Call", flags: dict[str, Any]) -> "Run":
-    from specctl.api import measure
-
-    if flags["on"] == "slurm":
-        return measure.measure_on_slurm(call, {k: flags[k] for k in _SLURM_FLAGS}, flags["detach"])
-    return measure.measure(call)
-
-
-def _dry_run(call: "Call", flags: dict[str, Any]) -> None:
-    from specctl.api import measure
-    from specctl.api.recipes import Checked, require_no_errors
+def _dry_run(checked: "Checked", cluster: "SlurmSettings | None", flags: dict[str, Any]) -> None:
     from specctl.render.plans import plan_page
+    from specctl.runner.cluster import scripts
+    from specctl.runner.preflight import require_no_errors
+    from specctl.runner.preview import preview
 
-    require_no_errors(Checked(call.resolved, call.findings), flags["strict"])
-    if flags["on"] == "slurm":
-        scripts = measure.slurm_scripts(call, {key: flags[key] for key in _SLURM_FLAGS})
-        if flags["as_json"]:
-            print_json({"scripts": scripts})
-        else:
-            click.echo("\n".join(scripts), nl=False)
-    elif flags["as_json"]:
-        print_json(measure.plan(call))
+    require_no_errors(checked, flags["strict"])
+    chosen = options.run_options(flags)
+    if flags["as_json"]:
+        print_json(
+            {"scripts": scripts(checked, chosen, cluster)} if cluster else preview(checked, chosen)
+        )
+    elif cluster:
+        click.echo("\n".join(scripts(checked, chosen, cluster)), nl=False)
     else:
-        plan_page(measure.plan(call)).show()
+        plan_page(preview(checked, chosen)).show()
 
 
 def _show(runs: Sequence["Run"], as_json: bool, several: bool = False) -> int:

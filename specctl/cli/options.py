@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
 from specctl.cli.output import ask_consent
+
+if TYPE_CHECKING:
+    from specctl.runner.options import RunOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,6 +56,19 @@ def complete_run(ctx: click.Context, param: click.Parameter, typed: str) -> list
     from specctl.record.store import entries
 
     return [name for name in ("latest", *(e.id for e in entries()[:50])) if name.startswith(typed)]
+
+
+def run_options(flags: dict[str, Any]) -> "RunOptions":
+    """From the flags of `running`, and those that some commands add to them."""
+    from specctl.record.model import LatencyLimits
+    from specctl.runner.options import RunOptions, Timeouts
+
+    plain = ("fresh", "offline", "profile", "runtime", "gpus", "parallel")
+    return RunOptions(
+        **{name: flags[name] for name in plain if flags.get(name)},
+        timeouts=Timeouts(boot=flags["boot_timeout"], stall=flags["stall_timeout"]),
+        limits=LatencyLimits(ttft=flags.get("max_ttft"), tpot=flags.get("max_tpot")),
+    )
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:

@@ -1,7 +1,6 @@
 """init, import, validate, lock, plan and schema."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,21 +12,7 @@ from specctl.common.errors import InputError
 from specctl.common.progress import count, log
 
 if TYPE_CHECKING:
-    from specctl.api.recipes import Trust
-
-
-def expand_folders(references: Sequence[str]) -> list[str]:
-    """A folder stands for the recipes in it; their locks are found beside them."""
-    expanded = []
-    for reference in references:
-        files = (
-            sorted(Path(reference).rglob("*.y*ml"))
-            if reference and Path(reference).is_dir()
-            else []
-        )
-        recipes = [str(f) for f in files if ".lock." not in f.name and f.parent.name != "data"]
-        expanded += recipes or [reference]
-    return expanded
+    from specctl.registry.consent import Trust
 
 
 @click.command()
@@ -35,18 +20,18 @@ def expand_folders(references: Sequence[str]) -> list[str]:
 @click.option("-o", "--output", type=Path, help="The file to write, or - for standard output.")
 def init(model: str | None, output: Path | None) -> None:
     """Write a commented recipe with MODEL's known drafts."""
-    from specctl.api import starting
     from specctl.common.files import write_text
+    from specctl.registry import starter
 
-    text, path = starting.first_recipe(model), output or starting.default_file(model)
+    text, path = starter.first_recipe(model), output or starter.default_file(model)
     if str(path) == "-":
         click.echo(text, nl=False)
         return
     if path.exists():
         raise InputError(f"{path} exists", "Choose another name with -o.")
     write_text(path, text)
-    write_text(path.with_name(starting.SCHEMA_FILE), starting.schema())
-    click.echo(f"Wrote {path}, and {starting.SCHEMA_FILE} for your editor.")
+    write_text(path.with_name(starter.SCHEMA_FILE), starter.schema())
+    click.echo(f"Wrote {path}, and {starter.SCHEMA_FILE} for your editor.")
     click.echo(f"Next: specctl validate {path}")
 
 
@@ -66,7 +51,7 @@ def import_(source: tuple[str, ...], hardware: str | None) -> None:
     import shlex
 
     from specctl.common import limits
-    from specctl.recipe.importers import import_recipe
+    from specctl.importers import import_recipe
 
     if source[1:-1] == ("--hardware",):
         source, hardware = source[:-2], source[-1]
@@ -89,6 +74,7 @@ def validate(
     """Find what would fail or mislead, with no GPU and no weights."""
     from specctl.api import recipes as api
     from specctl.common.findings import error
+    from specctl.recipe.source import expand_folders
     from specctl.render.page import Page
 
     page, verdicts = Page(), []
@@ -129,8 +115,9 @@ def lock(
     output: Path | None,
 ) -> None:
     """Pin commits, image and prompts in NAME.lock.yaml."""
-    from specctl.api.recipes import open_source, write_lock
+    from specctl.api.recipes import write_lock
     from specctl.lock.files import lock_data
+    from specctl.registry.sources import open_source
 
     source = open_source(recipe, overrides)
     path, resolved = write_lock(source, output, update=update, offline=offline, trust=trust)
@@ -162,15 +149,16 @@ def plan(
     fresh: bool,
 ) -> int:
     """Show the boots, their exact commands, and what would be reused."""
-    from specctl.api import measure
-    from specctl.api.recipes import open_source
+    from specctl.api.recipes import look_at
     from specctl.common.findings import passes
+    from specctl.registry.sources import open_source
     from specctl.render.page import Page
     from specctl.render.plans import plan_page
-    from specctl.runner.call import Options
+    from specctl.runner.options import RunOptions
+    from specctl.runner.preview import preview
 
-    chosen = Options(fresh=fresh, offline=offline)
-    planned = measure.plan(measure.planned_call(open_source(recipe, overrides), chosen, trust))
+    checked = look_at(open_source(recipe, overrides), offline, trust)
+    planned = preview(checked, RunOptions(fresh=fresh, offline=offline))
     if as_json:
         print_json(planned)
     else:
@@ -183,9 +171,9 @@ def plan(
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def schema() -> None:
     """Print the JSON Schema of a recipe, for editors."""
-    from specctl.api import starting
+    from specctl.registry import starter
 
-    click.echo(starting.schema(), nl=False)
+    click.echo(starter.schema(), nl=False)
 
 
 COMMANDS = (init, import_, validate, lock, plan, schema)

@@ -11,7 +11,7 @@ from specctl.common.errors import SpecctlError, closest
 from specctl.common.progress import count, log
 
 if TYPE_CHECKING:
-    from specctl.api.recipes import Trust
+    from specctl.registry.consent import Trust
 
 _always_offline = click.option("--offline", is_flag=True, hidden=True, expose_value=False)
 
@@ -90,7 +90,7 @@ def search(
     text: tuple[str, ...], model: str, method: str, hardware: str, limit: int, as_json: bool
 ) -> None:
     """Find recipes, each with its best speed-up. Uses no network."""
-    from specctl.api.browsing import search_page
+    from specctl.registry.pages import search_page
     from specctl.registry.search import search as search_registries
 
     found = search_registries(" ".join(text), model, method, hardware)
@@ -107,8 +107,7 @@ def search(
 @options.together(options.as_json, _always_offline)
 def show(reference: str, as_json: bool) -> None:
     """Show a recipe, its figures, and what it asks for."""
-    from specctl.api.browsing import description_page
-    from specctl.api.sharing import describe
+    from specctl.registry.describe import describe, description_page
 
     if as_json:
         print_json(describe(reference))
@@ -122,9 +121,9 @@ def show(reference: str, as_json: bool) -> None:
 @options.together(options.trust, _always_offline)
 def pull(reference: str, output: Path, trust: "Trust") -> None:
     """Copy a recipe and its lock here, after checking their hash."""
-    from specctl.api import sharing
+    from specctl.registry.pull import pull as pull_recipe
 
-    click.echo(f"Wrote {' and '.join(map(str, sharing.pull(reference, output, trust)))}")
+    click.echo(f"Wrote {' and '.join(map(str, pull_recipe(reference, output, trust)))}")
 
 
 @registry.command()
@@ -154,9 +153,9 @@ def publish(
 @options.together(options.as_json, _always_offline)
 def drafts(model: str, as_json: bool) -> None:
     """List the known drafts for MODEL."""
-    from specctl.api.browsing import drafts_page
     from specctl.recipe.spelling import hub_id
     from specctl.registry.find import known_drafts, known_models
+    from specctl.registry.pages import drafts_page
 
     found = known_drafts(hub_id(model))
     if as_json:

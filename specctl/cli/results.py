@@ -23,8 +23,8 @@ from specctl.common.progress import log
 @options.as_json
 def runs(model: str, method: str, recipe: str, limit: int, page: int, as_json: bool) -> None:
     """List runs, newest first: this machine's and MLFLOW_TRACKING_URI's."""
-    from specctl.api.runs import Filter, list_runs
     from specctl.render.runs import listing_page
+    from specctl.runner.lookup import Filter, list_runs
 
     found, has_more = list_runs(Filter(model, method, recipe), limit, page)
     if as_json:
@@ -44,7 +44,8 @@ def runs(model: str, method: str, recipe: str, limit: int, page: int, as_json: b
 def show(run: str, as_json: bool, as_csv: bool, markdown: bool) -> None:
     """Show a run's figures and findings."""
     from specctl.api.runs import load_run
-    from specctl.render.runs import run_csv, run_page
+    from specctl.render.runs import run_page
+    from specctl.render.spreadsheet import run_csv
 
     found = load_run(run)
     if as_json:
@@ -69,8 +70,8 @@ def logs(run: str, boot: str | None) -> None:
 
     BOOT picks some: a candidate, a label such as "ngram N=4", or a boot's or trial's id.
     """
-    from specctl.api.runs import find_run, server_logs
     from specctl.render.page import Page
+    from specctl.runner.lookup import find_run, server_logs
 
     page = Page()
     for record, text in server_logs(find_run(run), boot):
@@ -108,12 +109,12 @@ def diff_runs(
 ) -> int:
     """Compare run A with run B; by default, the latest two."""
     from specctl.analysis.diff import SAME_WITHIN
-    from specctl.api import compare
+    from specctl.api import runs as api
     from specctl.render.comparisons import diff_page
 
     has_gate = fail_on_regression is not None
     percent = fail_on_regression or 0
-    found = compare.diff(a, b, margin=min(SAME_WITHIN, percent / 100) if has_gate else SAME_WITHIN)
+    found = api.diff(a, b, margin=min(SAME_WITHIN, percent / 100) if has_gate else SAME_WITHIN)
     if as_json:
         print_json(found)
     elif markdown:
@@ -132,11 +133,11 @@ def diff_runs(
 @options.together(options.offline, options.as_json)
 def diff_recipes(a: str, b: str, offline: bool, as_json: bool) -> None:
     """Compare what two recipes mean, not how they are written."""
-    from specctl.api import compare
-    from specctl.api.recipes import open_source
+    from specctl.api import runs as api
+    from specctl.registry.sources import open_source
     from specctl.render.comparisons import changes_page
 
-    changes = compare.diff_recipes(open_source(a), open_source(b), offline)
+    changes = api.diff_recipes(open_source(a), open_source(b), offline)
     if as_json:
         print_json({"changes": changes})
     else:
@@ -148,10 +149,10 @@ def diff_recipes(a: str, b: str, offline: bool, as_json: bool) -> None:
 @click.option("-o", "--output", type=Path, default="report.html", show_default=True)
 def report(runs: tuple[str, ...], output: Path) -> None:
     """Write one HTML file about one or more runs."""
-    from specctl.api.runs import find_run
     from specctl.common.files import write_text
     from specctl.render import report as rendering
-    from specctl.runner.finishing import read_run
+    from specctl.runner.lookup import find_run
+    from specctl.runner.results import read_run
 
     folders = [find_run(run) for run in runs or ("latest",)]
     write_text(output, rendering.report([(read_run(folder), folder.lock()) for folder in folders]))
@@ -178,7 +179,8 @@ def export(
     **choice: Any,
 ) -> None:
     """Print the winning, or a chosen, setting for deployment."""
-    from specctl.api.export import Choice, deployment
+    from specctl.analysis.winner import Choice
+    from specctl.api.export import deployment
     from specctl.render import exports
 
     click.echo(
@@ -193,7 +195,7 @@ def ui(port: int) -> None:
     """Open MLflow on the same store."""
     import os
 
-    from specctl.api.machine import ui_command
+    from specctl.runner.doctor import ui_command
     from specctl.tracking.connection import store_name
 
     # MLflow opens on its pages for traces, and only the browser remembers the choice.

@@ -38,21 +38,11 @@ def train(recipe: str, **flags: Any) -> int:
     one resumes; --fresh runs those between --from and --until again.
     """
     from specctl.api import train as api
-    from specctl.api.recipes import open_source
-    from specctl.runner.call import Options
-    from specctl.runner.job import Patience
-    from specctl.runner.session import Placing
+    from specctl.registry.sources import open_source
     from specctl.train.outcome import plan_page, training_page
 
-    chosen = Options(
-        fresh=flags["fresh"],
-        offline=flags["offline"],
-        runtime=flags["runtime"] or "docker",
-        placing=Placing(flags["gpus"]),
-        patience=Patience(boot=flags["boot_timeout"], stall=flags["stall_timeout"]),
-    )
     names = ("first", "last", "folder", "python", "trust", "locked", "strict")
-    request = api.Request(chosen, **{name: flags[name] for name in names})
+    request = api.TrainOptions(options.run_options(flags), **{name: flags[name] for name in names})
     act, page = (api.plan_training, plan_page) if flags["dry_run"] else (api.train, training_page)
     training = act(open_source(recipe, flags["overrides"]), request)
     if flags["as_json"]:

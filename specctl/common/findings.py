@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, SkipValidation
 
+from specctl.common.codes import Code
 from specctl.common.model import Model
 
 Severity = Literal["error", "warning", "note"]
@@ -15,7 +16,7 @@ _ORDER = {"error": 0, "warning": 1, "note": 2}
 
 
 class Finding(Model):
-    code: str
+    code: SkipValidation[Code]  # A colleague's later specctl may have more.
     severity: Severity
     message: str
     fix: str | None = None
@@ -27,7 +28,7 @@ class Finding(Model):
 
 
 def finding(
-    severity: Severity, code: str, message: str, fix: str | None = None, at: KeyPath = ()
+    severity: Severity, code: Code, message: str, fix: str | None = None, at: KeyPath = ()
 ) -> Finding:
     return Finding(code=code, severity=severity, message=message, fix=fix, at=at)
 

@@ -1,15 +1,20 @@
 """Claims on GPUs, so that two specctl processes never use the same one."""
 
-import fcntl
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from filelock import lock_descriptor
+
+from specctl.common.errors import InputError, ObstacleError
 from specctl.common.limits import GIB
 from specctl.common.progress import count, log
-from specctl.engine.gpus import Gpu, Use, use_of
+from specctl.engine import gpus as gpu_probe
+from specctl.engine.gpus import Use, use_of
+from specctl.experiment.machine import Gpu, Machine
+from specctl.methods.hardware import Platform
 
 # Not TMPDIR, which differs between the users and jobs that share a GPU.
 CLAIMS = Path("/tmp")
@@ -51,8 +56,33 @@ def _try_lock(gpu: Gpu, held: ExitStack) -> bool:
         descriptor = os.open(path, flags | os.O_CREAT)
         os.fchmod(descriptor, 0o444)
     held.callback(os.close, descriptor)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    return lock_descriptor(descriptor, blocking=False)
+
+
+def usable_gpus(
+    machine: Machine,
+    platform: Platform | None,
+    asked: Sequence[int] | None,
+    needed: int,
+    env: Mapping[str, str],
+) -> list[Gpu]:
+    """The GPUs that a run may claim. Empty on a CPU, and for GPUs that cannot be listed."""
+    gpus = [gpu for gpu in machine.gpus if platform in (None, gpu.platform)]
+    if own := {name: env[name] for name in gpu_probe.VISIBILITY_VARIABLES if name in env}:
+        chosen = {gpu.index for gpu in gpu_probe.granted(gpu_probe.all_gpus(), own)}
+        gpus = [gpu for gpu in gpus if gpu.index in chosen]
+    if asked is not None:
+        if outside := sorted(set(asked) - {gpu.index for gpu in gpus}):
+            there = ", ".join(str(gpu.index) for gpu in gpus) or "none"
+            message = (
+                f"--gpus names GPU {outside[0]}, and those granted to this engine are: {there}"
+            )
+            raise InputError(message, "`specctl doctor` lists them.")
+        gpus = [gpu for gpu in gpus if gpu.index in asked]
+    unlisted = platform == "rocm" and gpu_probe.KFD.exists() and not gpu_probe.all_gpus()
+    if len(gpus) < needed and (gpus or platform in ("rocm", "cuda")) and not unlisted:
+        kind = {"rocm": "AMD GPU", "cuda": "NVIDIA GPU"}.get(str(platform), "GPU")
+        message = f"the recipe needs {count(needed, kind)}, and {len(gpus)} can be used here"
+        fix = "See `specctl doctor`. `validate` and `plan` need no GPU; nor does `engine: cpu`."
+        raise ObstacleError(message, fix)
+    return gpus

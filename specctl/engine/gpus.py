@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from specctl.common.model import Model
+from specctl.experiment.machine import Gpu
 
 KFD = Path("/dev/kfd")
 SYS = Path("/sys")
@@ -24,17 +25,6 @@ _AMD_NAMES = {
     0x75A3: "MI355X",
 }
 _VRAM_HEAPS = (1, 2)  # public and private frame buffer
-
-
-class Gpu(Model):
-    index: int  # among the GPUs that this process may open
-    platform: Literal["rocm", "cuda"]
-    name: str
-    memory: int
-    uuid: str | None = None
-    gfx: str | None = None
-    render_node: str | None = None
-    ordinal: int | None = None  # its number in HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES
 
 
 class Use(Model):

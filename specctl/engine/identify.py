@@ -1,4 +1,4 @@
-"""What a recipe's `image` or `engine` stands for, and getting it ready to start."""
+"""What a recipe's `image` or `engine` stands for."""
 
 import os
 import re
@@ -7,14 +7,13 @@ import subprocess
 from pathlib import Path
 
 from specctl.common import paths
-from specctl.common.errors import ObstacleError, closest
+from specctl.common.errors import closest
 from specctl.common.findings import error, note
 from specctl.engine import environments, installed
-from specctl.engine.launch import Engine
+from specctl.lock.model import Lock
 from specctl.lock.resolved import EngineFacts, Resolved
 from specctl.methods.hardware import Platform
 from specctl.methods.versions import version_in_tag
-from specctl.recipe.model import Recipe
 from specctl.recipe.source import Source
 
 # containers/cpu and containers/rocm set these.
@@ -23,7 +22,7 @@ _CPU_BUILD_LABEL = "dev.specctl.cpu-engine"
 
 
 def identify(
-    source: Source, earlier: Recipe | None, *, quick: bool, offline: bool, update: bool = False
+    source: Source, earlier: Lock | None, *, quick: bool, offline: bool, update: bool = False
 ) -> EngineFacts:
     """With `quick`, nothing is run and no registry is asked."""
     recipe = source.recipe
@@ -43,36 +42,8 @@ def identity(resolved: Resolved) -> str:
         return resolved.engine.digest or resolved.engine.image_id or lock.image
     if lock.engine == "cpu":
         return environments.environment_folder("cpu").name
-    executable = _find(str(lock.engine), resolved.source.folder)
+    executable = find_executable(str(lock.engine), resolved.source.folder)
     return f"{resolved.engine.version} {executable and installed.fingerprint(executable)}"
-
-
-def make_ready(resolved: Resolved, offline: bool, runtime: str = "docker") -> Engine:
-    """Install, pull or convert whatever is missing."""
-    lock, facts = resolved.lock, resolved.engine
-    engine = Engine(
-        kind="process",
-        location="",
-        platform=facts.platform,
-        is_cpu_build=facts.is_cpu_build,
-        network=lock.network,
-    )
-    if lock.image:
-        from specctl.engine import images
-
-        if runtime == "apptainer":
-            engine.kind = "apptainer"
-            engine.location = str(images.ensure_image_file(lock.image, offline))
-        else:
-            engine.kind, engine.location = "docker", facts.image_id or images.pullable(lock.image)
-            images.ensure_image(engine.location, offline)
-    elif lock.engine == "cpu":
-        engine.location = str(environments.cpu_executable(offline))
-    elif executable := _find(str(lock.engine), resolved.source.folder):
-        engine.location = str(executable)
-    else:
-        raise ObstacleError("there is no `vllm` on PATH", "Install vLLM, or use an `image`.")
-    return engine
 
 
 def _image_facts(image: str, quick: bool, ask_registry: bool, update: bool) -> EngineFacts:
@@ -117,7 +88,7 @@ def _platform_in_variables(variables: frozenset[str]) -> Platform | None:
 
 
 def _executable_facts(name: str, folder: Path, quick: bool) -> EngineFacts:
-    executable = _find(name, folder)
+    executable = find_executable(name, folder)
     if executable is None and name == "system":
         fix = "`apply` needs one; a recipe for another machine can ignore this."
         absent = note("engine-missing", "there is no `vllm` on PATH here", fix, ("engine",))
@@ -134,7 +105,7 @@ def _executable_facts(name: str, folder: Path, quick: bool) -> EngineFacts:
     return EngineFacts(None if quick else _reported_version(executable))
 
 
-def _find(name: str, folder: Path) -> Path | None:
+def find_executable(name: str, folder: Path) -> Path | None:
     path = shutil.which("vllm") if name == "system" else paths.absolute(name, folder)
     is_program = path and Path(path).is_file() and os.access(path, os.X_OK)
     return Path(path).absolute() if path and is_program else None

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from specctl.common import paths
 from specctl.common.files import files_under, hash_data
 from specctl.common.model import Model
-from specctl.engine.gpus import Gpu
+from specctl.experiment.machine import Gpu
 from specctl.methods.hardware import Platform
 
 SUPERVISOR = Path(__file__).with_name("supervise.py")

@@ -12,6 +12,8 @@ import psutil
 
 from specctl.common.errors import ObstacleError
 from specctl.engine import workspace
+from specctl.engine.container import USER_LABEL, WORKSPACE_LABEL, Container
+from specctl.engine.daemon import DOCKER_FAILURES, connect
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,6 @@ def _kill(process: psutil.Process) -> None:
 
 
 def _containers() -> Iterator[Leftover]:
-    from specctl.engine.container import USER_LABEL, WORKSPACE_LABEL, Container
-    from specctl.engine.daemon import DOCKER_FAILURES, connect
-
     with suppress(ObstacleError, *DOCKER_FAILURES):
         ours: dict[str, Any] = {"label": f"{USER_LABEL}={os.getuid()}"}
         for found in connect().containers.list(all=True, filters=ours, ignore_removed=True):

@@ -3,7 +3,7 @@
 import re
 
 from specctl.common.limits import GIB
-from specctl.common.model import Model
+from specctl.experiment.machine import Readback
 
 _PREFIX = re.compile(r"^(\x1b\[[\d;]*m|\([\w-]+ pid=\d+\) ?|[A-Z]+ [\d-]+ [\d:]+ \[\S+\] )+")
 _EXCEPTION = re.compile(r"(?:[\w.]*(?:Error|Exception)(?:: .*)?|.*: error: .+|malloc\(\).*)$")
@@ -21,22 +21,6 @@ _HINTS = (
     (r"trust_remote_code", "Add `trust_remote_code: true` under `serve` if you trust the model."),
     (r"chat template", "Give one under `serve`, as in `chat_template: ./template.jinja`."),
 )
-
-
-class Readback(Model):
-    """What the server says that it runs with. None where its log does not say."""
-
-    vllm: str | None = None
-    method: str | None = None
-    n: int | None = None
-    runner: str | None = None
-    attention: list[str] = []  # the target's first, then any other
-    async_scheduling: bool | None = None
-    dtype: str | None = None
-    quantization: str | None = None
-    kv_cache_dtype: str | None = None
-    weights_bytes: int | None = None  # on one GPU, draft included
-    kv_cache_tokens: int | None = None
 
 
 def read_back(log: str) -> Readback:

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from specctl.common import secrets
-from specctl.common.model import Model
-from specctl.engine.gpus import Gpu, all_gpus, driver_version, granted
+from specctl.engine.gpus import all_gpus, driver_version, granted
+from specctl.experiment.machine import Machine
 from specctl.methods.hardware import Platform
 
 # Variables that an installed vLLM inherits, and that can change its speed or output.
@@ -15,27 +15,6 @@ _TUNING = re.compile(
     r"(VLLM|HIP|HSA|ROCM|AITER|MIOPEN|CUDA|NCCL|RCCL|TORCH|PYTORCH|TRITON|OMP|MKL|KMP)_"
     r"|PYTHONPATH$|LD_PRELOAD$|LD_LIBRARY_PATH$"
 )
-
-
-class Machine(Model):
-    host: str
-    system: str
-    cpu: str
-    cores: int
-    memory: int
-    gpus: list[Gpu] = []
-    driver: str | None = None
-    rocm: str | None = None
-    environment: dict[str, str] = {}
-
-    @property
-    def hardware(self) -> str:
-        """What decides speed: two machines with the same text here are compared as equals."""
-        return self.gpus[0].name if self.gpus else f"{self.cpu}, {self.cores} cores"
-
-    @property
-    def summary(self) -> str:
-        return f"{len(self.gpus)} x {self.hardware}" if self.gpus else self.hardware
 
 
 def read_machine(engine_platform: Platform | None = None, inherits_env: bool = False) -> Machine:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from specctl.common.secrets import redact
+from specctl.engine.container import start_container
 from specctl.engine.launch import Handle, Launch
 from specctl.engine.process import start_apptainer, start_process
 from specctl.engine.supervise import EXIT, LOG
@@ -77,8 +78,6 @@ def _await_end(server: Server) -> None:
 
 def _start(launch: Launch) -> Handle:
     if launch.engine.kind == "docker":
-        from specctl.engine.container import start_container
-
         return start_container(launch)
     return start_apptainer(launch) if launch.engine.kind == "apptainer" else start_process(launch)
 

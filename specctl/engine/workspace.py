@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import Self
 
+from filelock import lock_descriptor
+
 from specctl.engine.supervise import LEASE
 
 _LONGEST_ROOT = 50  # A socket's path is limited to about 100 bytes.
@@ -24,7 +26,7 @@ class Workspace:
         self.folder.chmod(0o777)
         # Locked before it gets its name, so that nobody ever sees it free.
         self._lease = (self.folder / "new").open("w")
-        fcntl.flock(self._lease, fcntl.LOCK_EX)
+        lock_descriptor(self._lease.fileno())
         (self.folder / "new").replace(self.folder / LEASE).chmod(0o644)
 
     def release(self) -> None:

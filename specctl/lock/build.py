@@ -7,23 +7,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from specctl.common import paths
-from specctl.common.files import hash_data
 from specctl.common.findings import KeyPath, warning
+from specctl.common.unresolved import Offline, Unreachable, Unresolved
+from specctl.datasets.builtin import BUILTINS
+from specctl.datasets.stored import stored_prompts
+from specctl.experiment.request import Request, hash_requests
+from specctl.lock import prompts as datasets
 from specctl.lock.candidates import complete_candidates
-from specctl.lock.datasets import resolve as datasets
-from specctl.lock.datasets.builtin import BUILTINS
-from specctl.lock.datasets.prompts import Messages
+from specctl.lock.derive import derive_settings
 from specctl.lock.folders import hash_content, hash_folder
 from specctl.lock.hub import Hub, split_revision
 from specctl.lock.metadata import read_folder
-from specctl.lock.problems import Offline, Unreachable, Unresolved
+from specctl.lock.model import Lock, LockedDataset
 from specctl.lock.resolved import MODEL, EngineFacts, Resolved, draft_role
-from specctl.lock.settle import settle
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.drafts import read_draft
+from specctl.methods.flags import local_files
 from specctl.methods.hardware import card_named
-from specctl.recipe.flags import local_files
-from specctl.recipe.model import CANDIDATE_KEYS, Dataset, Pins, PromptsPin, Recipe
+from specctl.recipe.model import Dataset, Pins, PromptsPin
 from specctl.recipe.source import Source
 
 _DEFAULT_PROMPTS = 32
@@ -40,7 +41,7 @@ class Purpose:
 
 
 def build_lock(
-    source: Source, engine: EngineFacts, purpose: Purpose, earlier: Recipe | None = None
+    source: Source, engine: EngineFacts, purpose: Purpose, earlier: Lock | None = None
 ) -> Resolved:
     """`earlier` is a lock whose commits are kept for the names that have not changed."""
     return _Builder(source, engine, purpose, earlier).build()
@@ -48,9 +49,9 @@ def build_lock(
 
 class _Builder:
     def __init__(
-        self, source: Source, engine: EngineFacts, purpose: Purpose, earlier: Recipe | None
+        self, source: Source, engine: EngineFacts, purpose: Purpose, earlier: Lock | None
     ) -> None:
-        recipe = source.recipe.model_copy(deep=True)
+        recipe = source.recipe
         self.given = recipe.pins or Pins()  # when the recipe is itself a lock
         self.known = recipe.pins or (earlier and earlier.pins) or Pins()
         self.earlier, self.purpose, self.folder = earlier, purpose, source.folder
@@ -61,20 +62,14 @@ class _Builder:
         platform = engine.platform or self.given.platform or (card.platform if card else None)
         engine = replace(engine, version=engine.version or self.given.vllm, platform=platform)
         self.pins = Pins(vllm=engine.version, platform=platform, image_id=engine.image_id)
-        blank = Recipe.model_fields
-        self.lock = recipe.model_copy(
-            update={
-                **{key: blank[key].get_default() for key in CANDIDATE_KEYS},
-                "candidates": recipe.all_candidates(),
-                "pins": self.pins,
-            }
-        )
+        self.lock = Lock.of(recipe)
+        self.lock.pins = self.pins
         self.out = Resolved(
             source, self.lock, engine, findings=[*source.findings, *engine.findings]
         )
 
     def build(self) -> Resolved:
-        lock, candidates = self.lock, self.lock.all_candidates()
+        lock, candidates = self.lock, self.lock.candidates
         self._engine()
         lock.model, self.out.target = self._checkpoint(lock.model, ("model",))
         for index, candidate in enumerate(candidates):
@@ -87,7 +82,7 @@ class _Builder:
         self._folders()
         self._files()
         self._datasets()
-        self.pins.derived = settle(self.out, self.given.derived)
+        self.pins.derived = derive_settings(self.out, self.given.derived)
         return self.out
 
     @contextmanager
@@ -131,7 +126,7 @@ class _Builder:
 
     def _commit(self, reference: str, hub: Hub, kind: str = "model") -> str:
         key = reference if kind == "model" else f"{kind}s/{reference}"
-        kept = self.earlier.pins.revisions if self.earlier and self.earlier.pins else {}
+        kept = self.earlier.pins.revisions if self.earlier else {}
         try:
             commit = kept.get(key) or hub.commit(*split_revision(reference), kind)
         except Unresolved as failure:
@@ -144,7 +139,7 @@ class _Builder:
         return commit
 
     def _folders(self) -> None:
-        roles = {draft_role(candidate): candidate.draft for candidate in self.lock.all_candidates()}
+        roles = {draft_role(candidate): candidate.draft for candidate in self.lock.candidates}
         for role, reference in {MODEL: self.lock.model, **roles}.items():
             if not (reference and paths.is_local(reference) and Path(reference).is_dir()):
                 continue
@@ -152,7 +147,7 @@ class _Builder:
                 self.pins.folders[role] = hash_folder(Path(reference))
 
     def _files(self) -> None:
-        for index, candidate in enumerate(self.lock.all_candidates()):
+        for index, candidate in enumerate(self.lock.candidates):
             for flag, spelling in local_files(self.lock.serve_for(candidate)).items():
                 with self._pinning(spelling, ("candidates", index, "serve", flag)):
                     file = self._find_file(spelling)
@@ -180,7 +175,7 @@ class _Builder:
             while name in taken:
                 name = f"{stem}-{len(taken) + 1}" if name == stem else f"{name}+"
             taken.add(name)
-            self.lock.dataset[index] = sampled.dataset.model_copy(update={"name": name})
+            self.lock.dataset[index] = LockedDataset(**sampled.dataset.to_json() | {"name": name})
             self.out.findings += sampled.findings
             if sampled.prompts is not None:
                 self._pin_prompts(name, sampled.prompts, asked, ("dataset", index))
@@ -207,7 +202,7 @@ class _Builder:
                     raise
         return datasets.Sampled(dataset)
 
-    def _stored_prompts(self, dataset: Dataset, size: int) -> list[Messages] | None:
+    def _stored_prompts(self, dataset: Dataset, size: int) -> list[Request] | None:
         """A run folder or a published recipe carries its prompts in place of the dataset."""
         pin = self.known.prompts.get(datasets.default_name(dataset))
         if not pin or pin.seed != self.lock.load.seed:
@@ -215,14 +210,16 @@ class _Builder:
         is_as_locked = size == max((pin.count for pin in self.given.prompts.values()), default=0)
         if not is_as_locked and _is_at_hand(dataset):
             return None
-        stored = datasets.stored_prompts(self.folder, pin.sha256)
+        stored = stored_prompts(self.folder, pin.sha256)
         return stored and stored[:size]  # A smaller sample is the start of a larger one.
 
     def _pin_prompts(
-        self, name: str, prompts: list[Messages], asked: int | None, at: KeyPath
+        self, name: str, prompts: list[Request], asked: int | None, at: KeyPath
     ) -> None:
         self.out.prompts[name] = prompts
-        pin = PromptsPin(sha256=hash_data(prompts), count=len(prompts), seed=self.lock.load.seed)
+        pin = PromptsPin(
+            sha256=hash_requests(prompts), count=len(prompts), seed=self.lock.load.seed
+        )
         self.pins.prompts[name] = pin
         if asked and pin.count < asked and self.given.prompts.get(name) != pin:
             message = f"`{name}` has {pin.count} prompts, and load.prompts asks for {asked}"

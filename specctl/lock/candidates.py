@@ -9,7 +9,7 @@ from specctl.recipe.model import Candidate
 
 
 def complete_candidates(resolved: Resolved, searching: bool) -> None:
-    candidates = resolved.lock.all_candidates()
+    candidates = resolved.lock.candidates
     taken = {candidate.name for candidate in candidates}
     for index, candidate in enumerate(candidates):
         if candidate.method is None:

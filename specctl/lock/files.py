@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from specctl.common.changes import Change, changes
+from specctl.lock.model import Lock
 from specctl.recipe import tree
 from specctl.recipe.model import CANDIDATE_KEYS, Recipe
-from specctl.recipe.source import Source, read_source
+from specctl.recipe.source import Source
 
 _HEADER = "# Written by specctl. It is accepted wherever a recipe is; `specctl lock` renews it.\n"
 
 
-def lock_data(lock: Recipe, folder: Path | None = None) -> dict[str, Any]:
+def lock_data(lock: Lock, folder: Path | None = None) -> dict[str, Any]:
     """With `folder`, paths are written relative to it, so that the lock moves with its files."""
     data = lock.model_dump(mode="json", exclude=set(CANDIDATE_KEYS), exclude_none=True)
     places = [(data, "model"), (data, "engine")]
@@ -24,23 +25,23 @@ def lock_data(lock: Recipe, folder: Path | None = None) -> dict[str, Any]:
     return data
 
 
-def lock_text(lock: Recipe, folder: Path | None = None) -> str:
+def lock_text(lock: Lock, folder: Path | None = None) -> str:
     return _HEADER + tree.dump(lock_data(lock, folder))
 
 
-def lock_beside(source: Source) -> Recipe | None:
+def lock_beside(source: Source) -> Lock | None:
     path = source.lock_path
-    return read_source(path).recipe if not source.recipe.pins and path.is_file() else None
+    return Lock.read(path) if not source.recipe.pins and path.is_file() else None
 
 
-def drift(stored: Recipe, fresh: Recipe, folder: Path) -> list[Change]:
+def drift(stored: Lock, fresh: Lock, folder: Path) -> list[Change]:
     """What has changed since the lock in `folder` was written."""
     return changes(lock_data(stored), lock_data(fresh, folder), skip=("pins.derived",))
 
 
-def broken_pins(given: Recipe, fresh: Recipe) -> list[Change]:
+def broken_pins(given: Recipe, fresh: Lock) -> list[Change]:
     """Where a lock that was itself applied no longer finds the content that it pins."""
-    if not (given.pins and fresh.pins):
+    if not given.pins:
         return []
     before, after = given.pins.to_json(), fresh.pins.to_json()
     for name, pin in fresh.pins.prompts.items():

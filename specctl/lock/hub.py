@@ -8,8 +8,8 @@ from pathlib import Path
 
 from specctl.common import paths
 from specctl.common.files import hash_data, read_cached, write_cached
+from specctl.common.unresolved import Offline, Unreachable, Unresolved
 from specctl.lock.metadata import CONFIG, read_folder
-from specctl.lock.problems import Offline, Unreachable, Unresolved
 from specctl.methods.checkpoint import Checkpoint
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")

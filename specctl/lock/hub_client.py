@@ -16,6 +16,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from specctl.common import limits
 from specctl.common.progress import log
 from specctl.common.secrets import redact
+from specctl.common.unresolved import Unreachable, Unresolved
 from specctl.lock.metadata import (
     CONFIG,
     INDEX,
@@ -25,7 +26,6 @@ from specctl.lock.metadata import (
     require_within,
     weight_files,
 )
-from specctl.lock.problems import Unreachable, Unresolved
 from specctl.methods.checkpoint import Checkpoint
 
 _TIMEOUT = 20

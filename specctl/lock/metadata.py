@@ -8,7 +8,7 @@ from typing import Any
 
 from specctl.common import limits
 from specctl.common.text import decode
-from specctl.lock.problems import Unresolved
+from specctl.common.unresolved import Unresolved
 from specctl.methods.checkpoint import Checkpoint, positive
 
 CONFIG = "config.json"

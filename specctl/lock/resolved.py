@@ -6,14 +6,15 @@ from pathlib import Path
 from packaging.version import Version
 
 from specctl.common.findings import Finding
-from specctl.lock.datasets.prompts import Messages
-from specctl.lock.problems import Unreachable
+from specctl.common.unresolved import Unreachable
+from specctl.experiment.request import Request
+from specctl.lock.model import Lock
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.drafts import Draft, NRule, n_rule
 from specctl.methods.hardware import Platform
 from specctl.methods.options import Options
 from specctl.methods.versions import release
-from specctl.recipe.model import Candidate, Pins, Recipe
+from specctl.recipe.model import Candidate, Pins
 from specctl.recipe.source import Source
 
 MODEL = "model"
@@ -40,11 +41,11 @@ class EngineFacts:
 @dataclass
 class Resolved:
     source: Source
-    lock: Recipe
+    lock: Lock
     engine: EngineFacts
     target: Checkpoint | None = None
     drafts: dict[str, Draft] = field(default_factory=dict)  # by the lock's name for the draft
-    prompts: dict[str, list[Messages]] = field(default_factory=dict)  # by dataset name
+    prompts: dict[str, list[Request]] = field(default_factory=dict)  # by dataset name
     files: dict[str, Path] = field(default_factory=dict)  # by their spelling under `serve`
     findings: list[Finding] = field(default_factory=list)
     obstacles: list[Unreachable] = field(default_factory=list)
@@ -52,7 +53,7 @@ class Resolved:
 
     @property
     def pins(self) -> Pins:
-        return self.lock.pins or Pins()
+        return self.lock.pins
 
     @property
     def version(self) -> Version | None:

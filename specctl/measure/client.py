@@ -4,13 +4,15 @@ import asyncio
 import json
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from specctl.measure.stream import Answer
+from specctl.experiment.samples import Answer
+from specctl.measure.http import Connection
+from specctl.measure.shapes import Send, drain
 from specctl.measure.stream import RequestFailed as RequestFailed
 
 T = TypeVar("T")
@@ -28,9 +30,6 @@ class Client:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
     def __enter__(self) -> Self:
-        # Only now: commands that start no server need not import aiohttp.
-        from specctl.measure.http import Connection
-
         async def connect() -> Connection:
             return Connection(self._socket)
 
@@ -70,9 +69,12 @@ class Client:
         except ValueError:
             raise RequestFailed(f"{path} did not answer with JSON") from None
 
-    def chat(self, bodies: Sequence[bytes], concurrency: int) -> tuple[list[Answer], float, float]:
-        """Stream every request, `concurrency` at a time: the answers, and wall and CPU seconds."""
-        return self._run(self._connection.chat_all(bodies, concurrency))
+    def drive(self, shape: Callable[[Send], Awaitable[T]]) -> tuple[T, float, float]:
+        """Let a load shape send its requests: what it returns, and wall and CPU seconds."""
+        return self._run(self._connection.drive(shape))
+
+    def chat(self, bodies: Sequence[bytes], concurrency: int) -> list[Answer]:
+        return self.drive(lambda send: drain(send, bodies, concurrency))[0]
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         """If `watch` raises, the work goes on until the client is closed."""

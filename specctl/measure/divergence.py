@@ -4,34 +4,13 @@ from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 
-from specctl.common.model import Model
+from specctl.experiment.samples import Answer, Comparison, Divergence, TokenIds
+from specctl.experiment.setting import SERVED_NAME
 from specctl.measure.client import Client, RequestFailed
-from specctl.measure.stream import Answer
-from specctl.plan.command import SERVED_NAME
-
-TokenIds = Sequence["array[int]"]
 
 _MOST_SCORED = 512
 _TOP_LOGPROBS = 20  # vLLM's default limit
 _CONTEXT_TOKENS = 12
-
-
-class Divergence(Model):
-    prompt: int  # counted from 1
-    position: int
-    # How far the less likely of the two tokens is below the likeliest, in log-probability.
-    gap: float | None = None
-    gap_is_lower_bound: bool = False
-    cut_short: bool = False  # One answer ends while the other goes on.
-    context: str | None = None
-    expected: str | None = None
-    got: str | None = None
-
-
-class Comparison(Model):
-    answers: int
-    differing: int
-    divergences: list[Divergence] = []
 
 
 class Comparer:

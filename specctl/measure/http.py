@@ -3,14 +3,17 @@
 import asyncio
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 
-from specctl.measure.stream import Answer, AnswerStream, RequestFailed, error_text
+from specctl.experiment.samples import Answer
+from specctl.measure.shapes import Send
+from specctl.measure.stream import AnswerStream, RequestFailed, error_text
 
+T = TypeVar("T")
 _JSON = {"Content-Type": "application/json"}
 
 
@@ -39,22 +42,9 @@ class Connection:
         except (aiohttp.ClientError, OSError) as failure:
             raise RequestFailed(f"{path}: {failure}") from None
 
-    async def chat_all(
-        self, bodies: Sequence[bytes], concurrency: int
-    ) -> tuple[list[Answer], float, float]:
-        self.answered = 0
-        answers: dict[int, Answer] = {}
-        queue = iter(enumerate(bodies))
-
-        async def slot() -> None:
-            for index, body in queue:
-                answers[index] = await self._chat(body)
-                self.answered += 1
-
-        started, cpu = time.perf_counter(), time.thread_time()
-        await asyncio.gather(*(slot() for _ in range(min(concurrency, len(bodies)))))
-        seconds, cpu = time.perf_counter() - started, time.thread_time() - cpu
-        return [answers[index] for index in range(len(bodies))], seconds, cpu
+    async def drive(self, shape: Callable[[Send], Awaitable[T]]) -> tuple[T, float, float]:
+        self.answered, started, cpu = 0, time.perf_counter(), time.thread_time()
+        return await shape(self._chat), time.perf_counter() - started, time.thread_time() - cpu
 
     async def _chat(self, body: bytes) -> Answer:
         stream, sent = AnswerStream(), time.perf_counter()
@@ -67,6 +57,7 @@ class Connection:
                     stream.feed(data, now - sent)
         except (aiohttp.ClientError, OSError, RequestFailed) as failure:
             stream.answer.error = str(failure) or type(failure).__name__
+        self.answered += 1
         return stream.finish(time.perf_counter() - sent)
 
 

@@ -7,13 +7,13 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from specctl.common.model import Model
-from specctl.lock.datasets.prompts import Messages
+from specctl.experiment.request import Request
+from specctl.experiment.samples import Answer, Counters, Pass
+from specctl.experiment.setting import SERVED_NAME
+from specctl.experiment.workload import Workload
 from specctl.measure.client import Client, RequestFailed
-from specctl.measure.counters import Counters, parse_counters
-from specctl.measure.stream import Answer
-from specctl.plan.command import SERVED_NAME
-from specctl.plan.settings import Workload
+from specctl.measure.counters import parse_counters
+from specctl.measure.shapes import drain
 
 _WARMUP_TOKENS = 32
 _PROFILE_TOKENS = 32
@@ -22,25 +22,8 @@ _PROMPTS_COUNTED = 32
 _SEED_STRIDE = 1_000_003
 
 
-class Pass(Model):
-    """Each list has one entry per prompt."""
-
-    seconds: float
-    client_cpu_seconds: float
-    counters: Counters
-    tokens: list[int]
-    ttft: list[float | None]
-    latency: list[float | None]
-    answer_hashes: list[str]
-    errors: list[str] = []
-
-    @property
-    def tokens_per_s(self) -> float:
-        return sum(self.tokens) / self.seconds
-
-
 def request_bodies(
-    workload: Workload, prompts: Sequence[Messages], number: int = 0, max_tokens: int | None = None
+    workload: Workload, prompts: Sequence[Request], number: int = 0, max_tokens: int | None = None
 ) -> list[bytes]:
     """Every sampling value is sent, since the model's generation_config.json would fill gaps."""
     shared: dict[str, Any] = {
@@ -62,12 +45,12 @@ def request_bodies(
     }
     first_seed = workload.seed + number * _SEED_STRIDE
     return [
-        json.dumps({**shared, "messages": messages, "seed": first_seed + index}).encode()
-        for index, messages in enumerate(prompts)
+        json.dumps({**shared, **prompt.body, "seed": first_seed + index}).encode()
+        for index, prompt in enumerate(prompts)
     ]
 
 
-def warm_up(client: Client, workload: Workload, prompts: Sequence[Messages]) -> None:
+def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
     if workload.warmup:
         count = max(workload.warmup, workload.concurrency)
         chosen = [prompts[index % len(prompts)] for index in range(count)]
@@ -75,11 +58,11 @@ def warm_up(client: Client, workload: Workload, prompts: Sequence[Messages]) -> 
 
 
 def timed_pass(
-    client: Client, workload: Workload, prompts: Sequence[Messages], number: int
+    client: Client, workload: Workload, prompts: Sequence[Request], number: int
 ) -> tuple[Pass, list[Answer]]:
     bodies = request_bodies(workload, prompts, number)
     before = _settled_counters(client)
-    answers, seconds, cpu_seconds = client.chat(bodies, workload.concurrency)
+    answers, seconds, cpu_seconds = client.drive(lambda s: drain(s, bodies, workload.concurrency))
     errors = [answer.error for answer in answers if answer.error]
     after = _settled_counters(client, (before.requests or 0) + len(answers) - len(errors))
     timed = Pass(
@@ -95,7 +78,7 @@ def timed_pass(
     return timed, answers
 
 
-def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Messages]) -> None:
+def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
     """One short batch: traces grow by megabytes a step."""
     bodies = request_bodies(workload, prompts[: workload.concurrency], 0, _PROFILE_TOKENS)
     client.post("/start_profile", {})
@@ -103,13 +86,13 @@ def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Messages
     client.post("/stop_profile", {})
 
 
-def length_problem(client: Client, workload: Workload, prompts: Sequence[Messages]) -> str | None:
+def length_problem(client: Client, workload: Workload, prompts: Sequence[Request]) -> str | None:
     """Have the server count the longest prompts, template included."""
     numbered = sorted(enumerate(prompts, 1), key=lambda pair: -len(str(pair[1])))
-    for number, messages in numbered[:_PROMPTS_COUNTED]:
+    for number, prompt in numbered[:_PROMPTS_COUNTED]:
         body = {"model": SERVED_NAME, "chat_template_kwargs": workload.chat_template_kwargs}
         try:
-            counted = client.post("/tokenize", {**body, "messages": messages})
+            counted = client.post("/tokenize", {**body, **prompt.body})
             length, limit = int(counted["count"]), int(counted["max_model_len"])
         except (RequestFailed, KeyError, TypeError):
             return None  # The requests themselves will tell.

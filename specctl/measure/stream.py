@@ -2,10 +2,11 @@
 
 import re
 from array import array
-from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import from_json
+
+from specctl.experiment.samples import Answer
 
 _BATCH_BYTES = 32 * 1024
 _EVENT = re.compile(rb"^data: *+(?!\[DONE\])(.+)", re.MULTILINE)
@@ -13,18 +14,6 @@ _EVENT = re.compile(rb"^data: *+(?!\[DONE\])(.+)", re.MULTILINE)
 
 class RequestFailed(Exception):
     """The server refused a request, or could not be reached."""
-
-
-@dataclass(slots=True)
-class Answer:
-    prompt_ids: "array[int]" = field(default_factory=lambda: array("i"))
-    token_ids: "array[int]" = field(default_factory=lambda: array("i"))
-    text: str = ""
-    tokens: int = 0
-    finish_reason: str | None = None
-    ttft: float | None = None  # seconds from sending to the first token
-    latency: float | None = None
-    error: str | None = None
 
 
 class AnswerStream:

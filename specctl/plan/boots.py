@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from specctl.common.model import Model
-from specctl.plan.settings import Setting, Workload
+from specctl.experiment.setting import Setting
+from specctl.experiment.workload import Workload
 
 # A setting's key, a workload's key and a round: one boot's share of a trial.
 Unit = tuple[str, str, int]

@@ -3,11 +3,10 @@
 import json
 from typing import Any
 
+from specctl.experiment.setting import SERVED_NAME, Setting
 from specctl.methods.catalog import METHODS
-from specctl.plan.settings import Setting
-from specctl.recipe.flags import to_arguments
+from specctl.methods.flags import to_arguments
 
-SERVED_NAME = "model"
 SOCKET = "vllm.sock"
 PROFILES = "profiles"
 

@@ -1,18 +1,8 @@
 """Which waiting boot gets which GPUs."""
 
-import heapq
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
 from specctl.plan.boots import Boot
-
-
-@dataclass(frozen=True)
-class Placement:
-    boot: Boot
-    gpus: tuple[int, ...]
-    start: float
-    end: float
 
 
 def next_to_start(waiting: Sequence[Boot], free: Collection[int]) -> tuple[int, list[int]] | None:
@@ -24,23 +14,6 @@ def next_to_start(waiting: Sequence[Boot], free: Collection[int]) -> tuple[int, 
         if boot.setting.gpus <= len(free):
             return position, _neighbours(sorted(free), boot.setting.gpus)
     return None
-
-
-def simulate(boots: Sequence[Boot], gpus: int, length: Callable[[Boot], float]) -> list[Placement]:
-    """The schedule that `next_to_start` gives if each boot takes `length`."""
-    waiting, free, clock = list(boots), set(range(gpus)), 0.0
-    placed: list[Placement] = []
-    running: list[tuple[float, list[int]]] = []
-    while waiting:
-        if choice := next_to_start(waiting, free):
-            boot, taken = waiting.pop(choice[0]), choice[1]
-            free -= set(taken)
-            placed.append(Placement(boot, tuple(taken), clock, clock + length(boot)))
-            heapq.heappush(running, (placed[-1].end, taken))
-        else:
-            clock, released = heapq.heappop(running)
-            free |= set(released)
-    return placed
 
 
 def _neighbours(free: list[int], count: int) -> list[int]:

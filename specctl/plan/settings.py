@@ -1,111 +1,21 @@
 """What is measured: settings of a server, and the workloads that they all get."""
 
-from pathlib import PurePath
-from typing import Any
-
-from specctl.common.files import hash_data
-from specctl.common.model import Model
+from specctl.experiment.setting import Setting, Weights
+from specctl.experiment.workload import Workload
+from specctl.lock.model import Lock, LockedCandidate
 from specctl.lock.resolved import MODEL, draft_role
 from specctl.methods.catalog import BASELINE
-from specctl.recipe.flags import gpus_needed, local_files
-from specctl.recipe.model import Candidate, Pins, Recipe
-
-SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
+from specctl.methods.flags import local_files
 
 
-class Weights(Model):
-    name: str  # as the lock has it
-    pin: str  # the same wherever a folder is moved
-
-    def folder_name(self, role: str) -> str:
-        """Neutral, since vLLM guesses the method from a draft's path. It holds the pin, since
-        vLLM's compile cache tells models apart by their path."""
-        return f"{role}-{hash_data(self.pin)[:12]}"
-
-
-class Setting(Model):
-    """All that one server is started with."""
-
-    candidate: str
-    method: str
-    n: int | None = None
-    target: Weights
-    draft: Weights | None = None
-    speculative: dict[str, Any] = {}
-    serve: dict[str, Any] = {}
-    env: dict[str, str] = {}
-    files: dict[str, str] = {}  # a flag that names a local file, and that file's hash
-
-    @property
-    def key(self) -> str:
-        """Equal for settings that start the same server, whatever things are called."""
-        draft = self.draft.pin if self.draft else None
-        serve = {**self.serve, **self.files}
-        parts = [self.method, self.n, self.target.pin, draft, self.speculative, serve, self.env]
-        return hash_data(parts)[:12]
-
-    @property
-    def is_baseline(self) -> bool:
-        return self.method == BASELINE
-
-    @property
-    def is_scheduled(self) -> bool:
-        return SCHEDULE_KEY in self.speculative
-
-    @property
-    def label(self) -> str:
-        return self.candidate if self.is_baseline else f"{self.candidate} N={self.n}"
-
-    @property
-    def gpus(self) -> int:
-        return gpus_needed(self.serve)
-
-    def without_speculation(self) -> "Setting":
-        plain: dict[str, Any] = {"method": BASELINE, "n": None, "draft": None, "speculative": {}}
-        return self.model_copy(update={**plain, "candidate": "baseline"})
-
-    def file_name(self, flag: str) -> str:
-        return self.files[flag][:12] + PurePath(self.serve[flag]).suffix
-
-
-class Workload(Model):
-    """All that decides the requests of a trial."""
-
-    dataset: str
-    prompts: int
-    prompts_sha256: str | None
-    concurrency: int
-    temperature: float
-    max_tokens: int
-    top_p: float
-    seed: int
-    ignore_eos: bool
-    chat_template_kwargs: dict[str, Any]
-    warmup: int
-    repeats: int
-
-    @property
-    def key(self) -> str:
-        return hash_data(self.to_json())[:12]
-
-    @property
-    def label(self) -> str:
-        return workload_label(self.dataset, self.concurrency, self.temperature)
-
-
-def workload_label(dataset: str, concurrency: int, temperature: float) -> str:
-    warm = f", temperature {temperature:g}" if temperature else ""
-    return f"{dataset}, concurrency {concurrency}{warm}"
-
-
-def setting_for(lock: Recipe, candidate: Candidate, n: int | None) -> Setting:
-    pins, serve = lock.pins or Pins(), lock.serve_for(candidate)
+def setting_for(lock: Lock, candidate: LockedCandidate, n: int | None) -> Setting:
+    pins, serve = lock.pins, lock.serve_for(candidate)
 
     def weights(name: str, role: str) -> Weights:
         return Weights(name=name, pin=pins.folders.get(role, name))
 
     return Setting(
-        candidate=str(candidate.name),
+        candidate=candidate.name,
         method=candidate.method or "unknown",
         n=n,
         target=weights(lock.model, MODEL),
@@ -117,10 +27,10 @@ def setting_for(lock: Recipe, candidate: Candidate, n: int | None) -> Setting:
     )
 
 
-def settings_of(lock: Recipe) -> list[Setting]:
+def settings_of(lock: Lock) -> list[Setting]:
     """Each candidate at each N. Candidates that are the same in all but name count once."""
     settings: dict[str, Setting] = {}
-    for candidate in lock.all_candidates():
+    for candidate in lock.candidates:
         for n in candidate.n if candidate.n and candidate.method != BASELINE else [None]:
             setting = setting_for(lock, candidate, n)
             settings.setdefault(setting.key, setting)
@@ -138,8 +48,8 @@ def baselines_of(settings: list[Setting]) -> dict[str, Setting]:
     return baselines
 
 
-def workloads_of(lock: Recipe) -> list[Workload]:
-    load, pins = lock.load, (lock.pins or Pins()).prompts
+def workloads_of(lock: Lock) -> list[Workload]:
+    load, pins = lock.load, lock.pins.prompts
     shared = load.model_dump(exclude={"prompts", "concurrency", "temperature", "rounds"})
     return [
         Workload(
@@ -150,7 +60,7 @@ def workloads_of(lock: Recipe) -> list[Workload]:
             temperature=temperature,
             **shared,
         )
-        for name in (str(dataset.name) for dataset in lock.dataset)
+        for name in (dataset.name for dataset in lock.dataset)
         for temperature in load.temperature
         for concurrency in load.concurrency
     ]

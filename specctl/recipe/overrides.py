@@ -2,7 +2,7 @@
 
 from specctl.common import limits
 from specctl.common.errors import InputError
-from specctl.recipe.flags import flag_name
+from specctl.methods.flags import flag_name
 from specctl.recipe.model import CANDIDATE_KEYS
 from specctl.recipe.spelling import key_name
 from specctl.recipe.tree import Node, YamlError, parse, scalar

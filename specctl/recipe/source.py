@@ -72,6 +72,20 @@ class Source:
         return [self.document.locate(found) for found in findings]
 
 
+def expand_folders(references: Sequence[str]) -> list[str]:
+    """A folder stands for the recipes in it; their locks are found beside them."""
+    expanded = []
+    for reference in references:
+        files = (
+            sorted(Path(reference).rglob("*.y*ml"))
+            if reference and Path(reference).is_dir()
+            else []
+        )
+        recipes = [str(f) for f in files if ".lock." not in f.name and f.parent.name != "data"]
+        expanded += recipes or [reference]
+    return expanded
+
+
 def read_source(path: Path, overrides: Sequence[str] = ()) -> Source:
     return parse_source(read_text(path), path, overrides)
 

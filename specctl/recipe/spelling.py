@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 from specctl.methods.catalog import method_named
-from specctl.recipe.flags import flag_name
+from specctl.methods.flags import flag_name
 from specctl.recipe.tree import Node, YamlError, parse, scalar
 
 _KEY_ALIASES = {

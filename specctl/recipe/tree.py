@@ -12,6 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from specctl.common import limits
+from specctl.common.codes import Code
 from specctl.common.findings import KeyPath
 from specctl.common.text import CODE_FENCE
 
@@ -23,7 +24,9 @@ _LEAD = re.compile(r"(?m)^[ \xa0]*(-[ \xa0]+)?([\w.-]+[ \xa0]*:[ \xa0]+)?")
 
 
 class YamlError(Exception):
-    def __init__(self, message: str, fix: str, line: int | None, code: str = "yaml-syntax") -> None:
+    def __init__(
+        self, message: str, fix: str, line: int | None, code: Code = "yaml-syntax"
+    ) -> None:
         super().__init__(message)
         self.message, self.fix, self.line, self.code = message, fix, line, code
 

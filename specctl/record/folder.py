@@ -3,7 +3,6 @@
 import fcntl
 import gzip
 import json
-import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,16 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from specctl.common.errors import InputError, ObstacleError
 from specctl.common.files import replacing, write_json
 from specctl.common.model import Model
-from specctl.measure.passes import Pass
-from specctl.measure.stream import Answer
+from specctl.experiment.samples import Answer, Pass
+from specctl.lock.model import Lock
 from specctl.plan.boots import Unit
-from specctl.recipe.model import Recipe
-from specctl.recipe.source import read_source
 from specctl.record.model import RECORD_VERSION, BootRecord, Outcome, RunInfo
 
 M = TypeVar("M", bound=Model)
@@ -70,8 +68,8 @@ class RunFolder:
     def save(self, info: RunInfo) -> None:
         write_json(self.path / INFO, info.to_json())
 
-    def lock(self) -> Recipe:
-        return read_source(self.path / LOCK).recipe
+    def lock(self) -> Lock:
+        return Lock.read(self.path / LOCK)
 
     def boot_folder(self, boot: BootRecord) -> Path:
         return self.path / "boots" / boot.id
@@ -94,18 +92,14 @@ class RunFolder:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Be the run's one writer. The kernel lets go however the process ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".held").open("a") as file:
-            for patience in (0.05, 0.2, 0):  # A reader's look takes the lock for an instant.
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if not patience:
-                        raise RunBusy(
-                            f"another specctl is at work on run {self.path.name}", "Wait for it."
-                        ) from None
-                    time.sleep(patience)
+        lock = FileLock(self.path / ".held", preserve_lock_file=True)
+        try:
+            acquired = lock.acquire(timeout=0.25)  # A reader's look takes it for an instant.
+        except Timeout:
+            raise RunBusy(
+                f"another specctl is at work on run {self.path.name}", "Wait for it."
+            ) from None
+        with acquired:
             yield
 
     def is_held(self) -> bool:

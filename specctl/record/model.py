@@ -7,10 +7,10 @@ from pydantic import Field
 
 from specctl.common.findings import Finding
 from specctl.common.model import Model
-from specctl.engine.logs import Readback
-from specctl.engine.machine import Machine
-from specctl.measure.divergence import Comparison
-from specctl.plan.settings import Setting, Workload
+from specctl.experiment.machine import Machine, Readback
+from specctl.experiment.samples import Comparison
+from specctl.experiment.setting import Setting
+from specctl.experiment.workload import Workload
 
 RECORD_VERSION = 1
 

@@ -5,21 +5,16 @@ from typing import Literal
 
 from specctl.common.findings import Finding
 from specctl.common.model import Model
-from specctl.engine.machine import Machine
-from specctl.measure.divergence import Divergence
+from specctl.experiment.figures import Percentiles
+from specctl.experiment.machine import Machine
+from specctl.experiment.samples import Divergence
+from specctl.experiment.setting import Setting
+from specctl.experiment.workload import Workload, workload_label
 from specctl.methods.catalog import BASELINE
-from specctl.plan.settings import Setting, Workload, workload_label
 from specctl.recipe.model import Expectation
 from specctl.record.model import RECORD_VERSION, Kind, Status
 
 Fidelity = Literal["identical", "ties", "mismatch", "inconclusive"]
-
-
-class Percentiles(Model):
-    mean: float
-    p50: float
-    p90: float
-    p99: float
 
 
 class Result(Model):
@@ -140,8 +135,8 @@ class Listing(Model):
     run_id: str | None
     created: str
     name: str
-    kind: str
-    status: str
+    kind: Kind | Literal["unknown"]
+    status: Status | Literal["damaged"]
     model: str
     methods: list[str]
     best: str | None = None

@@ -4,22 +4,24 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from specctl.common import secrets
+from specctl.common import paths, secrets
 from specctl.common.errors import InputError, SpecctlError
 from specctl.common.files import files_under, hash_file, write_text
-from specctl.lock.datasets.builtin import BUILTINS
-from specctl.lock.datasets.resolve import stored_name, stored_prompts
+from specctl.common.progress import log
+from specctl.datasets.builtin import BUILTINS
+from specctl.datasets.stored import stored_name, stored_prompts
 from specctl.lock.files import lock_text
+from specctl.lock.model import Lock
 from specctl.recipe import tree
-from specctl.recipe.model import Pins, Recipe
-from specctl.recipe.source import LOCK_SUFFIX, Source, holds_secret, parse_source
+from specctl.recipe.source import LOCK_SUFFIX, Source, holds_secret, parse_source, read_source
+from specctl.record.folder import LOCK, RECIPE, RunFolder
 
 
-def write_bundle(bundle: Path, name: str, source: Source, lock: Recipe, inputs: Path) -> None:
+def write_bundle(bundle: Path, name: str, source: Source, lock: Lock, inputs: Path) -> None:
     """`inputs` is laid out like a run folder. Only what the lock pins is taken from it."""
     write_text(bundle / f"{name}.yaml", _recipe_text(source))
     write_text(bundle / f"{name}{LOCK_SUFFIX}", lock_text(_portable(lock)))
-    pins = lock.pins or Pins()
+    pins = lock.pins
     for spelling, sha256 in pins.files.items():
         file = inputs / "files" / sha256
         _copy(
@@ -30,6 +32,7 @@ def write_bundle(bundle: Path, name: str, source: Source, lock: Recipe, inputs: 
         is_intact = stored_prompts(inputs, pin.sha256) is not None
         _copy(file, bundle / stored_name(pin.sha256), is_intact, f"the prompts of {dataset}")
     _require_no_secrets(bundle, lock)
+    _warn_of_loose_ends(lock)
 
 
 def _recipe_text(source: Source) -> str:
@@ -41,7 +44,7 @@ def _recipe_text(source: Source) -> str:
     return tree.dump(document.root.plain())
 
 
-def _portable(lock: Recipe) -> Recipe:
+def _portable(lock: Lock) -> Lock:
     """Where the prompts come along, the place of their file is of no use to anyone else."""
     lock = lock.model_copy(deep=True)
     for dataset in () if lock.private else lock.dataset:
@@ -57,13 +60,13 @@ def _copy(file: Path, target: Path, is_intact: bool, what: str) -> None:
     shutil.copyfile(file, target)
 
 
-def _require_no_secrets(bundle: Path, lock: Recipe) -> None:
+def _require_no_secrets(bundle: Path, lock: Lock) -> None:
     """Reading a recipe takes secrets out of `env` and `serve`; one elsewhere stops publishing."""
     fix = "Take it out and publish again. `private: true` keeps prompts back."
-    if any(holds_secret("", candidate.speculative) for candidate in lock.all_candidates()):
+    if any(holds_secret("", candidate.speculative) for candidate in lock.candidates):
         raise SpecctlError("`speculative` holds a secret, so nothing was published", fix)
     builtin = {dataset.name for dataset in lock.dataset if dataset.source in BUILTINS}
-    prompts = (lock.pins or Pins()).prompts
+    prompts = lock.pins.prompts
     public = {bundle / stored_name(pin.sha256) for name, pin in prompts.items() if name in builtin}
     for file in set(files_under(bundle)) - public:
         with file.open(errors="replace") as lines:
@@ -71,3 +74,18 @@ def _require_no_secrets(bundle: Path, lock: Recipe) -> None:
         if number:
             place = f"{file.relative_to(bundle)}, line {number}"
             raise SpecctlError(f"{place} holds a secret, so nothing was published", fix)
+
+
+def recipe_of(run: RunFolder) -> Source:
+    try:
+        return read_source(run.path / RECIPE)
+    except SpecctlError:  # It may be whole only with the run's --set, which the lock has.
+        return read_source(run.path / LOCK)
+
+
+def _warn_of_loose_ends(lock: Lock) -> None:
+    for weights in dict.fromkeys((lock.model, *(c.draft for c in lock.candidates))):
+        if weights and paths.is_local(weights):
+            log.warning("%s is a local folder: others need a copy with the same content.", weights)
+    if unpinned := lock.pins.unpinned:
+        log.warning("Not pinned: %s.", "; ".join(unpinned))

@@ -6,16 +6,17 @@ under a name that suggests nothing else.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from specctl.common import paths
 from specctl.common.changes import shown
-from specctl.lock.datasets.builtin import builtin_named
-from specctl.lock.datasets.resolve import stored_name
+from specctl.common.errors import SpecctlError
+from specctl.datasets.builtin import builtin_named
+from specctl.datasets.stored import stored_name
+from specctl.methods.flags import local_files
 from specctl.methods.options import known_options
-from specctl.recipe.flags import local_files
 from specctl.recipe.model import Dataset, Pins, Recipe
 from specctl.recipe.source import Source, read_source
 
@@ -31,6 +32,20 @@ _HARMLESS_VARIABLE = re.compile(
     r"(OMP|MKL)_NUM_THREADS|(HIP|CUDA|ROCR)_VISIBLE_DEVICES|NCCL_(MIN|MAX)_NCHANNELS|"
     r"HIP_FORCE_DEV_KERNARG|HSA_NO_SCRATCH_RECLAIM|SAFETENSORS_FAST_GPU|TORCH_BLAS_PREFER_HIPBLASLT"
 )
+
+
+# True, False, or a function that is shown a recipe's origin and what it asks for.
+Trust = bool | Callable[[str, list[str]], bool]
+
+
+def require_consent(source: Source, trust: Trust, *companions: Source) -> None:
+    if source.origin is None or trust is True:
+        return
+    requests = requests_of(source, *companions)
+    if requests and not (trust and trust(source.origin, requests)):
+        listed = "".join(f"\n  - {request}" for request in requests)
+        fix = "Read it first. If you trust it, add --trust."
+        raise SpecctlError(f"{source.origin} needs your consent to:{listed}", fix)
 
 
 def requests_of(*sources: Source) -> list[str]:

@@ -6,28 +6,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from stat import S_ISREG
-from typing import Any, TypedDict
+from typing import Any
 
 from specctl.common import paths
 from specctl.common.files import hash_data, read_cached, write_cached
+from specctl.registry.entry import Entry
 from specctl.registry.registries import BUILTIN, MANIFEST, NAME, PUBLISHED, Registry
 
 _YAML = (".yaml", ".yml")
 _CACHE = 1  # Raise it when Entry changes.
-
-
-class Entry(TypedDict):
-    """A plain dictionary: thousands are read for one search."""
-
-    registry: str
-    name: str
-    version: str | None  # None for a plain file, which is not published and can change
-    path: str  # within the registry
-    model: str
-    description: str | None
-    hardware: str | None
-    drafts: list[dict[str, Any]]
-    best: list[dict[str, Any]]  # each method's best figure, measured ones first
 
 
 def entries(registry: Registry) -> list[Entry]:
@@ -87,7 +74,7 @@ def _files(root: str, within: str) -> Iterator[tuple[str, list[int]]]:
 
 
 def _read(registry: Registry, path: str) -> Entry | None:
-    from specctl.registry.entry import read_entry  # slow to import, and only a change needs it
+    from specctl.registry.indexing import read_entry  # slow to import, and only a change needs it
 
     return read_entry(registry, path)
 

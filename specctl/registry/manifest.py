@@ -2,16 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from specctl.common import limits
 from specctl.common.files import files_under, hash_data, hash_file
 from specctl.common.model import Model
 from specctl.recipe.model import Recipe
+from specctl.record.results import Fidelity, Run
 from specctl.registry.registries import MANIFEST
-
-if TYPE_CHECKING:  # It is slow to import, and listing a registry does without.
-    from specctl.record.results import Run
 
 MANIFEST_VERSION = 1
 
@@ -26,7 +24,7 @@ class Figure(Model):
     concurrency: int | None = None
     temperature: float | None = None
     hardware: str | None = None
-    fidelity: str | None = None
+    fidelity: Fidelity | None = None
     findings: list[str] = []
     run: str | None = None
     run_id: str | None = None
@@ -52,7 +50,7 @@ class Manifest(Summary):
     sha256: str = ""
 
 
-def summarize(recipe: Recipe, run: "Run | None" = None) -> Summary:
+def summarize(recipe: Recipe, run: Run | None = None) -> Summary:
     candidates = recipe.all_candidates()
     methods = {candidate.name or candidate.method: candidate.method for candidate in candidates}
     only = candidates[0].method if len(candidates) == 1 else None
@@ -95,7 +93,7 @@ def content_hash(folder: Path) -> str:
     return hash_data([hashes, keys])
 
 
-def _measured(run: "Run") -> list[Figure]:
+def _measured(run: Run) -> list[Figure]:
     shared = {"speedup", "speedup_ci", "method", "n", "fidelity"}
     shared |= {"dataset", "concurrency", "temperature"}
     return [

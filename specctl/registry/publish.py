@@ -18,7 +18,14 @@ from specctl.registry.manifest import (
     content_hash,
     read_manifest,
 )
-from specctl.registry.registries import MANIFEST, PUBLISHED, Registry
+from specctl.registry.registries import (
+    BUILTIN,
+    MANIFEST,
+    PUBLISHED,
+    Registry,
+    registry_named,
+    require_name,
+)
 
 _ATTEMPTS = 20
 
@@ -84,3 +91,14 @@ def _hash_in(manifest: Path) -> str | None:
         return read_manifest(manifest).sha256
     except (ValueError, OSError):
         return None
+
+
+def destination(target: str, offline: bool) -> tuple[Registry, str, str | None]:
+    registry_name, _, rest = target.partition("/")
+    registry = registry_named(registry_name)
+    if registry.name == BUILTIN:
+        raise InputError("the built-in registry is read-only", "See `specctl registry add`.")
+    if offline and registry.is_remote:
+        raise InputError(f"publishing to `{registry.name}` needs the network", "Drop --offline.")
+    name, _, version = rest.partition("@")
+    return registry, name, require_name(version, "version") if version else None

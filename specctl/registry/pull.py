@@ -1,13 +1,15 @@
 """Copying a recipe out of a registry, with the files that it needs."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from specctl.common import paths
-from specctl.common.errors import InputError
+from specctl.common.errors import InputError, SpecctlError
 from specctl.common.files import files_under
-from specctl.recipe.source import Source
-from specctl.registry.consent import is_within, paths_named
+from specctl.recipe.source import Source, read_source
+from specctl.registry import find, registries
+from specctl.registry.consent import Trust, is_within, paths_named, require_consent
 from specctl.registry.find import Found
 from specctl.registry.registries import MANIFEST
 
@@ -43,3 +45,23 @@ def copy_out(found: Found, files: list[Path], destination: Path) -> None:
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
+
+
+def pull(reference: str, folder: Path, trust: Trust) -> list[Path]:
+    """Returns the new places of the recipe and its lock.
+
+    Consent is asked now, for both: afterwards the files count as one's own.
+    """
+    found = find.find(reference)
+    source = replace(read_source(found.recipe), origin=found.reference)
+    has_lock = source.lock_path != found.recipe and source.lock_path.is_file()
+    sources = [source, *([read_source(source.lock_path)] if has_lock else [])]
+    files = files_of(found, sources)
+    if found.registry.name != registries.BUILTIN:
+        require_consent(source, trust, *sources[1:])
+        here = read_in(folder, sources, files)
+        if here and not (trust is True or (trust and trust(found.reference, here))):
+            fix = "Pull it into an empty folder with -o, or add --trust."
+            raise SpecctlError(f"in this folder, {found.reference} would {here[0]}", fix)
+    copy_out(found, files, folder)
+    return [folder / one.document.path.name for one in sources]

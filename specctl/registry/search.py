@@ -1,7 +1,8 @@
 """Searching the registries' indexes. It imports little, since start-up is most of its time."""
 
 from specctl.methods.catalog import method_named
-from specctl.registry.index import Entry, entries, reference_of
+from specctl.registry.entry import Entry
+from specctl.registry.index import entries, reference_of
 from specctl.registry.registries import registries
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from specctl.analysis.diff import Diff, TrialDiff
 from specctl.analysis.reproduction import Reproduction
 from specctl.common.changes import Change, shown
+from specctl.experiment.figures import Place, figures_in
 from specctl.render import figures
-from specctl.render.figures import number, percent
+from specctl.render.figures import percent
 from specctl.render.page import Page
 
 
@@ -65,8 +66,7 @@ def _throughput_table(page: Page, rows: Sequence[TrialDiff]) -> None:
         [
             [
                 row.label,
-                number(row.a.tokens_per_s, 1),
-                number(row.b.tokens_per_s, 1),
+                *(figures.cell(side, "tokens_per_s") for side in (row.a, row.b)),
                 percent(row.change, signed=True),
                 "{:+.0%} to {:+.0%}".format(*row.change_ci) if row.change_ci else "-",
                 row.verdict,
@@ -81,18 +81,24 @@ def _acceptance_table(page: Page, rows: Sequence[TrialDiff]) -> None:
     """Throughput is tokens per step, which the draft decides, times steps per second."""
     if not rows:
         return
+    compared = figures_in(Place.DIFF)
     page.line()
     page.table(
-        ["setting", "speed-up", "length", "tokens/step", "steps/s", "by position, % A", "B"],
+        [
+            "setting",
+            *(f.label for f in compared),
+            "tokens/step",
+            "steps/s",
+            "by position, % A",
+            "B",
+        ],
         [
             [
                 row.label,
-                f"{number(row.a.speedup)} -> {number(row.b.speedup)}",
-                f"{number(row.a.mean_accepted_length)} -> {number(row.b.mean_accepted_length)}",
+                *(_both(row, figure.name).replace("x", "") for figure in compared),
                 percent(row.tokens_per_step_change, signed=True),
                 percent(row.steps_per_s_change, signed=True),
-                figures.positions(row.a.per_position),
-                figures.positions(row.b.per_position),
+                *(figures.cell(side, "per_position") for side in (row.a, row.b)),
             ]
             for row in rows
         ],
@@ -103,3 +109,7 @@ def _answers(row: TrialDiff) -> str:
     if row.answers_changed:
         return f"{row.answers_changed} of {len(row.b.answer_hashes)} changed"
     return "-" if row.answers_changed is None else "identical"
+
+
+def _both(row: TrialDiff, name: str) -> str:
+    return f"{figures.cell(row.a, name)} -> {figures.cell(row.b, name)}"

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from specctl.common import paths
 from specctl.common.errors import InputError
+from specctl.experiment.setting import Setting, Weights
 from specctl.lock.hub import split_revision
+from specctl.methods.flags import to_arguments
 from specctl.methods.hardware import Platform
 from specctl.plan.command import speculative_config
-from specctl.plan.settings import Setting, Weights
-from specctl.recipe.flags import to_arguments
 from specctl.recipe.source import placeholder
 from specctl.render.templates import render
 

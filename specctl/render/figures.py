@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from specctl.common import limits
 from specctl.common.findings import Finding
-from specctl.record.results import Percentiles, Result, Run
+from specctl.experiment.figures import FIGURES, Place, figures_in
+from specctl.record.results import Result, Run
 
 
 def number(value: float | None, digits: int = 2, unit: str = "") -> str:
@@ -16,22 +16,26 @@ def percent(value: float | None, signed: bool = False) -> str:
     return "-" if value is None else f"{value:+.1%}" if signed else f"{value:.0%}"
 
 
-def interval(result: Result) -> str:
-    if result.speedup_ci:
-        return "{:.2f} to {:.2f}".format(*result.speedup_ci)
-    return "inconclusive" if result.speedup else "-"
+def cell(result: Result, name: str) -> str:
+    if name == "speedup_ci" and result.speedup and not result.speedup_ci:
+        return "inconclusive"
+    is_moot = name == "estimated_weights" and not result.gpus
+    return FIGURES[name].text(None if is_moot else getattr(result, name))
 
 
-def positions(shares: Sequence[float] | None) -> str:
-    return " ".join(f"{100 * share:.0f}" for share in shares) if shares else "-"
-
-
-def median(latency: Percentiles | None, digits: int = 1) -> str:
-    return number(latency.p50 if latency else None, digits)
-
-
-def size(count: int | None) -> str:
-    return limits.size(count) if count else "-"
+def columns(results: Sequence[Result], place: Place) -> dict[str, list[str]]:
+    """The figures that belong in one table: each heading, and its cells."""
+    table: dict[str, list[str]] = {}
+    for figure in figures_in(place):
+        cells = [cell(result, figure.name) for result in results]
+        tails = [number(getattr(getattr(r, figure.name), "p99", None), 0) for r in results]
+        if place is not Place.REPORT:
+            table |= {figure.label: cells, **({"p99": tails} if figure.with_p99 else {})}
+        elif figure.with_p99:
+            table[figure.title] = [f"{a} / {b}" for a, b in zip(cells, tails, strict=True)]
+        else:
+            table[figure.title or figure.label] = [c.replace("x", "\u00d7") for c in cells]
+    return table
 
 
 def short(text: str) -> str:

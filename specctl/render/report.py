@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from specctl.analysis.advice import by_workload
+from specctl.experiment.figures import Place
 from specctl.lock.files import lock_text
-from specctl.recipe.model import Pins, Recipe
+from specctl.lock.model import Lock
 from specctl.record.results import Result, Run
 from specctl.render import charts, figures
 from specctl.render.runs import expected_table, pick_for
@@ -15,11 +16,11 @@ from specctl.render.templates import render
 _MOST_WORKLOADS_CHARTED = 24
 
 
-def report(runs: Sequence[tuple[Run, Recipe]]) -> str:
+def report(runs: Sequence[tuple[Run, Lock]]) -> str:
     return render("report.html.j2", runs=[_view(run, lock) for run, lock in runs], f=figures)
 
 
-def _view(run: Run, lock: Recipe) -> dict[str, Any]:
+def _view(run: Run, lock: Lock) -> dict[str, Any]:
     groups = list(by_workload(run.results).values())
     return {
         "run": run,
@@ -45,6 +46,7 @@ def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
         "workload": results[0].workload,
         "results": results,
         "labels": figures.labels(results),
+        "columns": figures.columns(results, Place.REPORT),
         "pick": pick,
         "best": run.result(pick.trial) if pick else None,
         "findings": figures.findings_of(results),
@@ -60,10 +62,10 @@ def _under_load(results: Sequence[Result]) -> list[tuple[str, str]]:
     return [(name, svg) for name, svg in drawn if svg]
 
 
-def _pins(run: Run, lock: Recipe) -> list[tuple[str, str]]:
-    pins = lock.pins or Pins()
+def _pins(run: Run, lock: Lock) -> list[tuple[str, str]]:
+    pins = lock.pins
     rows = [("Model", lock.model)]
-    rows += [(f"Draft of {c.name}", c.draft) for c in lock.all_candidates() if c.draft]
+    rows += [(f"Draft of {c.name}", c.draft) for c in lock.candidates if c.draft]
     rows += [(f"Content of {role}", digest) for role, digest in pins.folders.items()]
     rows += [("Image", lock.image) if lock.image else ("Engine", str(lock.engine))]
     rows += [("vLLM", run.vllm or "unknown")]

@@ -1,21 +1,14 @@
 """Pages about runs."""
 
-import csv
-import io
 from collections.abc import Sequence
 from datetime import datetime
 
 from specctl.analysis.advice import by_workload
+from specctl.experiment.figures import Place
 from specctl.record.results import Listing, Recommendation, Result, Run
 from specctl.render import figures
 from specctl.render.figures import number
 from specctl.render.page import Page
-
-_CSV_COLUMNS = (
-    *("trial", "baseline", "candidate", "draft", "method", "n", "dataset", "concurrency"),
-    *("temperature", "status", "tokens_per_s", "speedup", "speedup_ci_covers"),
-    *("mean_accepted_length", "acceptance_rate", "fidelity"),
-)
 
 
 def run_page(run: Run, detailed: bool = False) -> Page:
@@ -26,7 +19,9 @@ def run_page(run: Run, detailed: bool = False) -> Page:
         workload = results[0].workload
         size = f"{workload.prompts} prompts, up to {workload.max_tokens} tokens"
         page.heading(f"{workload.label} ({size})")
-        _speed_table(page, results)
+        output = [result.fidelity or "-" for result in results]
+        failed = ["failed" if result.status == "failed" else "" for result in results]
+        _table(page, results, Place.SUMMARY, output=output, status=failed)
         if detailed:
             _detail_tables(page, results)
         page.findings(figures.findings_of(results))
@@ -105,85 +100,15 @@ def listing_page(listings: Sequence[Listing]) -> Page:
     return page
 
 
-def run_csv(run: Run) -> str:
-    out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    latencies = [
-        (name, cut) for name in ("ttft_ms", "tpot_ms", "latency_ms") for cut in ("p50", "p99")
-    ]
-    extra = ["speedup_low", "speedup_high", "per_position", "findings"]
-    writer.writerow([*_CSV_COLUMNS, *extra, *(f"{name}_{cut}" for name, cut in latencies)])
-    for result in run.results:
-        writer.writerow(
-            [
-                *(_inert(getattr(result, column)) for column in _CSV_COLUMNS),
-                *(result.speedup_ci or (None, None)),
-                ";".join(f"{share:.4f}" for share in result.per_position or ()),
-                ";".join(found.code for found in result.findings),
-                *(getattr(getattr(result, name), cut, None) for name, cut in latencies),
-            ]
-        )
-    return out.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
-
-
-def _speed_table(page: Page, results: Sequence[Result]) -> None:
-    names = figures.labels(results)
-    page.table(
-        [
-            "setting",
-            "tokens/s",
-            "speed-up",
-            "95% interval",
-            "length",
-            "accepted",
-            "output",
-            "status",
-        ],
-        [
-            [
-                names[result.trial],
-                number(result.tokens_per_s, 1),
-                number(result.speedup, 2, "x"),
-                figures.interval(result),
-                number(result.mean_accepted_length),
-                figures.percent(result.acceptance_rate),
-                result.fidelity or "-",
-                "failed" if result.status == "failed" else "",
-            ]
-            for result in results
-        ],
-    )
+def _table(page: Page, results: Sequence[Result], place: Place, **more: Sequence[str]) -> None:
+    table = {"setting": list(figures.labels(results).values()), **figures.columns(results, place)}
+    page.table([*table, *more], list(zip(*table.values(), *more.values(), strict=True)))
 
 
 def _detail_tables(page: Page, results: Sequence[Result]) -> None:
     names = figures.labels(results)
     page.line()
-    page.table(
-        [
-            *("setting", "TTFT ms", "ms/token", "latency ms", "p99", "accepted by position, %"),
-            *("GPUs", "weights", "estimated", "peak memory"),
-        ],
-        [
-            [
-                names[result.trial],
-                figures.median(result.ttft_ms, 0),
-                figures.median(result.tpot_ms),
-                figures.median(result.latency_ms, 0),
-                number(result.latency_ms.p99 if result.latency_ms else None, 0),
-                figures.positions(result.per_position),
-                ",".join(map(str, result.gpus)),
-                figures.size(result.weights_bytes),
-                figures.size(result.estimated_weights if result.gpus else None),
-                figures.size(result.peak_gpu_memory),
-            ]
-            for result in results
-        ],
-    )
+    _table(page, results, Place.DETAIL)
     for result in results:
         if result.fidelity == "ties":
             page.line(f"{result.label}: {result.fidelity_detail}")

@@ -4,29 +4,30 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from specctl.common import limits
+from specctl.common.codes import Code
 from specctl.common.files import write_json
 from specctl.common.findings import Finding, error, warning
 from specctl.common.progress import duration, log, status
 from specctl.engine import logs, workspace
 from specctl.engine.claims import is_busy
-from specctl.engine.environments import cpu_env
-from specctl.engine.gpus import VISIBILITY_VARIABLES, Gpu, use_of
-from specctl.engine.launch import Engine, Launch
-from specctl.engine.machine import Machine
+from specctl.engine.gpus import VISIBILITY_VARIABLES, use_of
+from specctl.engine.launch import Launch
 from specctl.engine.server import Server, serving
+from specctl.experiment.machine import Gpu
+from specctl.experiment.request import Request
+from specctl.experiment.workload import Workload
 from specctl.measure import passes
 from specctl.measure.client import Client, RequestFailed
 from specctl.plan import command
 from specctl.plan.boots import Boot
-from specctl.plan.settings import Setting, Workload
-from specctl.record.folder import LOG, OUTCOME
+from specctl.record.folder import LOG, OUTCOME, RunFolder
 from specctl.record.model import BootRecord, Outcome
 from specctl.record.store import new_id
-from specctl.runner.job import Job
+from specctl.runner.invocation import Invocation
+from specctl.runner.kit import environment, with_secrets
 from specctl.runner.references import References
 from specctl.runner.trial import Trial, prompts_for
 
@@ -39,68 +40,59 @@ class EngineLost(Exception):
     """The server died, or stopped answering."""
 
 
-@dataclass
-class Stage:
-    """What the boots of one invocation on one machine share."""
-
-    job: Job
-    invocation: str
-    machine: Machine
-    references: References
-    while_booting: Callable[[], None] = lambda: None
-    too_long: dict[str, Finding] = field(default_factory=dict)  # by workload
-
-
-def environment(setting: Setting, engine: Engine) -> dict[str, str]:
-    tuning = cpu_env(bool(setting.serve.get("enforce_eager"))) if engine.is_cpu_build else {}
-    return {**tuning, **command.server_env(setting, engine.network)}
-
-
-def carry_out(stage: Stage, boot: Boot, gpus: Sequence[Gpu]) -> int:
+def carry_out(
+    invocation: Invocation,
+    boot: Boot,
+    gpus: Sequence[Gpu],
+    while_booting: Callable[[], None] = lambda: None,
+) -> int:
     """Returns the number of servers started: if one dies, the workloads left get a new one."""
-    left, started = list(boot.workloads), 0
-    stage.references.reopen(boot)
+    left, started, references = list(boot.workloads), 0, References(invocation.scratch)
+    references.reopen(boot)
     try:
         while left:
-            attempt = _Attempt(stage, boot, gpus)
-            attempt.run(left)
+            attempt = _Attempt(invocation, boot, gpus)
+            attempt.run(left, while_booting)
             started += attempt.has_started
     finally:
         with suppress(OSError):
-            stage.references.close(boot)
+            references.close(boot)
     return started
 
 
 class _Attempt:
-    def __init__(self, stage: Stage, boot: Boot, gpus: Sequence[Gpu]) -> None:
-        self.stage, self.job, self.boot, self.gpus = stage, stage.job, boot, gpus
+    def __init__(self, invocation: Invocation, boot: Boot, gpus: Sequence[Gpu]) -> None:
+        self.invocation, self.kit, self.boot, self.gpus = invocation, invocation.kit, boot, gpus
+        self.run_folder, self.references = RunFolder(invocation.run), References(invocation.scratch)
+        self.engine = self.kit.engine_of(boot.setting)
         self.has_started = False
         self.doing, self.requests = "starting", 0
         self.record = BootRecord(
             id=new_id(),
-            invocation=stage.invocation,
+            invocation=invocation.id,
             setting=boot.setting,
             round=boot.round,
-            argv=command.serve_command(boot.setting, self.job.profile),
-            env=environment(boot.setting, self.job.engine),
-            machine=stage.machine,
+            argv=command.serve_command(boot.setting, self.kit.profile),
+            env=environment(boot.setting, self.engine.is_cpu_build, self.engine.network),
+            machine=invocation.machine,
             gpus=[gpu.index for gpu in gpus],
-            estimated_weights=self.job.estimated_weights.get(boot.setting.candidate),
+            estimated_weights=self.kit.estimated_weights.get(boot.setting.candidate),
         )
-        self.folder = self.job.folder.boot_folder(self.record)
+        self.folder = self.run_folder.boot_folder(self.record)
 
-    def run(self, left: list[Workload]) -> None:
+    def run(self, left: list[Workload], while_booting: Callable[[], None]) -> None:
         """Takes from `left` each workload that gets an outcome."""
         self._check_idle()
-        self.job.folder.save_boot(self.record)
+        self.run_folder.save_boot(self.record)
         self._skip_too_long(left)
         if not left:
             return
         with workspace.Workspace("boot") as place:
             (place.folder / _LABEL_FILE).write_text(self.boot.setting.label)
             log_copy = self.folder / LOG
-            with serving(self._launch(place.folder), place, log_copy, self.job.private) as server:
-                self.has_started = True
+            with serving(self._launch(place.folder), place, log_copy, self.kit.private) as server:
+                self.has_started, self.began = True, time.monotonic()
+                while_booting()
                 with Client(place.folder / command.SOCKET, self._watcher(server)) as client:
                     self._serve(server, client, place.folder, left)
 
@@ -126,22 +118,21 @@ class _Attempt:
             self._finish(left, Outcome(workload=left[0], ok=False, findings=[failure]))
 
     def _launch(self, folder: Path) -> Launch:
-        env = self.job.with_secrets(self.record.env)
+        env = with_secrets(self.record.env, self.kit.secrets)
         if self.gpus:  # They chose these GPUs, and their numbers mean other ones inside.
             env = {name: value for name, value in env.items() if name not in VISIBILITY_VARIABLES}
-        if self.job.profile:
+        if self.kit.profile:
             (folder / command.PROFILES).mkdir()
             (folder / command.PROFILES).chmod(0o777)
         names = command.inputs_of(self.boot.setting)
-        inputs = {place: self.job.inputs[name] for place, name in names.items()}
-        return Launch(self.job.engine, self.record.argv, env, inputs, folder, self.gpus)
+        inputs = {place: self.kit.inputs[name] for place, name in names.items()}
+        return Launch(self.engine, self.record.argv, env, inputs, folder, self.gpus)
 
     def _wait_until_ready(self, server: Server, client: Client, workload: Workload) -> None:
         """Ready means that it has answered a real request. The socket is in a folder that only
         this boot knows, so the answer is from the server that we started."""
-        started = time.monotonic()
-        self.stage.while_booting()
-        patience = time.monotonic() - started + self.job.patience.boot
+        started = self.began
+        patience = time.monotonic() - started + self.kit.timeouts.boot
         while not client.is_healthy():
             waited = time.monotonic() - started
             status(f"{self.boot.setting.label}: starting, {duration(waited)}")
@@ -153,8 +144,8 @@ class _Attempt:
                 server.log()
                 self._note_memory()
             time.sleep(0.1)
-        greeting = [[{"role": "user", "content": "Count from one to ten."}]]
-        (answer,), *_ = client.chat(passes.request_bodies(workload, greeting, 0, 8), 1)
+        greeting = [Request([{"role": "user", "content": "Count from one to ten."}])]
+        (answer,) = client.chat(passes.request_bodies(workload, greeting, 0, 8), 1)
         if answer.error:
             self._require_alive(server, client)
             raise EngineLost(f"refused its first request ({answer.error})")
@@ -162,7 +153,7 @@ class _Attempt:
         self.record.readback = logs.read_back(server.log())
         with suppress(RequestFailed, ValueError, KeyError, TypeError):
             self.record.readback.vllm = str(json.loads(client.get("/version"))["version"])
-        self.job.folder.save_boot(self.record)
+        self.run_folder.save_boot(self.record)
         log.info(
             "  %s: ready after %s", self.boot.setting.label, duration(self.record.boot_seconds)
         )
@@ -175,12 +166,12 @@ class _Attempt:
             self._note_neighbours(place)
 
         self.doing, self.requests = f"{workload.label}, warming up", 0
-        folder, references = self.folder / workload.key, self.stage.references
-        return Trial(self.job, self.boot, workload, client, references, folder, place, before_pass)
+        folder = self.folder / workload.key
+        return Trial(self.invocation, self.boot, workload, client, folder, place, before_pass)
 
     def _finish(self, left: list[Workload], outcome: Outcome) -> None:
         self._note_memory()
-        self.job.folder.save_boot(self.record)
+        self.run_folder.save_boot(self.record)
         write_json(self.folder / outcome.workload.key / OUTCOME, outcome.to_json())
         left.remove(outcome.workload)
         how = "done" if outcome.ok else f"failed: {outcome.findings[0].message}"
@@ -193,7 +184,7 @@ class _Attempt:
             silence = client.silence
             if silence > 2 and not server.is_running():
                 raise EngineLost(server.how_it_ended())
-            patience = self.job.patience
+            patience = self.kit.timeouts
             is_booting = self.record.boot_seconds is None
             if silence > (patience.boot if is_booting else patience.stall):
                 option = "--boot-timeout" if is_booting else "--stall-timeout"
@@ -210,27 +201,27 @@ class _Attempt:
             time.sleep(0.05)
         raise EngineLost("stopped answering" if server.is_running() else server.how_it_ended())
 
-    def _explain(self, code: str, lost: EngineLost, server: Server) -> Finding:
+    def _explain(self, code: Code, lost: EngineLost, server: Server) -> Finding:
         cause = logs.root_cause(server.log())
         message = f"the server {lost}" + (f": {cause}" if cause else "")
         where = f"The whole log is {self.folder / LOG}"
         return error(code, message, " ".join(filter(None, (logs.hint_for(message), where))))
 
     def _check_length(self, client: Client, workload: Workload) -> None:
-        if problem := passes.length_problem(client, workload, prompts_for(self.job, workload)):
+        if problem := passes.length_problem(
+            client, workload, prompts_for(self.invocation.prompts, workload)
+        ):
             fix = "Lower load.max_tokens, or raise max_model_len under `serve`."
-            self.stage.too_long[self._length_key(workload)] = error("prompt-too-long", problem, fix)
+            self.references.rule_out(
+                self.boot.setting.key + workload.key, error("prompt-too-long", problem, fix)
+            )
 
     def _skip_too_long(self, left: list[Workload]) -> None:
-        for workload in list(left):
-            if found := self.stage.too_long.get(self._length_key(workload)):
-                self._finish(left, Outcome(workload=workload, ok=False, findings=[found]))
-
-    def _length_key(self, workload: Workload) -> str:
         # What is too long for a baseline is for its candidates; a draft may lower its own limit.
-        own = self.boot.setting.key + workload.key
-        plain = self.boot.setting.without_speculation().key + workload.key
-        return plain if plain in self.stage.too_long else own
+        keys = (self.boot.setting.without_speculation().key, self.boot.setting.key)
+        for workload in list(left):
+            if found := self.references.ruled_out(*(key + workload.key for key in keys)):
+                self._finish(left, Outcome(workload=workload, ok=False, findings=[found]))
 
     def _check_idle(self) -> None:
         deadline = time.monotonic() + _GPU_SETTLES_WITHIN

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from specctl.common import paths
@@ -13,62 +14,90 @@ from specctl.common.errors import ObstacleError
 from specctl.common.files import write_json, write_text
 from specctl.common.model import Model
 from specctl.common.progress import count, log
+from specctl.engine.claims import usable_gpus
+from specctl.engine.images import ensure_image
 from specctl.engine.machine import read_machine
-from specctl.plan.settings import Setting
+from specctl.engine.workspace import Workspace
+from specctl.experiment.setting import Setting
+from specctl.plan.matrix import TrialMatrix
 from specctl.record.folder import OUTCOME, RunFolder
+from specctl.record.inputs import prompts_folder
 from specctl.record.model import RunInfo
 from specctl.record.results import Run
 from specctl.render.templates import render
-from specctl.runner import finishing, slurm
-from specctl.runner.call import Call
-from specctl.runner.job import Job
-from specctl.runner.session import Placing, session, usable_gpus
+from specctl.runner import reuse, slurm
+from specctl.runner.identity import new_run
+from specctl.runner.invocation import Invocation
+from specctl.runner.kit import ServerKit, fetch_kit
+from specctl.runner.lifecycle import end_run, open_run
+from specctl.runner.local import boot_runner
+from specctl.runner.options import RunOptions
+from specctl.runner.preflight import Checked
+from specctl.runner.results import read_run, upload_and_read
 from specctl.runner.slurm import SlurmSettings
-from specctl.runner.sweep import Sweep
 
 _LONGEST_PAUSE = 30  # Polling more often is unkind to a busy controller.
 _SILENCES_ALLOWED = 5
 
 
 class Task(Model):
-    job: Job
+    """One Slurm job's share of a run."""
+
+    kit: ServerKit
+    run: Path
+    prompts: Path
     settings: list[Setting]
     parallel: bool
 
 
-def scripts(call: Call, cluster: SlurmSettings) -> list[str]:
+def scripts(checked: Checked, options: RunOptions, cluster: SlurmSettings) -> list[str]:
     """What would be submitted for a new run."""
-    done = call.reusable()
-    parts = [part for part in call.sweep.split(cluster.settings_per_job) if part.boots(done)]
-    return [_script(call, cluster, part, "RUN", number) for number, part in enumerate(parts, 1)]
+    matrix = TrialMatrix.of(checked.resolved.lock)
+    done = reuse.reusable(_new_run(checked, options, cluster), matrix, options.fresh)
+    parts = [part for part in matrix.split(cluster.settings_per_job) if part.boots(done)]
+    return [_script(cluster, part, "RUN", number) for number, part in enumerate(parts, 1)]
 
 
-def run_on_cluster(call: Call, cluster: SlurmSettings, detach: bool) -> Run:
+def run_on_cluster(
+    checked: Checked, options: RunOptions, cluster: SlurmSettings, detach: bool
+) -> Run:
+    resolved, matrix = checked.resolved, TrialMatrix.of(checked.resolved.lock)
+    info = _new_run(checked, options, cluster)
+    if earlier := reuse.unchanged(info, options.fresh):
+        return earlier
     slurm.states("specctl")  # Is Slurm there, before anything is downloaded?
-    job_for = call.fetch()
-    with call.open_run() as (run, info):
+    kit = fetch_kit(resolved, replace(options, runtime=cluster.runtime))
+    with open_run(info, resolved, matrix, options.fresh) as (run, info):
         before = len(run.boots())
         info.status = "submitted"
         run.save(info)
         with _cancelling(run, info):
             if not slurm.states(_name(info.id)):
-                staging = _staging(info.id)
-                staging.mkdir(parents=True, exist_ok=True, mode=0o700)
-                _submit(call, cluster, run, job_for(run, staging))
+                _staging(info.id).mkdir(parents=True, exist_ok=True, mode=0o700)
+                prompts = prompts_folder(resolved, run.path, _staging(info.id))
+                task = Task(
+                    kit=kit, run=run.path, prompts=prompts, settings=[], parallel=options.parallel
+                )
+                _submit(task, matrix, cluster)
             if detach and slurm.states(_name(info.id)):
                 log.info(
                     "The jobs go on without us. Pick the run up with: specctl wait %s", info.id
                 )
-                return finishing.read_run(run)
+                return read_run(run)
         _gather(run, info)
-    return finishing.deliver(run, len(run.boots()) - before)
+    return upload_and_read(run, len(run.boots()) - before)
+
+
+def _new_run(checked: Checked, options: RunOptions, cluster: SlurmSettings) -> RunInfo:
+    where = cluster.model_dump(include={"partition", "gpus_per_job", "sbatch"})
+    return new_run(checked, replace(options, runtime=cluster.runtime), cluster=where)
 
 
 def pick_up(run: RunFolder) -> Run:
     with run.held():
         if (info := run.info()).status == "submitted":
             _gather(run, info)
-    return finishing.deliver(run, boots=0)
+    return upload_and_read(run, boots=0)
 
 
 def _gather(run: RunFolder, info: RunInfo) -> None:
@@ -76,7 +105,7 @@ def _gather(run: RunFolder, info: RunInfo) -> None:
     with _cancelling(run, info):
         _wait(run, info.id)
     tried = {measurement.unit for measurement in run.measurements()}
-    if missing := Sweep.of(run.lock()).units - tried:
+    if missing := TrialMatrix.of(run.lock()).units - tried:
         info.status = "interrupted"
         run.save(info)
         raise ObstacleError(
@@ -84,40 +113,40 @@ def _gather(run: RunFolder, info: RunInfo) -> None:
             "ran out of time, or could not start",
             f"Their logs are in {run.path / 'jobs'}. The same `apply` submits what is left.",
         )
-    finishing.conclude(run, info)
+    end_run(run, info)
     shutil.rmtree(_staging(info.id), ignore_errors=True)
 
 
 def work(task_file: Path) -> None:
     """A job's whole life. If it is requeued, it finds for itself what is left."""
     task = Task.model_validate_json(task_file.read_bytes())
-    job, whole = task.job, Sweep.of(task.job.folder.lock())
-    sweep = Sweep(whole.lock, task.settings, whole.workloads, whole.rounds)
-    machine = read_machine(job.engine.platform, job.engine.kind == "process")
-    gpus = usable_gpus(machine, job.engine.platform, Placing(), sweep.gpus, {})
-    if job.engine.kind == "docker":
-        from specctl.engine.images import ensure_image
+    run, engine = RunFolder(task.run), task.kit.engine
+    matrix = replace(TrialMatrix.of(run.lock()), settings=task.settings)
+    machine = read_machine(engine.platform, engine.kind == "process")
+    gpus = usable_gpus(machine, engine.platform, None, matrix.gpus, {})
+    if engine.kind == "docker":
+        ensure_image(engine.location, offline=False)
+    with Workspace("session") as scratch:
+        invocation = Invocation(**dict(task), machine=machine, scratch=scratch.folder)
+        with boot_runner(invocation, gpus, matrix.gpus, task.parallel) as runner:
+            runner.run(reuse.boots_left(matrix, run))
 
-        ensure_image(job.engine.location, offline=False)
-    with session(job, machine, gpus, sweep.gpus, task.parallel) as here:
-        here.run(sweep.boots_left(job.folder))
 
-
-def _submit(call: Call, cluster: SlurmSettings, run: RunFolder, job: Job) -> None:
-    run_id = run.path.name
-    (run.path / "jobs").mkdir(exist_ok=True)
-    for number, part in enumerate(call.sweep.split(cluster.settings_per_job), 1):
-        if part.boots_left(run):
-            task = Task(job=job, settings=part.settings, parallel=call.options.placing.parallel)
+def _submit(task: Task, matrix: TrialMatrix, cluster: SlurmSettings) -> None:
+    run_id = task.run.name
+    (task.run / "jobs").mkdir(exist_ok=True)
+    for number, part in enumerate(matrix.split(cluster.settings_per_job), 1):
+        if reuse.boots_left(part, RunFolder(task.run)):
+            task.settings = part.settings
             write_json(_staging(run_id) / f"{number}.json", task.to_json())
             script = _staging(run_id) / f"{number}.sbatch"
-            write_text(script, _script(call, cluster, part, run_id, number))
+            write_text(script, _script(cluster, part, run_id, number))
             labels = ", ".join(setting.label for setting in part.settings)
-            log.info("Submitted job %s: %s", slurm.submit(script, job.secrets), labels)
+            log.info("Submitted job %s: %s", slurm.submit(script, task.kit.secrets), labels)
 
 
-def _script(call: Call, cluster: SlurmSettings, part: Sweep, run_id: str, number: int) -> str:
-    needed = 0 if call.resolved.engine.platform == "cpu" else part.gpus
+def _script(cluster: SlurmSettings, part: TrialMatrix, run_id: str, number: int) -> str:
+    needed = 0 if part.lock.pins.platform == "cpu" else part.gpus
     task = _staging(run_id) / f"{number}.json"
     logs = str(paths.home() / "runs" / run_id / "jobs").replace("%", "%%")
     return render(

@@ -8,25 +8,19 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from specctl.common import progress
 from specctl.common.errors import ObstacleError
 from specctl.common.model import Model
-from specctl.engine.gpus import Gpu
-from specctl.engine.machine import Machine
+from specctl.experiment.machine import Gpu
 from specctl.plan.boots import Boot
 from specctl.plan.packing import next_to_start
-from specctl.runner.boot import Stage, carry_out
-from specctl.runner.job import Job
-from specctl.runner.references import References
+from specctl.runner.boot import carry_out
+from specctl.runner.invocation import Invocation
 
 
 class Assignment(Model):
-    job: Job
-    invocation: str
-    machine: Machine
-    references: Path
+    invocation: Invocation
     boot: Boot
     gpus: list[Gpu]
 
@@ -38,10 +32,10 @@ class _Worker:
     slots: list[int]
 
 
-def run_in_parallel(stage: Stage, boots: Sequence[Boot], gpus: Sequence[Gpu]) -> int:
+def run_in_parallel(invocation: Invocation, boots: Sequence[Boot], gpus: Sequence[Gpu]) -> int:
     """Returns the number of servers started. Without GPUs, each core is a slot."""
     by_index = {gpu.index: gpu for gpu in gpus}
-    cores = max(stage.machine.cores, *(boot.setting.gpus for boot in boots))
+    cores = max(invocation.machine.cores, *(boot.setting.gpus for boot in boots))
     free = set(by_index or range(cores))
     waiting, workers, started = list(boots), list[_Worker](), 0
     try:
@@ -54,7 +48,7 @@ def run_in_parallel(stage: Stage, boots: Sequence[Boot], gpus: Sequence[Gpu]) ->
                 progress.log.info(
                     "Boot %d of %d: %s%s", number, len(boots), boot.setting.label, where
                 )
-                process = _spawn(stage, boot, [by_index[slot] for slot in slots if gpus])
+                process = _spawn(invocation, boot, [by_index[slot] for slot in slots if gpus])
                 workers.append(_Worker(process, boot, slots))
             time.sleep(0.2)
             for worker in [worker for worker in workers if worker.process.poll() is not None]:
@@ -78,25 +72,16 @@ def work() -> int:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    references = References(assignment.references)
-    stage = Stage(assignment.job, assignment.invocation, assignment.machine, references)
-    return carry_out(stage, assignment.boot, assignment.gpus)
+    return carry_out(assignment.invocation, assignment.boot, assignment.gpus)
 
 
-def _spawn(stage: Stage, boot: Boot, gpus: list[Gpu]) -> "subprocess.Popen[bytes]":
-    assignment = Assignment(
-        job=stage.job,
-        invocation=stage.invocation,
-        machine=stage.machine,
-        references=stage.references.folder,
-        boot=boot,
-        gpus=gpus,
-    )
+def _spawn(invocation: Invocation, boot: Boot, gpus: list[Gpu]) -> "subprocess.Popen[bytes]":
+    assignment = Assignment(invocation=invocation, boot=boot, gpus=gpus)
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "specctl", "internal", "boot"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, **stage.job.secrets},
+        env={**os.environ, **invocation.kit.secrets},
         start_new_session=True,
     )
     assert process.stdin

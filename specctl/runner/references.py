@@ -1,4 +1,4 @@
-"""A baseline's answers, handed to its candidates outside the record, which may be private."""
+"""What boots hand to later ones, outside the record: a baseline's answers, and failures."""
 
 import pickle
 import time
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from specctl.common.files import replacing
-from specctl.measure.divergence import TokenIds
-from specctl.measure.stream import Answer
+from specctl.common.files import replacing, write_text
+from specctl.common.findings import Finding
+from specctl.experiment.samples import Answer, TokenIds
+from specctl.experiment.workload import Workload
 from specctl.plan.boots import Boot
-from specctl.plan.settings import Workload
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,16 @@ class References:
             return None
         with path.open("rb") as file:
             return [pickle.load(file) for _ in range(pickle.load(file))]
+
+    def rule_out(self, subject: str, found: Finding) -> None:
+        """Tell later boots of a failure that they would only repeat."""
+        write_text(self.folder / f"ruled-out-{subject}", found.model_dump_json())
+
+    def ruled_out(self, *subjects: str) -> Finding | None:
+        notes = (self.folder / f"ruled-out-{subject}" for subject in subjects)
+        return next(
+            (Finding.model_validate_json(n.read_bytes()) for n in notes if n.exists()), None
+        )
 
     def _path(self, boot: Boot, name: str) -> Path:
         return self.folder / f"{boot.setting.without_speculation().key}-{boot.round}-{name}"

@@ -4,31 +4,51 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from specctl.analysis.figures import sound_pairs
+from specctl.analysis.results import sound_pairs
 from specctl.analysis.trials import Pair
 from specctl.common.errors import InputError
 from specctl.common.files import files_under, link_or_copy
-from specctl.plan.boots import Unit
-from specctl.plan.settings import Setting
+from specctl.common.progress import log
+from specctl.experiment.setting import Setting
+from specctl.plan.boots import Boot, Unit
+from specctl.plan.matrix import TrialMatrix
 from specctl.record import store
 from specctl.record.folder import LOG, OUTCOME, Measurement, RunFolder
+from specctl.record.model import RunInfo
+from specctl.record.results import Run
+from specctl.runner.results import upload_and_read
 
 
-def same_call(key: str) -> RunFolder | None:
+def latest_with_key(key: str) -> RunFolder | None:
     """The latest run of this very lock, options and machine."""
     return next((store.run_folder(e.id) for e in store.entries() if e.key == key), None)
 
 
-def reusable(
-    scope: str, model: str, wanted: Collection[Unit], waive: list[str]
-) -> dict[Unit, Pair]:
+def unchanged(wanted: RunInfo, fresh: bool) -> Run | None:
+    """The finished run that `wanted` would only repeat."""
+    earlier = None if fresh or wanted.reproduces else latest_with_key(wanted.key)
+    with suppress(InputError):
+        if earlier and (info := earlier.info()).status == "finished":
+            if any(found.code == "budget-spent" for found in info.findings):
+                return None
+            log.info("Nothing has changed, so run %s is reused; --fresh measures again.", info.id)
+            return upload_and_read(earlier, boots=0, reused=[info.id])
+    return None
+
+
+def boots_left(matrix: TrialMatrix, run: RunFolder) -> list[Boot]:
+    return matrix.boots(sound_pairs(run.measurements(), matrix.lock.waive))
+
+
+def reusable(info: RunInfo, matrix: TrialMatrix, fresh: bool) -> dict[Unit, Pair]:
     """The latest sound measurement of each wanted unit, each with its own baseline."""
     found: dict[Unit, Pair] = {}
-    for entry in store.entries():
+    wanted, model, waive = matrix.units, info.model, matrix.lock.waive
+    for entry in () if fresh or info.reproduces else store.entries():
         if len(found) == len(wanted):
             break
         # A local folder may have moved; its content hash is in the unit.
-        if entry.scope == scope and (entry.model == model or model.startswith("/")):
+        if entry.scope == info.scope and (entry.model == model or model.startswith("/")):
             with suppress(InputError):  # A damaged run is no reason not to measure.
                 pairs = sound_pairs(store.run_folder(entry.id).measurements(), waive)
                 found = {unit: pair for unit, pair in pairs.items() if unit in wanted} | found
@@ -50,6 +70,8 @@ def adopt(run: RunFolder, pairs: Collection[Pair], settings: Mapping[str, Settin
         files = sorted(files_under(measurement.folder), key=lambda file: file.name == OUTCOME)
         for file in filter(Path.exists, (source / LOG, *files)):
             link_or_copy(file, target / file.relative_to(source))
+    if sources := sorted({source_of(pair.measured) for pair in pairs}):
+        log.info("Reusing %d measurements of run %s", len(pairs), ", ".join(sources))
 
 
 def _both_sides(pairs: Collection[Pair]) -> Iterator[Measurement]:

@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -14,6 +14,7 @@ from specctl.common.errors import InputError, ObstacleError
 from specctl.common.model import StrictModel
 from specctl.recipe import tree
 from specctl.recipe.source import read_text
+from specctl.runner.options import Runtime
 
 
 class Refused(ObstacleError):
@@ -28,7 +29,7 @@ class SlurmSettings(StrictModel):
     time: str | int | None = None
     gpus_per_job: int | None = Field(None, ge=0)
     settings_per_job: int | None = Field(None, ge=1)
-    runtime: Literal["docker", "apptainer"] = "docker"
+    runtime: Runtime = "docker"
     sbatch: list[str] = []
 
     @property

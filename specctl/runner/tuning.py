@@ -1,21 +1,21 @@
-"""`tune`: search each candidate's N, settle close calls, then try a schedule by batch size."""
+"""`tune`: search each candidate's N, repeat close calls, then try a schedule by batch size."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from specctl.analysis import tuning
-from specctl.analysis.figures import results_of, sound_pairs
+from specctl.analysis.results import results_of, sound_pairs
 from specctl.common.findings import Finding, note
 from specctl.common.progress import count, duration
+from specctl.experiment.setting import Setting
 from specctl.methods import versions
 from specctl.plan.boots import Boot, schedule
-from specctl.plan.settings import Setting, baselines_of, setting_for
-from specctl.record.folder import RunFolder
+from specctl.plan.matrix import TrialMatrix
+from specctl.plan.settings import baselines_of, setting_for
 from specctl.record.model import LatencyLimits
 from specctl.record.results import Result
-from specctl.runner.session import Session
-from specctl.runner.sweep import Sweep
+from specctl.runner.local import BootRunner
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class _Spent(Exception):
 
 class Tuner:
     def __init__(
-        self, run: RunFolder, sweep: Sweep, session: Session, limits: LatencyLimits, budget: Budget
+        self, runner: BootRunner, matrix: TrialMatrix, limits: LatencyLimits, budget: Budget
     ) -> None:
-        self._run, self._sweep, self._session = run, sweep, session
-        self._lock, self._limits, self._budget = sweep.lock, limits, budget
+        self._runner, self._run, self._matrix = runner, runner.folder, matrix
+        self._lock, self._limits, self._budget = matrix.lock, limits, budget
         self._started = time.monotonic()
         self._baselines_booted: set[tuple[str, int]] = set()
 
@@ -42,9 +42,9 @@ class Tuner:
         try:
             self._finish_interrupted(rounds)
             self._search(rounds)
-            version = versions.release(self._lock.pins.vllm if self._lock.pins else None)
+            version = versions.release(self._lock.pins.vllm)
             has_schedules = version in versions.DYNAMIC_N
-            self._settle_close_calls()
+            self._repeat_close_calls()
             if has_schedules and (best := tuning.schedule_setting(self._results(), self._limits)):
                 self._measure([best], rounds)
         except _Spent as spent:
@@ -58,33 +58,33 @@ class Tuner:
 
     def _search(self, rounds: range) -> None:
         """Candidates take turns, so that a budget is shared between them."""
-        searching = [candidate for candidate in self._lock.all_candidates() if candidate.n]
+        searching = [candidate for candidate in self._lock.candidates if candidate.n]
         while searching:
             candidate = searching.pop(0)
             n = tuning.next_untried(candidate, self._results(), self._limits)
             if n is not None and self._measure([setting_for(self._lock, candidate, n)], rounds):
                 searching.append(candidate)
 
-    def _settle_close_calls(self) -> None:
+    def _repeat_close_calls(self) -> None:
         """One more round for the leaders, but never at a greater cost than the whole sweep's."""
         extra = self._lock.load.rounds + 1
         contenders = tuning.close_contenders(self._results(), self._limits)
         boots = self._boots(contenders, range(extra, extra + 1))
-        if len(self._run.boots()) + len(boots) <= len(self._sweep.boots()):
+        if len(self._run.boots()) + len(boots) <= len(self._matrix.boots()):
             self._measure(contenders, range(extra, extra + 1))
 
     def _measure(self, settings: Sequence[Setting], rounds: range) -> bool:
         boots = self._boots(settings, rounds)
         if boots:
             self._require_budget(len(boots))
-            self._session.run(boots, numbered=False)
+            self._runner.run(boots, numbered=False)
         self._baselines_booted |= {(b.setting.key, b.round) for b in boots if not b.setting.n}
         return bool(boots)
 
     def _boots(self, settings: Sequence[Setting], rounds: range) -> list[Boot]:
         """One baseline a round serves the whole invocation, so it gets every workload."""
         done = sound_pairs(self._run.measurements(), self._lock.waive)
-        baselines, workloads = baselines_of(self._sweep.settings), self._sweep.workloads
+        baselines, workloads = baselines_of(self._matrix.settings), self._matrix.workloads
         return [
             boot if boot.setting.n else boot.model_copy(update={"workloads": workloads})
             for number in rounds
@@ -94,9 +94,9 @@ class Tuner:
 
     def _require_budget(self, boots: int) -> None:
         most, seconds = self._budget.boots, self._budget.seconds
-        if most and self._session.started + boots > most:
+        if most and self._runner.started + boots > most:
             raise _Spent(count(most, "boot"))
-        past = self._session.boot_seconds
+        past = self._runner.boot_seconds
         needed = boots * sum(past) / len(past) if past else 0
         if seconds and time.monotonic() - self._started + needed > seconds:
             raise _Spent(duration(seconds))

@@ -3,7 +3,8 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,6 +67,13 @@ def mlflow_client() -> Iterator["MlflowClient"]:
             reason = "it does not answer"
         message = f"MLflow at {store_name()}: {reason[:300]}"
         raise ObstacleError(message, "Check MLFLOW_TRACKING_URI and the server.") from failure
+
+
+@cache
+def preload() -> None:
+    """Import MLflow and create its database, which takes seconds, while a server boots."""
+    with suppress(ObstacleError), mlflow_client():
+        pass
 
 
 def _prepare_database() -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from specctl.common.changes import shown
 from specctl.common.text import one_line
-from specctl.plan.settings import workload_label
-from specctl.recipe.model import Recipe
+from specctl.experiment.figures import Place, flattened
+from specctl.experiment.workload import workload_label
+from specctl.lock.model import Lock
 from specctl.record.results import Result, Run, listing_of
 
 ID_TAG, ROLE_TAG, TRIAL_TAG = "specctl.id", "specctl.role", "specctl.trial"
@@ -18,23 +19,21 @@ PARENT_TAG, DESCRIPTION_TAG = "mlflow.parentRunId", "mlflow.note.content"
 _LONGEST_VALUE = 5000
 
 
-def run_params(run: Run, lock: Recipe) -> dict[str, str]:
+def run_params(run: Run, lock: Lock) -> dict[str, str]:
     model, _, commit = lock.model.partition("@")
-    candidates = lock.all_candidates()
     return _texts(
         recipe=run.name,
         model=model,
         model_commit=commit or None,
-        methods=",".join(dict.fromkeys(str(candidate.method) for candidate in candidates)),
+        methods=",".join(lock.methods),
         image=lock.image,
         engine=lock.engine,
-        datasets=",".join(str(dataset.name) for dataset in lock.dataset),
+        datasets=",".join(dataset.name for dataset in lock.dataset),
         **{f"load.{key}": value for key, value in lock.load.to_json().items()},
     )
 
 
-def run_tags(run: Run, lock: Recipe) -> dict[str, str]:
-    methods = list(dict.fromkeys(str(candidate.method) for candidate in lock.all_candidates()))
+def run_tags(run: Run, lock: Lock) -> dict[str, str]:
     return {
         **_machine_tags(run),
         **_texts(
@@ -44,7 +43,7 @@ def run_tags(run: Run, lock: Recipe) -> dict[str, str]:
                 "specctl.version": run.specctl,
                 "specctl.reproduces": run.reproduces,
                 "specctl.waived": ",".join(lock.waive) or None,
-                LISTING_TAG: json.dumps(listing_of(run, methods).to_json()),
+                LISTING_TAG: json.dumps(listing_of(run, lock.methods).to_json()),
             }
         ),
     }
@@ -93,16 +92,7 @@ def trial_tags(run: Run, result: Result) -> dict[str, str]:
 
 
 def trial_metrics(result: Result) -> dict[str, float]:
-    figures = result.model_dump(
-        include={
-            *("tokens_per_s", "speedup", "mean_accepted_length", "acceptance_rate"),
-            *("steps_per_s", "output_tokens", "peak_gpu_memory"),
-        }
-    )
-    figures["speedup_low"], figures["speedup_high"] = result.speedup_ci or (None, None)
-    for name in ("ttft_ms", "tpot_ms", "latency_ms"):
-        if percentiles := getattr(result, name):
-            figures |= {f"{name}_{key}": value for key, value in percentiles.to_json().items()}
+    figures = flattened(result, Place.MLFLOW)
     return {name: value for name, value in figures.items() if value is not None}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from specctl.common.files import files_under, link_or_copy
-from specctl.recipe.model import Recipe
+from specctl.lock.model import Lock
 from specctl.record.results import Result, Run
 from specctl.tracking import entries
 from specctl.tracking.connection import database_file, mlflow_client
@@ -22,7 +22,7 @@ _BATCH = 100  # MLflow takes at most 100 parameters or tags in one call.
 _PAGE = 1000
 
 
-def upload(run: Run, lock: Recipe) -> str:
+def upload(run: Run, lock: Lock) -> str:
     """Returns the parent's MLflow run id."""
     with mlflow_client() as client:
         experiment = experiment_id(client, run.name)

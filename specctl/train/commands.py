@@ -7,9 +7,9 @@ import json
 import math
 from typing import Any
 
+from specctl.experiment.setting import Setting
+from specctl.methods.flags import to_arguments
 from specctl.plan.command import SOCKET, serve_command
-from specctl.plan.settings import Setting
-from specctl.recipe.flags import to_arguments
 from specctl.train import stages
 from specctl.train.design import Design
 

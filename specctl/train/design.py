@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from specctl.common.errors import InputError
+from specctl.experiment.setting import Setting
+from specctl.experiment.workload import Workload
+from specctl.lock.model import Lock, LockedCandidate
 from specctl.lock.resolved import Resolved
-from specctl.plan.settings import Setting, Workload, setting_for, workloads_of
-from specctl.recipe.flags import whole_number
-from specctl.recipe.model import Candidate, Recipe
+from specctl.methods.flags import whole_number
+from specctl.plan.settings import setting_for, workloads_of
+from specctl.recipe.model import Recipe
 from specctl.recipe.train import Train
 from specctl.train import stages
 from specctl.train.stages import Stage
@@ -40,7 +43,7 @@ class Design:
     root: Path  # holds a folder for each stage
 
     @property
-    def lock(self) -> Recipe:
+    def lock(self) -> Lock:
         return self.resolved.lock
 
     @property
@@ -48,8 +51,8 @@ class Design:
         return self.lock.train or Train()
 
     @property
-    def candidate(self) -> Candidate:
-        return self.lock.all_candidates()[0]
+    def candidate(self) -> LockedCandidate:
+        return self.lock.candidates[0]
 
     @property
     def id(self) -> str:

@@ -15,7 +15,7 @@ from specctl.lock.folders import hash_folder
 from specctl.train import commands, curves
 from specctl.train.design import Design
 from specctl.train.processes import run_to_end
-from specctl.train.site import Site
+from specctl.train.resources import Resources
 from specctl.train.stages import TRAIN, Facts
 
 DRAFT = "draft"
@@ -24,13 +24,13 @@ _DRAFT_FILES = ("config.json", "config.py", "*.safetensors", "*.safetensors.inde
 _REPORT_EVERY = 30  # seconds
 
 
-def run(site: Site, report: Callable[[], object]) -> Facts:
+def run(resources: Resources, report: Callable[[], object]) -> Facts:
     """`report` is called now and then, to pass the curves on."""
-    design = site.design
+    design = resources.design
     folder, epochs = design.stages[TRAIN].folder, design.train.epochs
     checkpoints = folder / commands.CHECKPOINTS
     _drop_unfinished_checkpoints(checkpoints, curves.read_curves(folder / commands.METRICS))
-    _fit(site, folder, report)
+    _fit(resources, folder, report)
     seen = curves.read_curves(folder / commands.METRICS)
     best = checkpoints / "checkpoint_best" if epochs else checkpoints
     # On a signal the trainer saves what it has, and exits as if all were well.
@@ -48,18 +48,18 @@ def run(site: Site, report: Callable[[], object]) -> Facts:
         "last_loss": curves.latest(seen, curves.LOSS),
         "validation_loss": min(seen.get(curves.VALIDATION_LOSS, {}).values(), default=None),
         "sha256": hash_folder(folder / DRAFT),
-        **site.trainer.versions,
+        **resources.trainer.versions,
     }
 
 
-def _fit(site: Site, folder: Path, report: Callable[[], object]) -> None:
-    design = site.design
+def _fit(resources: Resources, folder: Path, report: Callable[[], object]) -> None:
+    design = resources.design
     with ExitStack() as stack:
-        gpus = stack.enter_context(site.claimed(site.gpus_needed(TRAIN)))
+        gpus = stack.enter_context(resources.claimed(resources.gpus_needed(TRAIN)))
         own, others = gpus[: design.train.gpus], gpus[design.train.gpus :]
         extractor = None
         if design.extracts_while_training:  # Only vLLM needs GPUs to itself.
-            extractor = stack.enter_context(site.extracting(folder, others or own))
+            extractor = stack.enter_context(resources.extracting(folder, others or own))
         reported, progress = time.monotonic(), "starting"
 
         def watch() -> str:
@@ -74,7 +74,9 @@ def _fit(site: Site, folder: Path, report: Callable[[], object]) -> None:
             return progress
 
         command = commands.fit(design, extractor.endpoint if extractor else "")
-        program = site.speculators("the trainer", command, folder / "train.log", own, extractor)
+        program = resources.speculators(
+            "the trainer", command, folder / "train.log", own, extractor
+        )
         run_to_end(program, watch)
 
 

@@ -10,15 +10,15 @@ from specctl.common.progress import log
 from specctl.train import commands
 from specctl.train.design import Design
 from specctl.train.processes import run_to_end
-from specctl.train.site import Site
+from specctl.train.resources import Resources
 from specctl.train.stages import HIDDEN_STATES, RESPONSES, Facts
 
 _PREPARED = "prepared"
 _MARGIN = 1.05
 
 
-def run(site: Site) -> Facts:
-    design = site.design
+def run(resources: Resources) -> Facts:
+    design = resources.design
     folder = design.stages[HIDDEN_STATES].folder
     states = folder / commands.STATES
     require_disk(design)
@@ -26,15 +26,17 @@ def run(site: Site) -> Facts:
         for leftover in (folder / commands.DATA, states):
             shutil.rmtree(leftover, ignore_errors=True)
         command = commands.prepare_data(design)
-        run_to_end(site.speculators("prepare-data", command, folder / "prepare.log"), lambda: "")
+        run_to_end(
+            resources.speculators("prepare-data", command, folder / "prepare.log"), lambda: ""
+        )
         (folder / _PREPARED).touch()
     states.mkdir(exist_ok=True)
     if design.stored_share:
-        _store(site, folder, states)
+        _store(resources, folder, states)
     return {
         "stored_rows": len(_files(states)),
         "stored_bytes": _bytes_in(states),
-        **site.trainer.versions,
+        **resources.trainer.versions,
     }
 
 
@@ -63,11 +65,11 @@ def require_disk(design: Design) -> None:
         log.info("  They take %s of the %s free", limits.size(needed), limits.size(free))
 
 
-def _store(site: Site, folder: Path, states: Path) -> None:
-    design = site.design
+def _store(resources: Resources, folder: Path, states: Path) -> None:
+    design = resources.design
     rows = commands.stored_rows(design, design.stages[RESPONSES].facts["rows"])
-    wanted = site.engine_gpus if design.extractor == "vllm" else 1
-    with site.claimed(wanted) as gpus, site.extracting(folder, gpus) as extractor:
+    wanted = resources.engine_gpus if design.extractor == "vllm" else 1
+    with resources.claimed(wanted) as gpus, resources.extracting(folder, gpus) as extractor:
 
         def watch() -> str:
             extractor.running.require_alive()
@@ -75,7 +77,7 @@ def _store(site: Site, folder: Path, states: Path) -> None:
 
         command = commands.store_states(design, extractor.endpoint)
         label, log_file = "generate-offline-data", folder / "store.log"
-        run_to_end(site.speculators(label, command, log_file, extractor=extractor), watch)
+        run_to_end(resources.speculators(label, command, log_file, extractor=extractor), watch)
 
 
 def _files(states: Path) -> list[Path]:

@@ -7,16 +7,16 @@ from typing import Any
 
 from specctl.common.errors import SpecctlError
 from specctl.common.files import write_text
+from specctl.datasets.stored import write_prompts
 from specctl.lock.files import lock_data
 from specctl.lock.folders import hash_folder
 from specctl.lock.resolved import draft_role
+from specctl.methods.flags import local_files
 from specctl.recipe import tree
-from specctl.recipe.flags import local_files
 from specctl.recipe.model import Candidate
 from specctl.render.templates import render
 from specctl.train.design import Design
 from specctl.train.fitting import DRAFT
-from specctl.train.prompts import write_prompts
 from specctl.train.stages import PACKAGE, TRAIN, Facts
 
 _KEPT_KEYS = {"image", "hardware", "load", "expect", "waive", "private", "network"}
@@ -41,7 +41,7 @@ def run(design: Design, run_id: str | None) -> Facts:
     shutil.rmtree(folder / DRAFT, ignore_errors=True)
     shutil.copytree(trained.folder / DRAFT, folder / DRAFT)
     for index, dataset in enumerate(design.lock.dataset):
-        prompts = design.resolved.prompts[str(dataset.name)]
+        prompts = design.resolved.prompts[dataset.name]
         write_prompts(folder / _held_out_file(design, index), prompts)
     for flag, spelling in local_files(design.plain.serve).items():
         (folder / "files").mkdir(exist_ok=True)

@@ -14,7 +14,7 @@ from specctl.record.store import new_id
 from specctl.train import commands, fitting, hidden_states, package, prompts, responses, stages
 from specctl.train.logbook import Logbook
 from specctl.train.outcome import StageOutcome, Status, Training
-from specctl.train.site import Site
+from specctl.train.resources import Resources
 from specctl.train.stages import NAMES, READS, Facts, Stage, StageRecord
 
 _PREPARING = {
@@ -33,13 +33,13 @@ class Uses:
 
 
 class Pipeline:
-    def __init__(self, site: Site, first: str, last: str) -> None:
+    def __init__(self, resources: Resources, first: str, last: str) -> None:
         if NAMES.index(first) > NAMES.index(last):
             fix = f"The order is {', '.join(NAMES)}."
             raise InputError(f"--from {first} comes after --until {last}", fix)
-        self._site, self._design = site, site.design
+        self._resources, self._design = resources, resources.design
         self._asked = NAMES[NAMES.index(first) : NAMES.index(last) + 1]
-        self._logbook = Logbook(site.design)
+        self._logbook = Logbook(resources.design)
         self._measured: Run | None = None
 
     def plan(self) -> Training:
@@ -51,7 +51,7 @@ class Pipeline:
         left = self._left()
         for name in left[:1]:
             self._require_earlier_work(name)
-        self._site.require_able(left)
+        self._resources.require_able(left)
         done: dict[str, Status] = {}
         ending = "KILLED"
         try:
@@ -73,7 +73,7 @@ class Pipeline:
         for name in reversed(self._asked):
             # The last two see for themselves whether anything has changed.
             is_open = name in (stages.PACKAGE, stages.MEASURE) or not self._is_finished(name)
-            if self._site.options.fresh or (name in wanted and is_open):
+            if self._resources.options.fresh or (name in wanted and is_open):
                 left.insert(0, name)
                 wanted.update(READS[name])
         return left
@@ -91,7 +91,7 @@ class Pipeline:
                 raise InputError(message, fix)
 
     def _run_stage(self, stage: Stage, uses: Uses) -> Status:
-        fresh, earlier = self._site.options.fresh, stage.record
+        fresh, earlier = self._resources.options.fresh, stage.record
         may_stay = stage.name == stages.PACKAGE and earlier and not fresh
         if may_stay and package.is_current(self._design, self._logbook.run_id):
             return "cached"
@@ -114,7 +114,7 @@ class Pipeline:
                 commands=commands.planned(self._design, stage.name),
                 started=started,
                 seconds=time.time() - started,
-                machine=self._site.machine.summary,
+                machine=self._resources.machine.summary,
                 specctl=__version__,
             )
             stage.finish(record)
@@ -124,7 +124,7 @@ class Pipeline:
     def _work(self, name: str, uses: Uses) -> Facts:
         recipe = package.recipe_file(self._design)
         if name == stages.TRAIN:
-            return fitting.run(self._site, self._logbook.catch_up)
+            return fitting.run(self._resources, self._logbook.catch_up)
         if name == stages.PACKAGE:
             facts = package.run(self._design, self._logbook.run_id)
             uses.validate(recipe)
@@ -132,7 +132,7 @@ class Pipeline:
         if name == stages.MEASURE:
             self._measured = uses.apply(recipe)
             return _figures(self._measured)
-        return _PREPARING[name](self._site)
+        return _PREPARING[name](self._resources)
 
     def _outcome(self, statuses: dict[str, Status]) -> Training:
         design = self._design
@@ -144,7 +144,7 @@ class Pipeline:
                     name=name,
                     status=statuses.get(name, "cached" if record else "skipped"),
                     folder=stage.folder,
-                    gpus=self._site.gpus_needed(name),
+                    gpus=self._resources.gpus_needed(name),
                     commands=commands.planned(design, name),
                     facts=record.facts if record else {},
                     seconds=record.seconds if record else None,

@@ -9,11 +9,12 @@ from pathlib import Path
 from specctl.common.errors import SpecctlError
 from specctl.common.progress import duration, status
 from specctl.engine import logs
-from specctl.engine.gpus import VISIBILITY_VARIABLES, Gpu
+from specctl.engine.gpus import VISIBILITY_VARIABLES
 from specctl.engine.launch import Engine, Launch
 from specctl.engine.server import Server, serving
 from specctl.engine.supervise import EXIT
 from specctl.engine.workspace import Workspace
+from specctl.experiment.machine import Gpu
 from specctl.measure.client import Client
 from specctl.plan.command import SOCKET
 from specctl.train.commands import EXCHANGE

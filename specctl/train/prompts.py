@@ -1,32 +1,30 @@
 """Stage 1: the prompts to train on, none of which is held out."""
 
-import json
-from collections.abc import Iterable
 from itertools import zip_longest
-from pathlib import Path
 
 from specctl.common import limits
 from specctl.common.errors import InputError
-from specctl.common.files import hash_data, replacing
+from specctl.common.files import hash_data
 from specctl.common.progress import count, log
-from specctl.lock.datasets.prompts import Messages
-from specctl.lock.datasets.resolve import sample_dataset
+from specctl.datasets.stored import write_prompts
+from specctl.experiment.request import Request
 from specctl.lock.hub import Hub
+from specctl.lock.prompts import sample_dataset
 from specctl.recipe.train import FEWEST_PROMPTS
-from specctl.train.site import Site
+from specctl.train.resources import Resources
 from specctl.train.stages import PROMPTS, Facts
 
 TRAINING_FILE = "training.jsonl"
 
 
-def run(site: Site) -> Facts:
+def run(resources: Resources) -> Facts:
     """The held-out prompts are the lock's own sample, with which a larger sample starts."""
-    design = site.design
+    design = resources.design
     held_out, asked = design.resolved.prompts, design.train.prompts
     seen = {_fingerprint(prompt) for prompts in held_out.values() for prompt in prompts}
-    hub, by_dataset, repeats = Hub(site.options.offline), [], 0
+    hub, by_dataset, repeats = Hub(resources.options.offline), [], 0
     for index, dataset in enumerate(design.lock.dataset):
-        skipped = len(held_out[str(dataset.name)])
+        skipped = len(held_out[dataset.name])
         size = skipped + (asked or limits.MAX_PROMPTS)
         sample = sample_dataset(dataset, size, design.lock.load.seed, hub, ("dataset", index))
         rest, kept = (sample.prompts or [])[skipped:], []
@@ -49,16 +47,8 @@ def run(site: Site) -> Facts:
     return {"training": len(prompts), "held_out": held, "repeats_dropped": repeats}
 
 
-def write_prompts(path: Path, prompts: Iterable[Messages]) -> None:
-    with replacing(path) as file:
-        file.writelines(json.dumps({"messages": prompt}).encode() + b"\n" for prompt in prompts)
-
-
-def read_prompts(path: Path) -> list[Messages]:
-    with path.open("rb") as file:
-        return [json.loads(line)["messages"] for line in file]
-
-
-def _fingerprint(prompt: Messages) -> str:
+def _fingerprint(prompt: Request) -> str:
     """The same for prompts that differ only in case or spacing."""
-    return hash_data([(turn["role"], (turn["content"] or "").lower().split()) for turn in prompt])
+    return hash_data(
+        [(turn["role"], (turn["content"] or "").lower().split()) for turn in prompt.messages]
+    )

@@ -8,17 +8,18 @@ from pathlib import Path
 from specctl.common.errors import SpecctlError
 from specctl.common.files import replacing
 from specctl.common.progress import count, duration, log, status
-from specctl.lock.datasets.prompts import Messages
+from specctl.datasets.stored import read_prompts
+from specctl.experiment.request import Request
+from specctl.experiment.samples import Answer
+from specctl.experiment.workload import Workload
 from specctl.measure.client import Client
 from specctl.measure.passes import request_bodies
-from specctl.measure.stream import Answer
 from specctl.plan.command import serve_command
-from specctl.plan.settings import Workload
 from specctl.recipe.train import FEWEST_PROMPTS
 from specctl.train.commands import RESPONSES_FILE
 from specctl.train.processes import Running, served
-from specctl.train.prompts import TRAINING_FILE, read_prompts
-from specctl.train.site import Site
+from specctl.train.prompts import TRAINING_FILE
+from specctl.train.resources import Resources
 from specctl.train.stages import PROMPTS, RESPONSES, Facts
 
 PART = 512  # prompts that are saved together, and so the most that an interruption loses
@@ -26,18 +27,18 @@ PART = 512  # prompts that are saved together, and so the most that an interrupt
 _REFUSED = "HTTP 400"  # as for a prompt that leaves no room for max_tokens
 
 
-def run(site: Site) -> Facts:
-    design = site.design
+def run(resources: Resources) -> Facts:
+    design = resources.design
     folder = design.stages[RESPONSES].folder
     prompts = read_prompts(design.stages[PROMPTS].folder / TRAINING_FILE)
     parts = {start: folder / "parts" / f"{start}.jsonl" for start in range(0, len(prompts), PART)}
     if missing := {start: part for start, part in parts.items() if not part.exists()}:
-        with site.claimed(site.engine_gpus) as gpus:
+        with resources.claimed(resources.engine_gpus) as gpus:
             command = serve_command(design.plain)
-            program = site.vllm("the server", command, folder / "server.log", gpus)
-            with served(program, site.options.patience.boot) as server:
+            program = resources.vllm("the server", command, folder / "server.log", gpus)
+            with served(program, resources.options.timeouts.boot) as server:
                 for start, part in missing.items():
-                    _answer_part(site, server, prompts, start, part)
+                    _answer_part(resources, server, prompts, start, part)
     rows, tokens, response_tokens = _join(list(parts.values()), folder / RESPONSES_FILE)
     shutil.rmtree(folder / "parts")
     if rows < FEWEST_PROMPTS:
@@ -53,19 +54,19 @@ def run(site: Site) -> Facts:
 
 
 def _answer_part(
-    site: Site, server: Running, prompts: Sequence[Messages], start: int, part: Path
+    resources: Resources, server: Running, prompts: Sequence[Request], start: int, part: Path
 ) -> None:
     def watch(client: Client) -> None:
         status(f"responses: {start + client.answered} of {len(prompts)}")
         server.require_alive()
-        if (silence := client.silence) > site.options.patience.stall:
+        if (silence := client.silence) > resources.options.timeouts.stall:
             raise server.failure(f"sent nothing for {duration(silence)} (--stall-timeout)")
 
-    bodies = _bodies(site.design.workloads, prompts[start : start + PART], start // PART)
+    bodies = _bodies(resources.design.workloads, prompts[start : start + PART], start // PART)
     with Client(server.socket, watch) as client:
-        answers, *_ = client.chat(bodies, site.design.train.concurrency)
+        answers = client.chat(bodies, resources.design.train.concurrency)
     errors = [answer.error for answer in answers if answer.error]
-    first = "" if site.design.lock.private or not errors else f" ({errors[0]})"
+    first = "" if resources.design.lock.private or not errors else f" ({errors[0]})"
     if any(not error.startswith(_REFUSED) for error in errors):
         raise server.failure(f"failed {count(len(errors), 'request')}{first}")
     if errors:
@@ -79,7 +80,7 @@ def _answer_part(
     log.info("  %d of %d prompts answered", start + len(answers), len(prompts))
 
 
-def _bodies(workloads: Sequence[Workload], prompts: Sequence[Messages], part: int) -> list[bytes]:
+def _bodies(workloads: Sequence[Workload], prompts: Sequence[Request], part: int) -> list[bytes]:
     """Several temperatures take turns."""
     each = [request_bodies(workload, prompts, part) for workload in workloads]
     return [each[index % len(each)][index] for index in range(len(prompts))]

@@ -1,12 +1,12 @@
 """The stages, and the folder in which each keeps its work."""
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import lock_descriptor
 from pydantic import ValidationError
 
 from specctl.common.changes import changes
@@ -84,11 +84,9 @@ class Stage:
     def held(self) -> Iterator[None]:
         self.root.mkdir(parents=True, exist_ok=True)
         with (self.root / f".{self.folder.name}.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not lock_descriptor(lock.fileno(), blocking=False):
                 message = f"another specctl is working in {self.folder}"
-                raise ObstacleError(message, "Wait for it, or give another --dir.") from None
+                raise ObstacleError(message, "Wait for it, or give another --dir.")
             yield
 
 

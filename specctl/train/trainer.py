@@ -11,8 +11,8 @@ from specctl.common import paths
 from specctl.common.errors import InputError, ObstacleError
 from specctl.common.model import Model
 from specctl.common.progress import log
-from specctl.engine.environments import ensure_environment
 from specctl.engine.logs import root_cause
+from specctl.engine.ready import ensure_environment
 from specctl.train.design import SPECULATORS_VERSION
 
 ENVIRONMENT = "train"

@@ -1,7 +1,7 @@
 import pytest
 
-from specctl.api import recipes
 from specctl.engine import images
+from specctl.runner import preflight
 from tests.inputs.loopback import LoopbackHub
 from tests.inputs.project import Project
 
@@ -9,7 +9,7 @@ from tests.inputs.project import Project
 @pytest.fixture(autouse=True)
 def bare_machine(monkeypatch, tmp_path):
     """No GPU, no Docker daemon, no registry, and nothing in the hub's cache."""
-    monkeypatch.setattr(recipes, "all_gpus", list)
+    monkeypatch.setattr(preflight, "all_gpus", list)
     monkeypatch.setattr(images, "local_image", lambda image: None)
     monkeypatch.setattr(images, "registry_digest", lambda image: None)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub-cache"))

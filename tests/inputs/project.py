@@ -2,10 +2,11 @@
 
 import json
 
-from specctl.api.recipes import check, validate
+from specctl.api.recipes import validate
 from specctl.lock.build import Purpose
 from specctl.recipe.source import read_source
 from specctl.recipe.tree import dump
+from specctl.runner.preflight import check
 
 TARGET = {
     "architectures": ["LlamaForCausalLM"],

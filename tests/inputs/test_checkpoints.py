@@ -2,8 +2,8 @@
 
 import pytest
 
+from specctl.common.unresolved import Unresolved
 from specctl.lock.metadata import read_folder
-from specctl.lock.problems import Unresolved
 from specctl.methods.drafts import read_draft
 from tests.inputs.project import EAGLE3, TARGET, image, only, problems, safetensors
 

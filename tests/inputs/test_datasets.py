@@ -10,9 +10,10 @@ import pyarrow.parquet
 import pytest
 
 from specctl.common import paths
-from specctl.lock.datasets.builtin import BUILTINS
-from specctl.lock.datasets.reading import BadData
-from specctl.lock.datasets.sample import take_sample
+from specctl.datasets.builtin import BUILTINS
+from specctl.datasets.reading import BadData
+from specctl.datasets.sample import take_sample
+from specctl.experiment.request import Request
 from specctl.recipe.model import Dataset
 from tests.inputs.project import only, problems
 
@@ -35,7 +36,7 @@ def sample(project, name, content, count=99, seed=0, **keys):
 
 
 def texts(taken):
-    return sorted(prompt[-1]["content"] for prompt in taken.prompts)
+    return sorted(prompt.messages[-1]["content"] for prompt in taken.prompts)
 
 
 SAVED = {
@@ -167,7 +168,7 @@ def test_the_sample_is_seeded_and_a_larger_one_starts_with_the_smaller(project):
     rows = "".join(f"{number}\n" for number in range(1000))
     few = sample(project, "a.txt", rows, count=4).prompts
     draws = {n: hashlib.blake2b(f"0:{n}".encode(), digest_size=8).digest() for n in range(1000)}
-    assert few == [user(str(n)) for n in sorted(draws, key=draws.get)[:4]]
+    assert few == [Request(user(str(n))) for n in sorted(draws, key=draws.get)[:4]]
     assert sample(project, "a.txt", rows, count=50).prompts[:4] == few
     assert sample(project, "a.txt", rows, count=4, seed=1).prompts != few
 
@@ -209,7 +210,7 @@ def test_a_local_copy_serves_a_built_in_offline(
         project.recipe(method="ngram", dataset=source, load={"prompts": 2000})
         prompts = project.check(offline=True).resolved.prompts[name]
         assert len(prompts) == count
-        assert sorted(prompt[0]["content"] for prompt in prompts) == expected
+        assert sorted(prompt.messages[0]["content"] for prompt in prompts) == expected
 
 
 def test_the_bundled_prompts_need_no_download(project):
@@ -233,7 +234,7 @@ def test_a_built_in_is_downloaded_once_and_not_by_validate(hub, project, cli, or
     assert cli("validate", project.path, "--json").json["findings"] == []
     assert hub.requests == []
     for _ in range(2):
-        assert project.check().resolved.prompts == {"gsm8k": [user("Why?" + STEPS)]}
+        assert project.check().resolved.prompts == {"gsm8k": [Request(user("Why?" + STEPS))]}
     assert len(hub.requests) == 1
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from specctl.experiment.request import Request
 from specctl.lock.hub import Hub
 from specctl.recipe.source import read_source
 from tests.inputs.project import EAGLE3, TARGET, checkpoint_files, only, problems, safetensors
@@ -164,7 +165,7 @@ def test_a_hub_dataset_is_pinned_until_updated(hub, project, cli, source, branch
     assert f"acme/data@{first}/" in relock(cli, project).dataset[0].source
     second = hub.push("acme/data", {"en/my test.jsonl": b'{"prompt": "new"}'}, branch)
     checked = project.check(locked=True)
-    assert checked.resolved.prompts == {"my test": [[{"role": "user", "content": "old"}]]}
+    assert checked.resolved.prompts == {"my test": [Request([{"role": "user", "content": "old"}])]}
     assert problems(checked.findings) == []
     assert problems(project.check(project.folder / "recipe.lock.yaml").findings) == []
     assert f"acme/data@{second}/" in relock(cli, project, "--update").dataset[0].source

@@ -13,8 +13,8 @@ import pyarrow.parquet
 import pytest
 
 from specctl.common import limits
-from specctl.lock.datasets.reading import BadData
-from specctl.lock.datasets.sample import take_sample
+from specctl.datasets.reading import BadData
+from specctl.datasets.sample import take_sample
 from specctl.recipe.model import Dataset
 from tests.inputs.project import EAGLE3, TARGET, checkpoint_files
 from tests.support import finish, start

@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from specctl.api.recipes import ready_to_run
 from specctl.common.errors import FindingsError
+from specctl.datasets.stored import stored_name
 from specctl.engine import images
 from specctl.lock.build import Purpose
-from specctl.lock.datasets.resolve import stored_name
 from specctl.recipe.source import read_source
+from specctl.runner.preflight import ready_to_run
 from tests.inputs.project import EAGLE3, only, problems
 
 CHANGES = {
@@ -63,12 +63,12 @@ def test_changed_prompts_stop_a_lock_even_if_waived(project, lock):
     project.write("prompts.txt", "Another question")
     assert problems(project.check(locked=True).findings) == ["lock-drift"]
     with pytest.raises(FindingsError, match="dataset-changed"):
-        ready_to_run(read_source(lock, ["waive=dataset-changed"]), Purpose(), True, False, False)
+        ready_to_run(read_source(lock, ["waive=dataset-changed"]), Purpose(), False, False)
 
 
 def test_prompts_stored_beside_a_lock_stand_in_for_the_dataset(project, lock):
     resolved = project.check(lock).resolved
-    rows = [json.dumps({"messages": prompt}) for prompt in resolved.prompts["prompts"]]
+    rows = [json.dumps(prompt.body) for prompt in resolved.prompts["prompts"]]
     stored = stored_name(resolved.pins.prompts["prompts"].sha256)
     (project.folder / "prompts.txt").unlink()
     project.write(stored, "\n".join(rows))
@@ -79,11 +79,11 @@ def test_prompts_stored_beside_a_lock_stand_in_for_the_dataset(project, lock):
 
 def test_set_on_a_locks_dataset_is_not_undone_by_stored_prompts(project, lock):
     resolved = project.check(lock).resolved
-    rows = [json.dumps({"messages": prompt}) for prompt in resolved.prompts["prompts"]]
+    rows = [json.dumps(prompt.body) for prompt in resolved.prompts["prompts"]]
     project.write(stored_name(resolved.pins.prompts["prompts"].sha256), "\n".join(rows))
     checked = project.check(lock, ["dataset.template=Say {text}"])
     assert problems(checked.findings) == []
-    assert checked.resolved.prompts["prompts"][0][0]["content"].startswith("Say Question")
+    assert checked.resolved.prompts["prompts"][0].messages[0]["content"].startswith("Say Question")
 
 
 def test_a_floating_tag_keeps_its_digest_until_updated(project, cli, monkeypatch):

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from specctl.common.errors import SpecctlError
-from specctl.lock.datasets import rows
-from specctl.lock.datasets.reading import BadData
-from specctl.lock.datasets.sample import take_sample
+from specctl.datasets import rows
+from specctl.datasets.reading import BadData
+from specctl.datasets.sample import take_sample
 from specctl.lock.files import drift, lock_text
 from specctl.lock.metadata import read_folder
 from specctl.recipe.model import Dataset
@@ -145,8 +145,8 @@ def test_fuzzed_datasets(project, data, name):
     path = project.write(name, data.draw(damaged([SAVED[name]])))
     with suppress(BadData):
         for prompt in take_sample(path, Dataset(source=name), 9, 0).prompts:
-            assert prompt[-1]["role"] in ("user", "tool")
-            assert prompt[-1]["content"].encode() is not None
+            assert prompt.messages[-1]["role"] in ("user", "tool")
+            assert prompt.messages[-1]["content"].encode() is not None
 
 
 @seeded(60)

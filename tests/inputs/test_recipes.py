@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from specctl.common.errors import FindingsError, InputError
-from specctl.recipe.flags import to_arguments
+from specctl.methods.flags import to_arguments
 from specctl.recipe.source import parse_source, read_source
 from specctl.recipe.tree import parse
 from tests.inputs.project import TARGET

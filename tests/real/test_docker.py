@@ -11,9 +11,9 @@ import pytest
 from specctl.common.errors import ObstacleError
 from specctl.engine import container, images
 from specctl.engine.daemon import connect
-from specctl.engine.gpus import Gpu
 from specctl.engine.launch import Engine, Launch
 from specctl.engine.workspace import Workspace
+from specctl.experiment.machine import Gpu
 from tests import tiny
 from tests.support import by_n, finish, require, start, wait_for
 

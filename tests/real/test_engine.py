@@ -1,7 +1,6 @@
 """specctl against vLLM's own tools, and killing it while real vLLM runs."""
 
 import json
-import os
 import re
 import subprocess
 from types import SimpleNamespace
@@ -9,12 +8,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from benchmarks.servers import bench_env, our_pass, unix_bridge, workload
+from benchmarks.servers import bench_env, our_pass, supervised_vllm, unix_bridge, workload
 from specctl.analysis.fidelity import judge_comparisons
-from specctl.engine.environments import cpu_executable
 from specctl.engine.installed import installation_of, options_in
-from specctl.engine.logs import Readback
+from specctl.engine.ready import cpu_executable
 from specctl.engine.workspace import workspaces
+from specctl.experiment.machine import Readback
+from specctl.experiment.request import Request
 from specctl.measure.client import Client
 from specctl.measure.divergence import Comparer
 from specctl.measure.passes import request_bodies
@@ -22,7 +22,7 @@ from specctl.methods.options import known_options
 from specctl.methods.versions import release
 from tests import tiny
 from tests.conftest import REAL_CACHE
-from tests.support import answers, finish, free_port, start, wait_for
+from tests.support import finish, free_port, start, wait_for
 
 pytestmark = pytest.mark.engine
 
@@ -61,20 +61,16 @@ def server(qwen3, tmp_path_factory):
         "-sc",
         json.dumps(config),
     ]
-    process = subprocess.Popen(command, env=bench_env(folder), start_new_session=True)
-    try:
-        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 600)
-        with unix_bridge(port) as socket:
-            yield SimpleNamespace(vllm=vllm, port=port, socket=socket)
-    finally:
-        os.killpg(process.pid, 9)
-        process.wait()
+    with supervised_vllm(command, port), unix_bridge(port) as socket:
+        yield SimpleNamespace(vllm=vllm, port=port, socket=socket)
 
 
 def test_a_wrong_token_is_scored_as_a_mismatch_by_the_real_server(server):
-    bodies = request_bodies(workload(1, 12, 1), [[{"role": "user", "content": PROMPTS[0]}]])
+    bodies = request_bodies(
+        workload(1, 12, 1), [Request([{"role": "user", "content": PROMPTS[0]}])]
+    )
     with Client(server.socket) as client:
-        (answer,), *_ = client.chat(bodies, 1)
+        (answer,) = client.chat(bodies, 1)
         comparer = Comparer([answer.token_ids[:]])
         answer.token_ids[6] = answer.token_ids[4]
         comparer.add([answer])

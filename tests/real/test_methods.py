@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from specctl.common import paths
-from specctl.engine.environments import cpu_env, cpu_executable
+from specctl.engine.environments import cpu_env
+from specctl.engine.ready import cpu_executable
 from tests import tiny
 from tests.support import codes
 

@@ -6,10 +6,10 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from specctl.api.recipes import load_recipe
-from specctl.api.starting import schema
 from specctl.common import paths
 from specctl.methods.catalog import BASELINE, METHODS
 from specctl.registry.find import builtin_recipes, known_models
+from specctl.registry.starter import schema
 from tests.sharing.helpers import COMMIT, IMAGE, flags_of, load, meaning, write_recipe
 
 STUDY = sorted((paths.bundled("recipes") / "study").glob("*.yaml"))

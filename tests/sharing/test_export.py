@@ -1,7 +1,5 @@
 import json
-import os
 import shutil
-import signal
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -10,9 +8,10 @@ import pytest
 import requests
 from ruamel.yaml import YAML
 
+from benchmarks.servers import supervised_vllm
 from specctl.analysis import tuning
 from specctl.analysis.tuning import SCHEDULE_KEY
-from specctl.engine.environments import cpu_executable
+from specctl.engine.ready import cpu_executable
 from tests import tiny
 from tests.sharing.helpers import (
     COMMIT,
@@ -23,7 +22,7 @@ from tests.sharing.helpers import (
     through_shell,
     write_recipe,
 )
-from tests.support import answers, free_port, require, wait_for
+from tests.support import free_port, require
 
 AWKWARD = "a 'b' \"c\" $HOME $(id) `id` \\ #: \n\x7f\u2028😀"
 PINNED = f"{IMAGE}@sha256:{'b' * 64}"
@@ -205,16 +204,10 @@ def test_an_exported_command_serves_with_speculation(cli, real_engine, desk):
     script = exported(cli, write_recipe("a.yaml", serve={"max_model_len": 2048}, **keys))
     port = free_port()
     url, script = f"http://127.0.0.1:{port}", f"{script.rstrip()} --host 127.0.0.1 --port {port}"
-    quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    server = subprocess.Popen(["sh", "-c", script], env=os.environ | quiet, start_new_session=True)
-    try:
-        wait_for(lambda: server.poll() is not None or answers(f"{url}/health"), 900)
+    with supervised_vllm([shutil.which("sh"), "-c", script], port):
         chat = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 24}
         answer = requests.post(f"{url}/v1/chat/completions", json=chat | {"temperature": 0}).json()
         metrics = requests.get(f"{url}/metrics").text.splitlines()
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
     assert answer["usage"]["completion_tokens"] == 24
     (accepted,) = [m for m in metrics if m.startswith("vllm:spec_decode_num_accepted_tokens_total")]
     assert float(accepted.split()[-1]) > 0

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from specctl.common.errors import SpecctlError
-from specctl.recipe.importers import import_recipe
+from specctl.importers import import_recipe
 from tests.sharing.helpers import IMAGE, TOKEN, load, meaning
 
 SPEC = '{"method": "eagle3", "model": "acme/draft", "num_speculative_tokens": 3}'

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from specctl.engine import gpus, machine
-from specctl.train import site
+from specctl.train import resources
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
 
@@ -15,7 +15,7 @@ def no_gpu(monkeypatch, tmp_path):
     """The same refusals on a machine that has one."""
     for module in (gpus, machine):
         monkeypatch.setattr(module, "all_gpus", list)
-    monkeypatch.setattr(site, "KFD", tmp_path / "no-kfd")
+    monkeypatch.setattr(resources, "KFD", tmp_path / "no-kfd")
     monkeypatch.delenv("SPECCTL_TRAINER_PYTHON", raising=False)
 
 

@@ -4,11 +4,12 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.servers import workload
-from specctl.plan.settings import Setting, Weights
+from specctl.experiment.setting import Setting, Weights
+from specctl.lock.model import Lock
 from specctl.recipe.model import Recipe
 from specctl.record.results import Result, Run
 
-LOCK = Recipe(model="a/b", engine="cpu", dataset={"source": "edits"}, method="ngram", n=1)
+LOCK = Lock.of(Recipe(model="a/b", engine="cpu", dataset={"source": "edits"}, method="ngram", n=1))
 
 
 def result(samples, n=2, method="ngram", concurrency=1, **figures):

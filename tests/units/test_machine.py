@@ -7,8 +7,8 @@ import pytest
 
 from specctl.common import paths
 from specctl.common.errors import ObstacleError
-from specctl.engine import environments
 from specctl.engine.daemon import connect
+from specctl.engine.ready import ensure_environment
 from tests.support import SPECCTL
 
 INSTALLER = """
@@ -27,12 +27,12 @@ def test_an_install_that_was_cut_short_starts_afresh_and_a_whole_one_is_kept(tmp
     monkeypatch.setenv("LEAVES", "half")
     monkeypatch.setenv("FAILS", "no matching hash")
     with pytest.raises(ObstacleError, match="no matching hash"):
-        environments.ensure_environment("demo", "", offline=False)
+        ensure_environment("demo", "", offline=False)
 
     monkeypatch.delenv("FAILS")
     for leaves in ("whole", "again"):
         monkeypatch.setenv("LEAVES", leaves)
-        folder = environments.ensure_environment("demo", "", offline=False)
+        folder = ensure_environment("demo", "", offline=False)
     assert {file.name for file in folder.iterdir()} == {"whole", "complete"}
 
 

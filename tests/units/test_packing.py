@@ -3,9 +3,10 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specctl.plan.packing import simulate
+from benchmarks.study_schedule import simulate
+from specctl.lock.model import Lock
+from specctl.plan.matrix import TrialMatrix
 from specctl.recipe.model import Recipe
-from specctl.runner.sweep import Sweep
 
 CANDIDATE = st.tuples(st.sampled_from([1, 2, 3, 4, 8]), st.integers(1, 4))
 
@@ -33,7 +34,7 @@ def test_boots_never_share_a_gpu_wait_needlessly_or_precede_their_baseline(sizes
         candidates=candidates,
         load={"rounds": rounds},
     )
-    boots = Sweep.of(lock).boots()
+    boots = TrialMatrix.of(Lock.of(lock)).boots()
     placed = simulate(boots, 8, lambda boot: chance.randint(1, 9))
 
     assert sorted(id(one.boot) for one in placed) == sorted(map(id, boots))

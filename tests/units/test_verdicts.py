@@ -9,8 +9,7 @@ from specctl.analysis.diff import diff_runs, match_trials
 from specctl.analysis.guards import load_guards, speed_guards
 from specctl.analysis.reproduction import judge_reproduction
 from specctl.analysis.tuning import batch_ranges, schedule_setting, scheduled
-from specctl.measure.counters import Counters
-from specctl.measure.passes import Pass
+from specctl.experiment.samples import Counters, Pass
 from specctl.record.model import LatencyLimits
 from tests.units.results import LOCK, result, run
 

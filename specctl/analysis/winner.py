@@ -1,0 +1,61 @@
+"""The one setting of a run to deploy."""
+
+from dataclasses import dataclass
+from math import log
+from statistics import fmean
+
+from specctl.analysis.advice import TIE, by_workload, ranking, speedup_text
+from specctl.common.errors import InputError
+from specctl.experiment.setting import Setting
+from specctl.record.model import LatencyLimits
+from specctl.record.results import Result, Run
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user has narrowed it down to."""
+
+    candidate: str | None = None
+    n: int | None = None
+    dataset: str | None = None
+    concurrency: int | None = None
+
+    def admits(self, setting: Setting) -> bool:
+        return self.candidate in (None, setting.candidate) and self.n in (None, setting.n)
+
+    def covers(self, result: Result) -> bool:
+        return self.dataset in (None, result.dataset) and self.concurrency in (
+            None,
+            result.concurrency,
+        )
+
+
+def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, list[str]]:
+    """The setting that gives up least against each workload's best, and remarks on it."""
+    workloads = by_workload([result for result in run.results if choice.covers(result)])
+    if run.results and not workloads:
+        measured = "; ".join(dict.fromkeys(result.workload_label for result in run.results))
+        raise InputError(f"run {run.id} has no such workload", f"It measured: {measured}.")
+    shares: dict[str, dict[str, tuple[float, Result]]] = {}
+    for key, results in workloads.items():
+        for score, result in ranking(results, limits):
+            if choice.admits(result.setting):
+                shares.setdefault(result.setting.key, {})[key] = (log(score), result)
+    whole = [list(found.values()) for found in shares.values() if len(found) == len(workloads)]
+    if not whole:
+        labels = (
+            ", ".join(dict.fromkeys(r.label for r in run.results if r.status == "ok")) or "none"
+        )
+        message = f"run {run.id} has no such setting that succeeded on every chosen workload"
+        raise InputError(message, f"Settings that succeeded: {labels}.")
+    scored = [(fmean(score for score, _ in trials), [r for _, r in trials]) for trials in whole]
+    top = max(score for score, _ in scored)
+    tied = [(score, results) for score, results in scored if score >= top - TIE]
+    _, best = min(tied, key=lambda pair: (pair[1][0].n or 0, -pair[0]))
+    remarks = [f"{best[0].label}, from run {run.id} of {run.name}."]
+    remarks += [f"{result.workload_label}: {speedup_text(result)}" for result in best if result.n]
+    if best[0].is_baseline and any(results[0].n for _, results in scored):
+        remarks.append("No speculation: nothing measured beats the plain server.")
+    if any(result.fidelity == "mismatch" for result in best):
+        remarks.append(f"Its output differed from the baseline's: see `specctl show {run.id}`.")
+    return best[0].setting, remarks

@@ -1,0 +1,69 @@
+"""What a check looks at."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.version import Version
+
+from specctl.common.findings import KeyPath
+from specctl.lock.resolved import Resolved
+from specctl.methods.catalog import BASELINE, METHODS, Method
+from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.drafts import Draft
+from specctl.methods.hardware import Card, card_named
+from specctl.methods.options import was_read
+from specctl.recipe.model import Candidate
+
+
+@dataclass(frozen=True)
+class Host:
+    gpu: Card | None = None
+
+
+@dataclass(frozen=True)
+class CandidateView:
+    """One candidate, with everything that is known around it."""
+
+    resolved: Resolved
+    host: Host
+    candidate: Candidate
+    index: int
+
+    def at(self, *keys: str) -> KeyPath:
+        return ("candidates", self.index, *keys)
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.candidate.method or BASELINE]
+
+    @property
+    def serve(self) -> dict[str, Any]:
+        return self.resolved.lock.serve_for(self.candidate)
+
+    @property
+    def ns(self) -> list[int]:
+        return self.candidate.n or []
+
+    @property
+    def target(self) -> Checkpoint | None:
+        return self.resolved.target
+
+    @property
+    def draft(self) -> Draft | None:
+        return self.resolved.draft_of(self.candidate)
+
+    @property
+    def version(self) -> Version | None:
+        return self.resolved.version
+
+    @property
+    def version_is_known(self) -> bool:
+        return was_read(self.version)
+
+    @property
+    def card(self) -> Card | None:
+        """The GPU that the recipe is meant for, or else the host's."""
+        if self.resolved.lock.hardware:
+            return card_named(self.resolved.lock.hardware)
+        on_gpu = self.host.gpu and self.resolved.engine.platform in (None, self.host.gpu.platform)
+        return self.host.gpu if on_gpu else None

@@ -1,0 +1,38 @@
+"""Every finding code. docs/findings.md says what each means."""
+
+from typing import Literal, get_args
+
+# fmt: off
+ReadingCode = Literal[
+    "recipe-unreadable", "yaml-syntax", "duplicate-key", "unknown-key", "missing-key",
+    "invalid-value", "format-too-new", "limit-exceeded", "secret-in-recipe", "unknown-name",
+]
+ResolvingCode = Literal[
+    "unchecked", "folder-missing", "file-missing", "checkpoint-unreadable", "repo-missing",
+    "repo-gated", "revision-missing", "hub-denied", "hub-rate-limited", "hub-unreachable",
+    "dataset-missing", "dataset-unreachable", "dataset-unreadable", "dataset-column",
+    "dataset-changed", "rows-skipped", "encoding-guessed", "too-few-rows", "engine-missing",
+    "floating-image", "version-unknown", "lock-drift",
+]
+PreflightCode = Literal[
+    "method-unknown", "method-mismatch", "target-is-draft", "draft-missing", "draft-unused",
+    "hidden-size-mismatch", "vocabulary-mismatch", "vocabulary-differs", "layer-out-of-range",
+    "aux-count-mismatch", "other-target", "no-hidden-states", "no-mtp-layers",
+    "mtp-weights-missing", "mtp-not-excluded", "ngram-on-hybrid", "n-not-multiple",
+    "n-below-block", "n-beyond-block", "token-budget", "concurrency-capped", "prompt-too-long",
+    "draft-context", "engine-too-old", "cpu-unsupported", "runner-conflict", "needs-package",
+    "backend-unsupported", "draft-backend-default", "heads-not-divisible", "draft-parallelism",
+    "pipeline-parallel", "misplaced-key", "empty-flag", "unknown-flag",
+    "unknown-speculative-key", "unfaithful-sampler", "hardware-differs", "memory-estimate",
+    "memory-tight", "out-of-memory",
+]
+MeasuringCode = Literal[
+    "boot-failed", "engine-died", "requests-failed", "empty-responses", "foreign-traffic",
+    "cache-hits", "client-saturated", "preempted", "gpu-busy", "neighbours", "no-speculation",
+    "acceptance-collapse", "slower-than-baseline", "crossover", "unexplained-speedup",
+    "method-differs", "backend-differs", "baseline-differs", "budget-spent", "no-trace",
+    "no-baseline", "too-few-samples", "output-mismatch", "output-inconclusive",
+]
+# fmt: on
+Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]
+CODES: tuple[Code, ...] = get_args(Code)[:-1]  # The last stands for any error that has no code.

@@ -1,0 +1,1 @@
+"""What flows through specctl: requests, settings, samples and figures. Data only."""

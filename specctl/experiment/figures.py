@@ -1,0 +1,137 @@
+"""The one table of figures. The terminal, JSON, CSV, report, MLflow and diff all read it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from statistics import fmean, quantiles
+from typing import Any, Literal
+
+from specctl.common.limits import size
+from specctl.common.model import Model
+from specctl.experiment.samples import Samples
+
+
+class Place(Flag):
+    """Where a figure is shown. JSON has them all."""
+
+    SUMMARY = auto()
+    DETAIL = auto()
+    REPORT = auto()
+    CSV = auto()
+    MLFLOW = auto()
+    DIFF = auto()
+
+
+SUMMARY, DETAIL, REPORT, CSV, MLFLOW, DIFF = Place
+STORED = CSV | MLFLOW
+HEADLINE = SUMMARY | REPORT | STORED
+
+
+class Percentiles(Model):
+    mean: float
+    p50: float
+    p90: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str  # its field in a result, and its name in CSV and MLflow
+    label: str  # its heading in a terminal
+    unit: str
+    format: Callable[[Any], str]
+    places: Place
+    better: Literal["higher", "lower"] | None = None
+    derive: Callable[[Samples], Any] | None = None  # None: it takes a boot's record or a baseline
+    title: str = ""  # its heading in the report, if not the label
+    with_p99: bool = False  # shown beside the median
+
+    def text(self, value: Any) -> str:
+        """A figure that was not measured is a dash."""
+        return "-" if value is None or value == [] else self.format(value)
+
+
+def _accepted_per(samples: Samples, whole: int | None) -> float | None:
+    counters = samples.counters
+    is_counted = counters.drafts and counters.drafted and counters.accepted is not None
+    return (counters.accepted or 0) / whole if whole and is_counted else None
+
+
+def _accepted_length(samples: Samples) -> float | None:
+    per_draft = _accepted_per(samples, samples.counters.drafts)
+    return None if per_draft is None else 1 + per_draft
+
+
+def _per_position(samples: Samples) -> list[float] | None:
+    drafts, counts = samples.counters.drafts, samples.counters.per_position
+    return [count / drafts for count in counts] if drafts and counts else None
+
+
+def _tokens_per_step(samples: Samples) -> float | None:
+    """Every step yields one token of the target's own, also one for which ngram had no draft."""
+    counters = samples.counters
+    steps = max(samples.tokens - (counters.accepted or 0), counters.drafts or 0, 1)
+    return None if samples.speculates and counters.accepted is None else samples.tokens / steps
+
+
+def _percentiles(seconds: Sequence[float]) -> Percentiles | None:
+    if not seconds:
+        return None
+    values = [1000 * value for value in seconds]
+    cuts = quantiles(values, n=100, method="inclusive") if len(values) > 1 else values * 99
+    return Percentiles(mean=fmean(values), p50=cuts[49], p90=cuts[89], p99=cuts[98])
+
+
+# fmt: off
+_TABLE = (
+    Figure("tokens_per_s", "tokens/s", "tokens/s", "{:.1f}".format, HEADLINE, "higher",
+           lambda s: s.tokens_per_s, title="Tokens/s"),
+    Figure("speedup", "speed-up", "ratio", "{:.2f}x".format, HEADLINE | DIFF, "higher",
+           title="Speed-up"),
+    Figure("speedup_ci", "95% interval", "ratio", "{0[0]:.2f} to {0[1]:.2f}".format, HEADLINE),
+    Figure("mean_accepted_length", "length", "tokens", "{:.2f}".format, HEADLINE | DIFF, "higher",
+           _accepted_length, title="Accepted length"),
+    Figure("acceptance_rate", "accepted", "fraction", "{:.0%}".format, HEADLINE, "higher",
+           lambda s: _accepted_per(s, s.counters.drafted), title="Acceptance"),
+    Figure("ttft_ms", "TTFT ms", "ms", "{0.p50:.0f}".format, DETAIL | REPORT | STORED, "lower",
+           lambda s: _percentiles([first for _, first, _ in s.requests]), title="TTFT, ms"),
+    Figure("tpot_ms", "ms/token", "ms", "{0.p50:.1f}".format, DETAIL | REPORT | STORED, "lower",
+           lambda s: _percentiles([(b - a) / (n - 1) for n, a, b in s.requests if n > 1])),
+    Figure("latency_ms", "latency ms", "ms", "{0.p50:.0f}".format, DETAIL | REPORT | STORED,
+           "lower", lambda s: _percentiles([last for *_, last in s.requests]),
+           title="Latency p50 / p99, ms", with_p99=True),
+    Figure("per_position", "accepted by position, %", "fraction",
+           lambda shares: " ".join(f"{100 * share:.0f}" for share in shares), DETAIL | CSV,
+           "higher", _per_position),
+    Figure("tokens_per_step", "tokens/step", "tokens", "{:.2f}".format, Place(0), "higher",
+           _tokens_per_step),
+    Figure("steps_per_s", "steps/s", "steps/s", "{:.1f}".format, MLFLOW, "higher",
+           lambda s: s.tokens_per_s / step if (step := _tokens_per_step(s)) else None),
+    Figure("output_tokens", "tokens", "tokens", str, MLFLOW, derive=lambda s: s.tokens),
+    Figure("cache_hit_rate", "cache hits", "fraction", "{:.0%}".format, Place(0),
+           derive=lambda s: s.counters.cache_hit_rate),
+    Figure("gpus", "GPUs", "indices", lambda gpus: ",".join(map(str, gpus)), DETAIL),
+    Figure("weights_bytes", "weights", "bytes", size, DETAIL, "lower"),
+    Figure("estimated_weights", "estimated", "bytes", size, DETAIL),
+    Figure("peak_gpu_memory", "peak memory", "bytes", size, DETAIL | MLFLOW, "lower"),
+)
+# fmt: on
+FIGURES = {figure.name: figure for figure in _TABLE}
+
+
+def figures_in(place: Place) -> list[Figure]:
+    return [figure for figure in FIGURES.values() if place in figure.places]
+
+
+def flattened(holder: object, place: Place) -> dict[str, Any]:
+    """A result's figures for one place, with a key for each percentile and end of an interval."""
+    flat: dict[str, Any] = {}
+    for figure in figures_in(place):
+        name, value = figure.name, getattr(holder, figure.name)
+        if figure.unit == "ms":
+            flat |= {f"{name}_{cut}": getattr(value, cut, None) for cut in Percentiles.model_fields}
+        elif name.endswith("_ci"):
+            flat[f"{name[:-3]}_low"], flat[f"{name[:-3]}_high"] = value or (None, None)
+        else:
+            flat[name] = value
+    return flat

@@ -1,0 +1,74 @@
+"""One server to measure: its weights, speculation, flags and engine."""
+
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import Field
+
+from specctl.common.files import hash_data
+from specctl.common.model import Model
+from specctl.methods.catalog import BASELINE
+from specctl.methods.flags import gpus_needed
+
+SERVED_NAME = "model"
+SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
+
+
+class Weights(Model):
+    name: str  # as the lock has it
+    pin: str  # the same wherever a folder is moved
+
+    def folder_name(self, role: str) -> str:
+        """The folder in which a server finds these weights.
+
+        It hides their name, from which vLLM would guess a method, and holds their pin, as vLLM's
+        compile cache tells models apart by path.
+        """
+        return f"{role}-{hash_data(self.pin)[:12]}"
+
+
+class Setting(Model):
+    """All that one server is started with."""
+
+    candidate: str
+    method: str
+    n: int | None = None
+    target: Weights
+    draft: Weights | None = None
+    speculative: dict[str, Any] = {}
+    serve: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    files: dict[str, str] = {}  # a flag that names a local file, and that file's hash
+    # An image or executable in place of the lock's own, so that one run can hold several.
+    engine: str | None = Field(None, exclude_if=lambda engine: engine is None)
+
+    @property
+    def key(self) -> str:
+        """Equal for settings that start the same server, whatever things are called."""
+        draft = self.draft.pin if self.draft else None
+        serve = {**self.serve, **self.files}
+        parts = [self.method, self.n, self.target.pin, draft, self.speculative, serve, self.env]
+        return hash_data([*parts, *filter(None, [self.engine])])[:12]
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.method == BASELINE
+
+    @property
+    def is_scheduled(self) -> bool:
+        return SCHEDULE_KEY in self.speculative
+
+    @property
+    def label(self) -> str:
+        return self.candidate if self.is_baseline else f"{self.candidate} N={self.n}"
+
+    @property
+    def gpus(self) -> int:
+        return gpus_needed(self.serve)
+
+    def without_speculation(self) -> "Setting":
+        plain: dict[str, Any] = {"method": BASELINE, "n": None, "draft": None, "speculative": {}}
+        return self.model_copy(update={**plain, "candidate": "baseline"})
+
+    def file_name(self, flag: str) -> str:
+        return self.files[flag][:12] + PurePath(self.serve[flag]).suffix

@@ -1,0 +1,43 @@
+"""The load of one trial: which prompts, how many at once, and how they are sampled."""
+
+from typing import Any
+
+from specctl.common.files import hash_data
+from specctl.common.model import Model
+
+# Stored results are filed under a hash of these. Any other field counts only where it is set.
+_ALWAYS_IN_KEY = {
+    *("dataset", "prompts", "prompts_sha256", "concurrency", "temperature", "max_tokens"),
+    *("top_p", "seed", "ignore_eos", "chat_template_kwargs", "warmup", "repeats"),
+}
+
+
+class Workload(Model):
+    """All that decides the requests of a trial."""
+
+    dataset: str
+    prompts: int
+    prompts_sha256: str | None
+    concurrency: int
+    temperature: float
+    max_tokens: int
+    top_p: float
+    seed: int
+    ignore_eos: bool
+    chat_template_kwargs: dict[str, Any]
+    warmup: int
+    repeats: int
+
+    @property
+    def key(self) -> str:
+        keyed = _ALWAYS_IN_KEY | set(self.model_dump(exclude_defaults=True))
+        return hash_data(self.model_dump(mode="json", include=keyed))[:12]
+
+    @property
+    def label(self) -> str:
+        return workload_label(self.dataset, self.concurrency, self.temperature)
+
+
+def workload_label(dataset: str, concurrency: int, temperature: float) -> str:
+    warm = f", temperature {temperature:g}" if temperature else ""
+    return f"{dataset}, concurrency {concurrency}{warm}"

@@ -1,0 +1,45 @@
+"""A lock: a recipe with every name pinned and every default written out."""
+
+from pathlib import Path
+from typing import Any
+
+from specctl.recipe.model import CANDIDATE_KEYS, Candidate, Dataset, Name, Pins, Recipe
+from specctl.recipe.source import read_source
+
+
+class LockedCandidate(Candidate):
+    name: Name
+
+
+class LockedDataset(Dataset):
+    name: Name
+
+
+class Lock(Recipe):
+    name: Name
+    candidates: list[LockedCandidate]  # type: ignore[assignment]
+    dataset: list[LockedDataset]  # type: ignore[assignment]
+    pins: Pins
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Lock":
+        """A copy in a lock's shape: one that was read is whole, and the builder fills a new one."""
+        recipe = recipe.model_copy(deep=True)
+        keys: dict[str, Any] = {
+            key: value for key, value in recipe if key not in CANDIDATE_KEYS
+        } | {
+            "candidates": [
+                LockedCandidate.model_construct(**dict(c)) for c in recipe.all_candidates()
+            ],
+            "dataset": [LockedDataset.model_construct(**dict(one)) for one in recipe.dataset],
+            "pins": recipe.pins or Pins(),
+        }
+        return cls.model_construct(**keys)
+
+    @classmethod
+    def read(cls, path: Path) -> "Lock":
+        return cls.of(read_source(path).recipe)
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(str(candidate.method) for candidate in self.candidates))

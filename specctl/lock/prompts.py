@@ -1,0 +1,131 @@
+"""One entry of `dataset`: find its file, check its hash, and sample it."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from specctl.common import paths
+from specctl.common.errors import closest
+from specctl.common.findings import Finding, KeyPath, warning
+from specctl.common.progress import count
+from specctl.common.text import printable
+from specctl.common.unresolved import Unresolved
+from specctl.datasets.builtin import (
+    BUILTINS,
+    builtin_file,
+    builtin_named,
+    builtin_with_hash,
+)
+from specctl.datasets.reading import BadData
+from specctl.datasets.sample import Sample, take_sample
+from specctl.experiment.request import Request
+from specctl.lock.folders import hash_content
+from specctl.lock.hub import Hub
+from specctl.recipe.model import Dataset
+
+_HUB_FILE = re.compile(
+    r"(?:hf://|https://huggingface\.co/)datasets/(?P<id>[^/@]+/[^/@]+)"
+    r"(?:(?:@|/blob/|/resolve/)(?P<revision>[^/]+))?/(?P<file>[^?]+).*"
+)
+
+
+@dataclass
+class Sampled:
+    dataset: Dataset  # as the lock has it
+    prompts: list[Request] | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repository: str
+    revision: str
+    name: str
+
+    @property
+    def reference(self) -> str:
+        return f"{self.repository}@{self.revision}".removesuffix("@main")
+
+    def at(self, commit: str) -> str:
+        return f"hf://datasets/{self.repository}@{commit}/{quote(self.name)}"
+
+
+def hub_file(source: str) -> HubFile | None:
+    named = _HUB_FILE.fullmatch(source)
+    # A name with `..` or a leading slash would reach outside the cache.
+    if not named or {"", ".."} & set(unquote(named["file"]).split("/")):
+        return None
+    return HubFile(named["id"], unquote(named["revision"] or "main"), unquote(named["file"]))
+
+
+def describe(dataset: Dataset, folder: Path) -> Dataset:
+    """What can be written out without reading the file."""
+    if builtin := builtin_named(dataset.source):
+        return _with_defaults(dataset.model_copy(update={"source": builtin.name}), builtin.sha256)
+    source = dataset.source if "://" in dataset.source else paths.absolute(dataset.source, folder)
+    return dataset.model_copy(update={"source": str(source)})
+
+
+def default_name(dataset: Dataset) -> str:
+    file = hub_file(dataset.source)
+    stem = Path(file.name if file else dataset.source).name.partition(".")[0]
+    return dataset.name or printable(stem)[:200] or "prompts"
+
+
+def sample_dataset(dataset: Dataset, size: int, seed: int, hub: Hub, at: KeyPath) -> Sampled:
+    """A hub file's source must name a commit."""
+    source, file = dataset.source, _find(dataset.source, hub)
+    sha256 = hash_content(file)
+    if dataset.sha256 not in (None, sha256):
+        message = f"{source} has sha256 {sha256}, and the recipe pins {dataset.sha256}"
+        raise Unresolved("dataset-changed", message, "Restore the file, or update the hash.")
+    dataset = _with_defaults(dataset, sha256)
+    try:
+        sample = take_sample(file, dataset, size, seed, builtin_with_hash(sha256))
+    except BadData as failure:
+        raise Unresolved(failure.code, f"{source}: {failure.problem}", failure.fix) from None
+    locked = dataset.model_copy(update={"column": sample.column})
+    return Sampled(locked, sample.prompts, _remarks(source, sample, at))
+
+
+def _with_defaults(dataset: Dataset, sha256: str) -> Dataset:
+    """A file with a built-in dataset's hash is that dataset, whatever its name."""
+    defaults = {"sha256": sha256, "template": "{text}"}
+    if builtin := builtin_with_hash(sha256):
+        defaults.update(name=builtin.name, column=builtin.column, template=builtin.template)
+    return Dataset(**{**defaults, **dataset.model_dump(exclude_none=True)})
+
+
+def _find(source: str, hub: Hub) -> Path:
+    if source in BUILTINS:
+        return builtin_file(BUILTINS[source], hub.offline)
+    if file := hub_file(source):
+        return hub.dataset_file(file.repository, file.revision, file.name)
+    if "://" in source:
+        fix = "Download the file, or write hf://datasets/OWNER/NAME/FILE for one on the hub."
+        raise Unresolved("dataset-missing", f"{source} is not a hub dataset file", fix)
+    if not Path(source).is_file():
+        meant = closest(Path(source).name.lower(), BUILTINS)
+        fix = (
+            "A file is relative to the recipe; one on the hub is hf://datasets/OWNER/NAME/FILE. "
+            f"Built in: {', '.join(BUILTINS)}."
+        )
+        message = f"there is no dataset file {source}"
+        raise Unresolved("dataset-missing", message, f"Did you mean `{meant}`?" if meant else fix)
+    return Path(source)
+
+
+def _remarks(source: str, sample: Sample, at: KeyPath) -> list[Finding]:
+    found = []
+    if sample.empty_rows:
+        message = (
+            f"{source}: {count(sample.empty_rows, 'row')} with no prompt left out, "
+            f"the first at {sample.first_empty}"
+        )
+        found.append(warning("rows-skipped", message, "Fill or remove them.", at))
+    if sample.guessed_encoding:
+        message = f"{source} is not UTF-8, and was read as Windows-1252"
+        fix = "Save it as UTF-8 if its language is not a Western European one."
+        found.append(warning("encoding-guessed", message, fix, at))
+    return found

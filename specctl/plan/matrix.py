@@ -1,0 +1,68 @@
+"""The settings and workloads of a run, and the boots that measure them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from specctl.experiment.setting import Setting
+from specctl.experiment.workload import Workload
+from specctl.lock.model import Lock
+from specctl.plan.boots import Boot, Unit, schedule
+from specctl.plan.settings import baselines_of, settings_of, workloads_of
+
+
+@dataclass(frozen=True)
+class TrialMatrix:
+    """Every setting of a run against every workload."""
+
+    lock: Lock
+    settings: list[Setting]
+    workloads: list[Workload]
+    rounds: dict[str, int]  # by setting
+
+    @classmethod
+    def of(cls, lock: Lock) -> "TrialMatrix":
+        settings = settings_of(lock)
+        rounds = {setting.key: lock.load.rounds for setting in settings}
+        return cls(lock, settings, workloads_of(lock), rounds)
+
+    @property
+    def units(self) -> set[Unit]:
+        return {
+            (setting.key, workload.key, number + 1)
+            for setting in self.settings
+            for workload in self.workloads
+            for number in range(self.rounds[setting.key])
+        }
+
+    @property
+    def by_key(self) -> dict[str, Setting]:
+        return baselines_of(self.settings) | {setting.key: setting for setting in self.settings}
+
+    @property
+    def gpus(self) -> int:
+        return max(setting.gpus for setting in self.settings)
+
+    def boots(self, done: Collection[Unit] = ()) -> list[Boot]:
+        baselines = baselines_of(self.settings)
+        return [
+            boot
+            for number in range(1, max(self.rounds.values()) + 1)
+            for boot in schedule(
+                [setting for setting in self.settings if self.rounds[setting.key] >= number],
+                baselines,
+                self.workloads,
+                number,
+                done,
+            )
+        ]
+
+    def split(self, most: int | None) -> list["TrialMatrix"]:
+        """Parts that can run on different machines: each boots the one baseline that it needs."""
+        families: dict[str, list[Setting]] = {}
+        for setting in self.settings:
+            families.setdefault(setting.without_speculation().key, []).append(setting)
+        return [
+            replace(self, settings=family[start : start + (most or len(family))])
+            for family in families.values()
+            for start in range(0, len(family), most or len(family))
+        ]

@@ -1,0 +1,70 @@
+"""One recipe of a registry: its text, its figures, and what it asks for."""
+
+from specctl.common.model import Model
+from specctl.recipe.source import read_source
+from specctl.registry import find, registries
+from specctl.registry.consent import requests_of
+from specctl.registry.index import entries
+from specctl.registry.manifest import Summary, read_manifest, summarize
+from specctl.registry.pages import figure_text
+from specctl.render.page import Page
+
+
+class Description(Model):
+    reference: str
+    versions: list[str]
+    recipe: str
+    summary: Summary
+    asks_to: list[str]
+
+
+def describe(reference: str) -> Description:
+    found = find.find(reference)
+    source = read_source(found.recipe)
+    published = (
+        read_manifest(found.recipe.with_name(registries.MANIFEST)) if found.version else None
+    )
+    return Description(
+        reference=found.reference,
+        versions=[
+            v for e in entries(found.registry) if e["name"] == found.name and (v := e["version"])
+        ],
+        recipe=source.document.text,
+        summary=published or summarize(source.recipe),
+        asks_to=requests_of(source, read_source(found.to_apply)),
+    )
+
+
+def description_page(description: Description) -> Page:
+    page = Page()
+    versions = f" (versions: {', '.join(description.versions)})" if description.versions else ""
+    page.heading(description.reference + versions)
+    page.line(description.recipe.rstrip())
+    if measured := [figure for figure in description.summary.figures if figure.kind == "measured"]:
+        page.heading("Measured")
+        rows = [
+            [
+                figure_text(one.to_json()),
+                str(one.concurrency or ""),
+                f"{one.temperature:g}" if one.temperature else "",
+                one.hardware or "",
+                one.fidelity or "",
+                ", ".join(one.findings),
+                one.run or "",
+            ]
+            for one in measured
+        ]
+        columns = [
+            "speed-up",
+            "concurrency",
+            "temperature",
+            "hardware",
+            "output",
+            "findings",
+            "run",
+        ]
+        page.table(columns, rows)
+    if description.asks_to:
+        page.heading("It asks to")
+        page.blocks += [f"- {request}" for request in description.asks_to]
+    return page

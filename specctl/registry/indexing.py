@@ -1,0 +1,44 @@
+"""Reading one file of a registry as an entry of its index."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from specctl.common.errors import SpecctlError
+from specctl.recipe.source import LOCK_SUFFIX, read_source
+from specctl.registry.entry import Entry
+from specctl.registry.manifest import Summary, read_manifest, summarize
+from specctl.registry.registries import MANIFEST, Registry
+
+
+def read_entry(registry: Registry, path: str) -> Entry | None:
+    """None for a lock, and for whatever is not a recipe."""
+    if path.endswith(LOCK_SUFFIX):
+        return None
+    with suppress(SpecctlError, ValueError, OSError):
+        if path.endswith(MANIFEST):
+            _, name, version, _ = path.split("/")
+            return _entry(registry, name, version, path, read_manifest(registry.root / path))
+        summary = summarize(read_source(registry.root / path).recipe)
+        return _entry(registry, Path(path).stem, None, path, summary)
+    return None
+
+
+def _entry(
+    registry: Registry, name: str, version: str | None, path: str, summary: Summary
+) -> Entry:
+    honest = [figure for figure in summary.figures if "unfaithful-sampler" not in figure.findings]
+    best: dict[str | None, dict[str, Any]] = {}
+    for figure in sorted(honest, key=lambda figure: (figure.kind != "measured", -figure.speedup)):
+        best.setdefault(figure.method, figure.model_dump(mode="json", exclude_defaults=True))
+    return Entry(
+        registry=registry.name,
+        name=name,
+        version=version,
+        path=path,
+        model=summary.model,
+        description=summary.description,
+        hardware=summary.hardware,
+        drafts=[draft.to_json() for draft in summary.drafts],
+        best=list(best.values()),
+    )

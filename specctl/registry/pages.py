@@ -1,0 +1,53 @@
+"""What the registries hold, as pages. Search waits for this module, so it imports little."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from specctl.registry.entry import Entry
+from specctl.registry.index import reference_of
+from specctl.render.page import Page
+
+
+def search_page(found: Sequence[Entry]) -> Page:
+    page = Page()
+    rows = [
+        [
+            reference_of(entry),
+            entry["model"],
+            " ".join(dict.fromkeys(draft["method"] or "?" for draft in entry["drafts"])),
+            entry["hardware"] or "",
+            figure_text(entry["best"][0]) if entry["best"] else "",
+            _standing(entry["best"][0]) if entry["best"] else "",
+        ]
+        for entry in found
+    ]
+    page.table(["recipe", "model", "methods", "hardware", "best speed-up", "source"], rows)
+    return page
+
+
+def drafts_page(drafts: Sequence[dict[str, str | None]]) -> Page:
+    page = Page()
+    rows = [
+        [
+            row["method"] or "?",
+            row["draft"] or "(inside the model)",
+            row["publisher"] or "",
+            row["recipe"] or "",
+        ]
+        for row in drafts
+    ]
+    page.table(["method", "draft", "publisher", "recipe"], rows)
+    return page
+
+
+def figure_text(figure: dict[str, Any]) -> str:
+    interval = (
+        " ({:.2f} to {:.2f})".format(*figure["speedup_ci"]) if figure.get("speedup_ci") else ""
+    )
+    parts = (figure.get("method"), figure.get("n") and f"N={figure['n']}", figure.get("dataset"))
+    return " ".join([f"{figure['speedup']:.2f}x{interval}", *filter(None, parts)])
+
+
+def _standing(figure: dict[str, Any]) -> str:
+    differs = ", but the output differed" if figure.get("fidelity") == "mismatch" else ""
+    return f"{figure['kind']}{differs}"

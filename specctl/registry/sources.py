@@ -1,0 +1,43 @@
+"""Opening a recipe by its path, built-in name or place in a registry."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from specctl.common.errors import InputError, closest
+from specctl.recipe.model import Recipe
+from specctl.recipe.source import Source, read_source
+from specctl.registry import find, registries
+
+RecipeLike = str | os.PathLike[str] | Recipe
+
+
+def open_source(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Source:
+    if isinstance(recipe, Recipe):
+        if overrides or not recipe._source:
+            raise InputError("pass a recipe from `load_recipe`, and give `set` to that function")
+        checked = Recipe.model_validate(recipe.model_dump())
+        source: Source = replace(recipe._source, recipe=checked)
+        return source
+    reference = os.fspath(recipe)
+    path = Path(os.path.expanduser(reference))  # noqa: PTH111  (`~nobody` must not raise)
+    if os.path.exists(path) and not path.is_dir():  # noqa: PTH110
+        return read_source(path, overrides)
+    builtin = find.builtin_recipes()
+    if reference in builtin:
+        return read_source(builtin[reference], overrides)
+    if reference.count("/") == 1 and reference.partition("/")[0] in registries.registries():
+        found = find.find(reference)
+        origin = None if found.registry.name == registries.BUILTIN else found.reference
+        return replace(read_source(found.to_apply, overrides), origin=origin)
+    nearby = [str(file) for file in path.parent.glob("*.y*ml")] if len(reference) < 250 else []
+    meant = closest(reference, [*builtin, *nearby])
+    fix = "Give a file, a built-in name or REGISTRY/NAME; `specctl registry search` lists them."
+    raise InputError(
+        f"there is no recipe `{reference}`", f"Did you mean `{meant}`?" if meant else fix
+    )
+
+
+def is_builtin(source: Source) -> bool:
+    return source.document.path in find.builtin_recipes().values()

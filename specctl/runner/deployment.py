@@ -1,0 +1,88 @@
+"""A setting, with all that a server outside specctl needs for it."""
+
+from pathlib import Path
+from typing import Any
+
+from specctl.analysis.winner import Choice
+from specctl.common.errors import InputError
+from specctl.engine import environments
+from specctl.engine.identify import platform_in_name
+from specctl.experiment.setting import Setting
+from specctl.lock.model import Lock
+from specctl.lock.resolved import Resolved
+from specctl.methods.budget import Budget, slots_per_sequence
+from specctl.methods.catalog import METHODS
+from specctl.methods.flags import whole_number
+from specctl.plan.settings import baselines_of, settings_of
+from specctl.render.exports import Deployment
+
+_BUDGET_FLAGS = ("max_num_seqs", "max_num_batched_tokens")
+
+
+_LARGE_GPU_DEFAULTS = Budget(8192, 1024)
+
+
+def deployment_of(
+    lock: Lock, setting: Setting, files: dict[str, Path], image: str | None, remarks: list[str]
+) -> Deployment:
+    pins = lock.pins
+    env, executable = setting.env, "vllm" if lock.engine in (None, "system") else str(lock.engine)
+    if lock.engine == "cpu" and not image:
+        executable = str(environments.environment_folder("cpu") / "bin" / "vllm")
+        env = environments.cpu_env(bool(setting.serve.get("enforce_eager"))) | env
+        if not environments.is_installed("cpu"):
+            remarks.append("The CPU engine is not installed yet: `specctl apply` installs it.")
+    if pins.vllm:
+        remarks.append(f"Locked to vLLM {pins.vllm}{', not to this image' if image else ''}.")
+    irrelevant = ("the prompts", "the image") if image else ("the prompts",)
+    if loose := [name for name in pins.unpinned if not name.startswith(irrelevant)]:
+        remarks.append(f"Not pinned: {', '.join(loose)}.")
+    platform = (platform_in_name(image) if image else None) or pins.platform
+    name = lock.model.partition("@")[0].rpartition("/")[2]
+    return Deployment(name, setting, files, env, executable, image or lock.image, platform, remarks)
+
+
+def stated_setting(resolved: Resolved, choice: Choice) -> Setting:
+    """The one setting that a recipe states.
+
+    A lock is exported as it stands. For a recipe, what the lock adds only for measuring
+    is left out: a lone server keeps vLLM's defaults.
+    """
+    derived = {} if resolved.source.recipe.pins else {d.key: d.value for d in resolved.pins.derived}
+    settings = [_as_written(setting, derived) for setting in settings_of(resolved.lock)]
+    if choice.candidate and choice.candidate.startswith("baseline"):
+        plain = baselines_of([setting for setting in settings if not setting.is_baseline])
+        taken = {setting.candidate for setting in settings}
+        settings += [setting for setting in plain.values() if setting.candidate not in taken]
+    chosen = [setting for setting in settings if choice.admits(setting)]
+    if len(chosen) != 1:
+        labels = ", ".join(setting.label for setting in chosen or settings)
+        problem = "several settings, and no run to pick the winner" if chosen else "no such setting"
+        raise InputError(
+            f"the recipe has {problem}", f"Use --candidate and -n to choose from: {labels}."
+        )
+    return _with_default_budget(chosen[0], derived)
+
+
+def _as_written(setting: Setting, derived: dict[str, Any]) -> Setting:
+    def written(section: str, keys: dict[str, Any]) -> dict[str, Any]:
+        return {
+            k: v for k, v in keys.items() if f"{setting.candidate}.{section}.{k}" not in derived
+        }
+
+    sections = {"env": setting.env, "speculative": setting.speculative}
+    return setting.model_copy(update={name: written(name, keys) for name, keys in sections.items()})
+
+
+def _with_default_budget(setting: Setting, derived: dict[str, Any]) -> Setting:
+    """Drop the token budget that the lock derived, unless the server would not start then."""
+    budget = [
+        flag for flag in _BUDGET_FLAGS if derived.get(f"serve.{flag}") == setting.serve.get(flag)
+    ]
+    serve = {flag: value for flag, value in setting.serve.items() if flag not in budget}
+    tokens = whole_number(serve, "max_num_batched_tokens") or _LARGE_GPU_DEFAULTS.tokens
+    sequences = whole_number(serve, "max_num_seqs") or _LARGE_GPU_DEFAULTS.sequences
+    slots = slots_per_sequence(
+        setting.method if setting.method in METHODS else None, setting.n or 1, setting.speculative
+    )
+    return setting.model_copy(update={"serve": serve}) if tokens > sequences * slots else setting

@@ -1,0 +1,51 @@
+"""What tells one run from another, and so what may be reused."""
+
+from typing import Any
+
+from specctl.common.files import hash_data
+from specctl.common.version import __version__
+from specctl.engine.identify import identity
+from specctl.engine.machine import read_machine
+from specctl.experiment.machine import Machine
+from specctl.lock.files import lock_data
+from specctl.lock.resolved import Resolved
+from specctl.record import store
+from specctl.record.model import Kind, RunInfo
+from specctl.runner.options import RunOptions
+from specctl.runner.preflight import Checked
+
+
+def machine_for(resolved: Resolved) -> Machine:
+    """This machine, as the lock's engine would see it."""
+    return read_machine(resolved.engine.platform, inherits_env=not resolved.lock.image)
+
+
+def new_run(
+    checked: Checked,
+    options: RunOptions,
+    kind: Kind = "apply",
+    *,
+    reproduces: str | None = None,
+    budget: dict[str, Any] | None = None,
+    cluster: dict[str, Any] | None = None,
+) -> RunInfo:
+    """Describe a run that is not stored yet. `cluster` stands in for this machine."""
+    resolved, lock = checked.resolved, checked.resolved.lock
+    where = cluster or machine_for(resolved).model_dump(mode="json", exclude={"memory"})
+    placing = {"gpus": options.gpus, "parallel": options.parallel}
+    how = [lock.network, lock.private, options.profile, options.runtime, placing, __version__]
+    scope = hash_data([where, identity(resolved), how])[:16]
+    details = [kind, options.limits.to_json(), reproduces, budget]
+    return RunInfo(
+        id=store.new_id(),
+        name=lock.name,
+        kind=kind,
+        specctl=__version__,
+        model=lock.model,
+        methods=lock.methods,
+        scope=scope,
+        key=hash_data([scope, lock_data(lock), details])[:16],
+        findings=list(checked.findings),
+        limits=options.limits,
+        reproduces=reproduces,
+    )

@@ -1,0 +1,92 @@
+"""All that it takes to start a lock's servers, with no network and no recipe file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import Field
+
+from specctl.checks.memory import estimate
+from specctl.checks.view import CandidateView, Host
+from specctl.common import paths, secrets
+from specctl.common.errors import InputError
+from specctl.common.model import Model
+from specctl.engine.environments import cpu_env
+from specctl.engine.launch import Engine
+from specctl.engine.ready import make_ready
+from specctl.experiment.setting import Setting
+from specctl.lock.hub import Hub, split_revision
+from specctl.lock.resolved import Resolved
+from specctl.plan.command import server_env
+from specctl.recipe.source import placeholder
+from specctl.runner.options import RunOptions, Timeouts
+
+
+class ServerKit(Model):
+    """The engine, weights and secrets that a run's servers are started with."""
+
+    engine: Engine  # the lock's own
+    other_engines: dict[str, Engine] = {}  # by `Setting.engine`
+    inputs: dict[str, Path]  # the lock's names for weights and files, and where they are
+    private: bool
+    estimated_weights: dict[str, int]  # by candidate
+    timeouts: Timeouts
+    profile: bool
+    secrets: dict[str, str] = Field({}, exclude=True)
+
+    def engine_of(self, setting: Setting) -> Engine:
+        return self.other_engines[setting.engine] if setting.engine else self.engine
+
+
+def fetch_kit(resolved: Resolved, options: RunOptions) -> ServerKit:
+    """Install or pull the engine, and download the weights."""
+    return ServerKit(
+        engine=make_ready(resolved, options.offline, options.runtime),
+        inputs=fetch_inputs(resolved, options.offline),
+        private=resolved.lock.private,
+        estimated_weights=_estimated_weights(resolved),
+        timeouts=options.timeouts,
+        profile=options.profile,
+        secrets=resolved.source.secrets,
+    )
+
+
+def environment(setting: Setting, is_cpu_build: bool, network: bool) -> dict[str, str]:
+    """A server's variables, with placeholders for secrets."""
+    tuning = cpu_env(bool(setting.serve.get("enforce_eager"))) if is_cpu_build else {}
+    return {**tuning, **server_env(setting, network)}
+
+
+def with_secrets(env: Mapping[str, str], held: Mapping[str, str]) -> dict[str, str]:
+    return {name: _value(name, value, held) for name, value in env.items()}
+
+
+def fetch_inputs(resolved: Resolved, offline: bool) -> dict[str, Path]:
+    """Weights come to the host, at the locked commit. Also checks that no secret is missing."""
+    lock = resolved.lock
+    inputs = dict(resolved.files)
+    for candidate in lock.candidates:
+        with_secrets(lock.env_for(candidate), resolved.source.secrets)
+    for name in filter(None, [lock.model, *(c.draft for c in lock.candidates)]):
+        is_local = paths.is_local(name)
+        inputs[name] = Path(name) if is_local else Hub(offline).weights(*split_revision(name))
+    return inputs
+
+
+def _estimated_weights(resolved: Resolved) -> dict[str, int]:
+    estimates = {
+        candidate.name: estimate(CandidateView(resolved, Host(), candidate, index))
+        for index, candidate in enumerate(resolved.lock.candidates)
+    }
+    return {name: int(need.weights) for name, need in estimates.items() if need}
+
+
+def _value(name: str, value: str, held: Mapping[str, str]) -> str:
+    if value != placeholder(name):
+        return value
+    found = held.get(name) or os.environ.get(name)
+    if found is None:
+        raise InputError(f"the recipe takes {name} from the environment", f"Export {name}.")
+    if secrets.is_secret(name, found):
+        secrets.remember(found)
+    return found

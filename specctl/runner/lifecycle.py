@@ -1,0 +1,64 @@
+"""Opening a run's folder, new or interrupted, and ending it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from specctl.analysis.summary import summarize
+from specctl.common.errors import InputError
+from specctl.common.files import write_json, write_text
+from specctl.common.progress import log
+from specctl.lock.resolved import Resolved
+from specctl.plan.matrix import TrialMatrix
+from specctl.record import store
+from specctl.record.folder import REPORT, RESULTS, RunBusy, RunFolder
+from specctl.record.inputs import store_inputs
+from specctl.record.model import RunInfo, now
+from specctl.render.report import report
+from specctl.runner import reuse
+
+
+@contextmanager
+def open_run(
+    info: RunInfo, resolved: Resolved, matrix: TrialMatrix, fresh: bool
+) -> Iterator[tuple[RunFolder, RunInfo]]:
+    """Hold the interrupted run that equals `info`, or a new one that takes over what it can."""
+    with ExitStack() as stack:
+        if resumed := None if fresh else _resume(info.key, stack):
+            run, info = resumed
+        else:
+            run = store.run_folder(info.id)
+            stack.enter_context(run.held())
+            store_inputs(run.path, resolved)
+            reuse.adopt(run, reuse.reusable(info, matrix, fresh).values(), matrix.by_key)
+        info.status = "running"
+        store.mark_pending(info.id)
+        run.save(info)  # From here on the run exists.
+        try:
+            log.info("Continuing run %s" if resumed else "Run %s", info.id)
+            yield run, info
+        except BaseException:
+            log.warning("Run %s keeps its finished trials; the same command continues.", info.id)
+            raise
+
+
+def end_run(folder: RunFolder, info: RunInfo) -> None:
+    """Write the results and the report, then run.json, so that an ended run has both."""
+    lock = folder.lock()
+    run = summarize(info, lock, folder.measurements(), folder.path)
+    failed = not run.results or any(result.status == "failed" for result in run.results)
+    run.status = info.status = "failed" if failed else "finished"
+    write_json(folder.path / RESULTS, {**run.to_json(), "folder": "."})
+    write_text(folder.path / REPORT, report([(run, lock)]))
+    info.ended = now()
+    store.mark_pending(info.id)
+    folder.save(info)
+
+
+def _resume(key: str, stack: ExitStack) -> tuple[RunFolder, RunInfo] | None:
+    earlier = reuse.latest_with_key(key)
+    with suppress(InputError, RunBusy):
+        if earlier and earlier.info().status in ("interrupted", "submitted"):
+            stack.enter_context(earlier.held())
+            if (info := earlier.info()).ended is None:
+                return earlier, info
+    return None

@@ -1,0 +1,112 @@
+"""Measuring on this machine: holding its GPUs, and booting one server after another."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specctl.common.findings import Finding
+from specctl.common.progress import duration, log
+from specctl.engine.claims import claim, usable_gpus
+from specctl.engine.leftovers import leftovers
+from specctl.engine.workspace import Workspace
+from specctl.experiment.machine import Gpu
+from specctl.lock.resolved import Resolved
+from specctl.plan.boots import Boot
+from specctl.plan.matrix import TrialMatrix
+from specctl.record.folder import RunFolder
+from specctl.record.inputs import prompts_folder
+from specctl.record.model import RunInfo
+from specctl.record.results import Run
+from specctl.runner import reuse
+from specctl.runner.boot import carry_out
+from specctl.runner.identity import machine_for
+from specctl.runner.invocation import Invocation
+from specctl.runner.kit import fetch_kit
+from specctl.runner.lifecycle import end_run, open_run
+from specctl.runner.options import RunOptions
+from specctl.runner.parallel import run_in_parallel
+from specctl.runner.results import upload_and_read
+from specctl.tracking.connection import preload
+
+
+@dataclass
+class BootRunner:
+    """Carries out boots on claimed GPUs, and keeps count of them and their time."""
+
+    invocation: Invocation
+    gpus: list[Gpu]
+    parallel: bool
+    while_booting: Callable[[], None] = lambda: None
+    started: int = 0
+    boot_seconds: list[float] = field(default_factory=list)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.invocation.run)
+
+    def run(self, boots: Sequence[Boot], numbered: bool = True) -> None:
+        if self.parallel:
+            self.started += run_in_parallel(self.invocation, boots, self.gpus)
+            return
+        for place, boot in enumerate(boots):
+            self._announce(boot, place, len(boots) if numbered else None)
+            began, gpus = time.monotonic(), self.gpus[: boot.setting.gpus]
+            self.started += carry_out(self.invocation, boot, gpus, self.while_booting)
+            self.boot_seconds.append(time.monotonic() - began)
+
+    def _announce(self, boot: Boot, place: int, total: int | None) -> None:
+        number = f"{place + 1} of {total}" if total else str(len(self.boot_seconds) + 1)
+        round_ = f", round {boot.round}" if boot.round > 1 else ""
+        left = ""
+        if total and self.boot_seconds:
+            mean = sum(self.boot_seconds) / len(self.boot_seconds)
+            left = f" (about {duration(mean * (total - place))} left)"
+        log.info("Boot %s: %s%s%s", number, boot.setting.label, round_, left)
+
+
+@contextmanager
+def boot_runner(
+    invocation: Invocation, gpus: Sequence[Gpu], needed: int, parallel: bool
+) -> Iterator[BootRunner]:
+    """Holds its GPUs throughout, so that a baseline and its candidates get the same ones."""
+    for leftover in leftovers(containers=invocation.kit.engine.kind == "docker"):
+        with suppress(OSError):
+            leftover.remove()
+    with claim(gpus, needed if gpus else 0, len(gpus) if parallel else needed) as ours:
+        yield BootRunner(invocation, ours, parallel)
+
+
+def measure_here(
+    info: RunInfo,
+    resolved: Resolved,
+    matrix: TrialMatrix,
+    options: RunOptions,
+    search: Callable[[BootRunner], list[Finding]] | None = None,
+    original: Path | None = None,
+) -> Run:
+    """Measure what is left of the matrix, or the part of it that `search` chooses."""
+    if earlier := reuse.unchanged(info, options.fresh):
+        return earlier
+    machine, needed = machine_for(resolved), matrix.gpus
+    gpus = usable_gpus(machine, resolved.engine.platform, options.gpus, needed, resolved.lock.env)
+    kit = fetch_kit(resolved, options)  # before there is a run that a failure would leave empty
+    with Workspace("session") as scratch, open_run(info, resolved, matrix, options.fresh) as opened:
+        run, info = opened
+        invocation = Invocation(
+            kit=kit,
+            machine=machine,
+            run=run.path,
+            prompts=prompts_folder(resolved, run.path, scratch.folder),
+            scratch=scratch.folder,
+            original=original,
+        )
+        with boot_runner(invocation, gpus, needed, options.parallel) as runner:
+            runner.while_booting = preload
+            if search:
+                info.findings += search(runner)
+            else:
+                runner.run(reuse.boots_left(matrix, run))
+        end_run(run, info)
+    return upload_and_read(run, runner.started)

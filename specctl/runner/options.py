@@ -1,0 +1,32 @@
+"""How a run is carried out, as opposed to what its recipe measures."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from specctl.common.model import Model
+from specctl.lock.hub import offline_by_environment
+from specctl.record.model import LatencyLimits
+
+Runtime = Literal["docker", "apptainer"]
+
+
+class Timeouts(Model):
+    """Seconds."""
+
+    boot: float = 3600  # A large model with a cold compile cache takes tens of minutes.
+    stall: float = 600  # with no byte from the server on any request
+
+
+@dataclass
+class RunOptions:
+    fresh: bool = False
+    offline: bool = False
+    profile: bool = False
+    runtime: Runtime = "docker"
+    gpus: tuple[int, ...] | None = None  # by index; None for any that are granted
+    parallel: bool = False
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    limits: LatencyLimits = field(default_factory=LatencyLimits)
+
+    def __post_init__(self) -> None:
+        self.offline = self.offline or offline_by_environment()

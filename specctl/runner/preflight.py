@@ -1,0 +1,97 @@
+"""Locking a recipe on this machine, checking it, and refusing what must not run."""
+
+import os
+from dataclasses import dataclass, replace
+
+from specctl.checks import preflight
+from specctl.checks.view import Host
+from specctl.common.errors import FindingsError
+from specctl.common.findings import Finding, error, finding, passes, tidy
+from specctl.common.progress import log
+from specctl.engine.gpus import all_gpus, granted
+from specctl.engine.identify import identify
+from specctl.lock.build import Purpose, build_lock
+from specctl.lock.files import broken_pins, drift, lock_beside
+from specctl.lock.hub import offline_by_environment
+from specctl.lock.model import Lock
+from specctl.lock.resolved import Resolved
+from specctl.methods.hardware import Card, card_named
+from specctl.recipe.source import Source
+
+
+@dataclass(frozen=True)
+class Checked:
+    resolved: Resolved
+    findings: list[Finding]
+
+
+def check(
+    source: Source, purpose: Purpose, *, update: bool = False, locked: bool = False
+) -> Checked:
+    """Lock the recipe, keeping the pins of a lock beside it, and run every check."""
+    purpose = replace(purpose, offline=purpose.offline or offline_by_environment())
+    earlier = None if update else lock_beside(source)
+    engine = identify(
+        source, earlier, quick=purpose.metadata_only, offline=purpose.offline, update=update
+    )
+    resolved = build_lock(source, engine, purpose, earlier)
+    if not purpose.metadata_only:
+        resolved.findings += _drift_findings(resolved, earlier, locked)
+    return Checked(resolved, preflight(resolved, _host()))
+
+
+def ready_to_run(source: Source, purpose: Purpose, locked: bool, strict: bool) -> Checked:
+    """Check the recipe, log its warnings, and raise unless it can be measured."""
+    checked = check(source, purpose, locked=locked)
+    if passes(found for found in checked.findings if found.code != "lock-drift"):
+        require_resolved(checked.resolved)
+    require_no_errors(checked, strict)
+    for found in checked.findings:
+        if found.severity == "warning" or found.code == "lock-drift":
+            log.warning("%s [%s] %s", found.severity, found.code, found.message)
+    if checked.resolved.pins.unpinned:
+        log.warning("Not pinned: %s.", "; ".join(checked.resolved.pins.unpinned))
+    # A waiver cannot stand in for a model or for prompts.
+    unwaived = [found for found in checked.resolved.findings if found.code != "lock-drift"]
+    require_no_errors(Checked(checked.resolved, source.locate(tidy(unwaived))))
+    return checked
+
+
+def require_resolved(resolved: Resolved, offline: bool = False) -> None:
+    """With `offline`, what is not in the cache may stay unpinned."""
+    if resolved.obstacles and not offline:
+        raise resolved.obstacles[0]
+
+
+def require_no_errors(checked: Checked, strict: bool = False) -> None:
+    if not passes(checked.findings, strict):
+        raise FindingsError([found for found in checked.findings if found.severity != "note"])
+
+
+def _drift_findings(resolved: Resolved, earlier: Lock | None, locked: bool) -> list[Finding]:
+    source = resolved.source
+    fix = "Restore it, or lock the recipe again. To go on without a pin: --set pins.NAME="
+    found = [
+        error("lock-drift", f"the lock pins {change.path} to {change.a}, and it is {change.b}", fix)
+        for change in broken_pins(source.recipe, resolved.lock)
+    ]
+    if (
+        earlier
+        and not resolved.obstacles
+        and (moved := drift(earlier, resolved.lock, source.folder))
+    ):
+        message = f"{source.lock_path.name} is out of date: {'; '.join(map(str, moved[:6]))}"
+        found.append(
+            finding("error" if locked else "note", "lock-drift", message, "Run `specctl lock`.")
+        )
+    elif locked and not (earlier or source.recipe.pins):
+        found.append(error("lock-drift", f"there is no {source.lock_path}", "Run `specctl lock`."))
+    return found
+
+
+def _host() -> Host:
+    gpus = granted(all_gpus(), os.environ)
+    if not gpus:
+        return Host()
+    card = card_named(gpus[0].name)
+    return Host(Card(card.name if card else gpus[0].name, gpus[0].platform, gpus[0].memory))
