@@ -24,10 +24,8 @@ class Choice:
         return self.candidate in (None, setting.candidate) and self.n in (None, setting.n)
 
     def covers(self, result: Result) -> bool:
-        return self.dataset in (None, result.dataset) and self.concurrency in (
-            None,
-            result.concurrency,
-        )
+        on_dataset = self.dataset in (None, result.dataset)
+        return on_dataset and self.concurrency in (None, result.concurrency)
 
 
 def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, list[str]]:

@@ -4,10 +4,12 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from specctl.common.secrets import redact
 from specctl.engine.container import start_container
+from specctl.engine.gpus import VISIBILITY_VARIABLES
 from specctl.engine.launch import Handle, Launch
 from specctl.engine.process import start_apptainer, start_process
 from specctl.engine.supervise import EXIT, LOG
@@ -77,6 +79,9 @@ def _await_end(server: Server) -> None:
 
 
 def _start(launch: Launch) -> Handle:
+    if launch.gpus:  # These variables chose the GPUs, and their numbers mean other ones inside.
+        env = {k: v for k, v in launch.env.items() if k not in VISIBILITY_VARIABLES}
+        launch = replace(launch, env=env)
     if launch.engine.kind == "docker":
         return start_container(launch)
     return start_apptainer(launch) if launch.engine.kind == "apptainer" else start_process(launch)

@@ -1,4 +1,4 @@
-"""Blocking calls to one vLLM server."""
+"""Blocking calls to one vLLM server, over its Unix socket."""
 
 import asyncio
 import json
@@ -10,12 +10,18 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
+import aiohttp
+
 from specctl.experiment.samples import Answer
-from specctl.measure.http import Connection
 from specctl.measure.shapes import Send, drain
-from specctl.measure.stream import RequestFailed as RequestFailed
+from specctl.measure.stream import AnswerStream, error_text
 
 T = TypeVar("T")
+_JSON = {"Content-Type": "application/json"}
+
+
+class RequestFailed(Exception):
+    """The server refused a request, or could not be reached."""
 
 
 class Client:
@@ -28,17 +34,15 @@ class Client:
         self._socket, self._watch = socket, watch
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self.answered = 0
 
     def __enter__(self) -> Self:
-        async def connect() -> Connection:
-            return Connection(self._socket)
-
         self._thread.start()
-        self._connection = self._start(connect()).get().result()
+        self._session = self._start(self._connect()).get().result()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._start(self._connection.close()).get()
+        self._start(self._close()).get()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -46,11 +50,7 @@ class Client:
     @property
     def silence(self) -> float:
         """Seconds since the call began, or since the server last sent a byte."""
-        return time.perf_counter() - self._connection.last_heard
-
-    @property
-    def answered(self) -> int:
-        return self._connection.answered
+        return time.perf_counter() - self._last_heard
 
     def is_healthy(self) -> bool:
         try:
@@ -60,25 +60,29 @@ class Client:
         return True
 
     def get(self, path: str) -> str:
-        return self._run(self._connection.request("GET", path, None))
+        return self._run(self._request("GET", path))
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
-        text = self._run(self._connection.request("POST", path, body))
         try:
-            return json.loads(text or "null")
+            return json.loads(self._run(self._request("POST", path, body)) or "null")
         except ValueError:
             raise RequestFailed(f"{path} did not answer with JSON") from None
 
     def drive(self, shape: Callable[[Send], Awaitable[T]]) -> tuple[T, float, float]:
         """Let a load shape send its requests: what it returns, and wall and CPU seconds."""
-        return self._run(self._connection.drive(shape))
+
+        async def timed() -> tuple[T, float, float]:
+            self.answered, started, cpu = 0, time.perf_counter(), time.thread_time()
+            return await shape(self._send), time.perf_counter() - started, time.thread_time() - cpu
+
+        return self._run(timed())
 
     def chat(self, bodies: Sequence[bytes], concurrency: int) -> list[Answer]:
         return self.drive(lambda send: drain(send, bodies, concurrency))[0]
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         """If `watch` raises, the work goes on until the client is closed."""
-        self._connection.last_heard = time.perf_counter()
+        self._last_heard = time.perf_counter()
         done = self._start(work)
         while True:
             with suppress(Empty):
@@ -92,3 +96,45 @@ class Client:
             lambda: asyncio.create_task(work).add_done_callback(done.put)
         )
         return done
+
+    async def _connect(self) -> aiohttp.ClientSession:
+        connector = aiohttp.UnixConnector(str(self._socket), limit=0, keepalive_timeout=2)
+        timeout = aiohttp.ClientTimeout(total=None)
+        return aiohttp.ClientSession("http://localhost", connector=connector, timeout=timeout)
+
+    async def _close(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        await self._session.close()
+
+    async def _request(self, method: str, path: str, body: dict[str, Any] | None = None) -> str:
+        try:
+            async with self._session.request(method, path, json=body) as response:
+                await _require_ok(response)
+                return await response.text(errors="replace")
+        except (aiohttp.ClientError, OSError) as failure:
+            raise RequestFailed(f"{path}: {failure}") from None
+
+    async def _send(self, body: bytes) -> Answer:
+        stream, sent = AnswerStream(), time.perf_counter()
+        try:
+            request = self._session.post("/v1/chat/completions", data=body, headers=_JSON)
+            async with request as response:
+                await _require_ok(response)
+                while data := await response.content.readany():
+                    self._last_heard = now = time.perf_counter()
+                    stream.feed(data, now - sent)
+        except (aiohttp.ClientError, OSError, RequestFailed) as failure:
+            stream.answer.error = str(failure) or type(failure).__name__
+        self.answered += 1
+        return stream.finish(time.perf_counter() - sent)
+
+
+async def _require_ok(response: aiohttp.ClientResponse) -> None:
+    if response.status != 200:
+        text = await response.text(errors="replace")
+        with suppress(ValueError):
+            text = error_text(json.loads(text))
+        raise RequestFailed(f"HTTP {response.status}: {text[:500]}")

@@ -12,10 +12,6 @@ _BATCH_BYTES = 32 * 1024
 _EVENT = re.compile(rb"^data: *+(?!\[DONE\])(.+)", re.MULTILINE)
 
 
-class RequestFailed(Exception):
-    """The server refused a request, or could not be reached."""
-
-
 class AnswerStream:
     """Takes bytes split anywhere. Once the first token is timed, it parses in large batches."""
 

@@ -21,16 +21,13 @@ class Description(Model):
 def describe(reference: str) -> Description:
     found = find.find(reference)
     source = read_source(found.recipe)
-    published = (
-        read_manifest(found.recipe.with_name(registries.MANIFEST)) if found.version else None
-    )
+    manifest = found.recipe.with_name(registries.MANIFEST)
+    namesakes = [entry for entry in entries(found.registry) if entry["name"] == found.name]
     return Description(
         reference=found.reference,
-        versions=[
-            v for e in entries(found.registry) if e["name"] == found.name and (v := e["version"])
-        ],
+        versions=[entry["version"] for entry in namesakes if entry["version"]],
         recipe=source.document.text,
-        summary=published or summarize(source.recipe),
+        summary=read_manifest(manifest) if found.version else summarize(source.recipe),
         asks_to=requests_of(source, read_source(found.to_apply)),
     )
 
@@ -54,16 +51,8 @@ def description_page(description: Description) -> Page:
             ]
             for one in measured
         ]
-        columns = [
-            "speed-up",
-            "concurrency",
-            "temperature",
-            "hardware",
-            "output",
-            "findings",
-            "run",
-        ]
-        page.table(columns, rows)
+        where = ["concurrency", "temperature", "hardware"]
+        page.table(["speed-up", *where, "output", "findings", "run"], rows)
     if description.asks_to:
         page.heading("It asks to")
         page.blocks += [f"- {request}" for request in description.asks_to]

@@ -27,23 +27,14 @@ def search_page(found: Sequence[Entry]) -> Page:
 
 def drafts_page(drafts: Sequence[dict[str, str | None]]) -> Page:
     page = Page()
-    rows = [
-        [
-            row["method"] or "?",
-            row["draft"] or "(inside the model)",
-            row["publisher"] or "",
-            row["recipe"] or "",
-        ]
-        for row in drafts
-    ]
-    page.table(["method", "draft", "publisher", "recipe"], rows)
+    if_none = {"method": "?", "draft": "(inside the model)", "publisher": "", "recipe": ""}
+    page.table([*if_none], [[row[key] or text for key, text in if_none.items()] for row in drafts])
     return page
 
 
 def figure_text(figure: dict[str, Any]) -> str:
-    interval = (
-        " ({:.2f} to {:.2f})".format(*figure["speedup_ci"]) if figure.get("speedup_ci") else ""
-    )
+    ends = figure.get("speedup_ci")
+    interval = " ({:.2f} to {:.2f})".format(*ends) if ends else ""
     parts = (figure.get("method"), figure.get("n") and f"N={figure['n']}", figure.get("dataset"))
     return " ".join([f"{figure['speedup']:.2f}x{interval}", *filter(None, parts)])
 

@@ -13,7 +13,7 @@ from specctl.common.findings import Finding, error, warning
 from specctl.common.progress import duration, log, status
 from specctl.engine import logs, workspace
 from specctl.engine.claims import is_busy
-from specctl.engine.gpus import VISIBILITY_VARIABLES, use_of
+from specctl.engine.gpus import use_of
 from specctl.engine.launch import Launch
 from specctl.engine.server import Server, serving
 from specctl.experiment.machine import Gpu
@@ -26,8 +26,7 @@ from specctl.plan.boots import Boot
 from specctl.record.folder import LOG, OUTCOME, RunFolder
 from specctl.record.model import BootRecord, Outcome
 from specctl.record.store import new_id
-from specctl.runner.invocation import Invocation
-from specctl.runner.kit import environment, with_secrets
+from specctl.runner.kit import Invocation, environment, with_secrets
 from specctl.runner.references import References
 from specctl.runner.trial import Trial, prompts_for
 
@@ -119,8 +118,6 @@ class _Attempt:
 
     def _launch(self, folder: Path) -> Launch:
         env = with_secrets(self.record.env, self.kit.secrets)
-        if self.gpus:  # They chose these GPUs, and their numbers mean other ones inside.
-            env = {name: value for name, value in env.items() if name not in VISIBILITY_VARIABLES}
         if self.kit.profile:
             (folder / command.PROFILES).mkdir()
             (folder / command.PROFILES).chmod(0o777)

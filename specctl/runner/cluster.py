@@ -27,8 +27,7 @@ from specctl.record.results import Run
 from specctl.render.templates import render
 from specctl.runner import reuse, slurm
 from specctl.runner.identity import new_run
-from specctl.runner.invocation import Invocation
-from specctl.runner.kit import ServerKit, fetch_kit
+from specctl.runner.kit import Invocation, ServerKit, fetch_kit
 from specctl.runner.lifecycle import end_run, open_run
 from specctl.runner.local import boot_runner
 from specctl.runner.options import RunOptions

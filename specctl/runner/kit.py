@@ -14,11 +14,13 @@ from specctl.common.model import Model
 from specctl.engine.environments import cpu_env
 from specctl.engine.launch import Engine
 from specctl.engine.ready import make_ready
+from specctl.experiment.machine import Machine
 from specctl.experiment.setting import Setting
 from specctl.lock.hub import Hub, split_revision
 from specctl.lock.resolved import Resolved
 from specctl.plan.command import server_env
 from specctl.recipe.source import placeholder
+from specctl.record.store import new_id
 from specctl.runner.options import RunOptions, Timeouts
 
 
@@ -36,6 +38,18 @@ class ServerKit(Model):
 
     def engine_of(self, setting: Setting) -> Engine:
         return self.other_engines[setting.engine] if setting.engine else self.engine
+
+
+class Invocation(Model):
+    """What the boots of one command on one machine share. A speed-up is formed only within one."""
+
+    id: str = Field(default_factory=new_id)
+    kit: ServerKit
+    machine: Machine
+    run: Path
+    prompts: Path  # the run folder, or for a private run a folder outside the record
+    scratch: Path  # where its boots leave things for each other
+    original: Path | None = None  # the run that is being reproduced
 
 
 def fetch_kit(resolved: Resolved, options: RunOptions) -> ServerKit:

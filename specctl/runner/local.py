@@ -22,8 +22,7 @@ from specctl.record.results import Run
 from specctl.runner import reuse
 from specctl.runner.boot import carry_out
 from specctl.runner.identity import machine_for
-from specctl.runner.invocation import Invocation
-from specctl.runner.kit import fetch_kit
+from specctl.runner.kit import Invocation, fetch_kit
 from specctl.runner.lifecycle import end_run, open_run
 from specctl.runner.options import RunOptions
 from specctl.runner.parallel import run_in_parallel

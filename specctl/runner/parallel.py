@@ -16,7 +16,7 @@ from specctl.experiment.machine import Gpu
 from specctl.plan.boots import Boot
 from specctl.plan.packing import next_to_start
 from specctl.runner.boot import carry_out
-from specctl.runner.invocation import Invocation
+from specctl.runner.kit import Invocation
 
 
 class Assignment(Model):

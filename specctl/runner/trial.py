@@ -19,7 +19,7 @@ from specctl.plan.boots import Boot
 from specctl.plan.command import PROFILES
 from specctl.record.folder import RunFolder, save_pass
 from specctl.record.model import Outcome
-from specctl.runner.invocation import Invocation
+from specctl.runner.kit import Invocation
 from specctl.runner.references import References
 
 

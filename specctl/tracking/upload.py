@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED"}
-_BATCH = 100  # MLflow takes at most 100 parameters or tags in one call.
 _PAGE = 1000
 
 
@@ -107,20 +106,12 @@ def log(
 
     when = int(datetime.now().timestamp() * 1000)
     series = {**{key: {0: value} for key, value in (metrics or {}).items()}, **(curves or {})}
-    batch: dict[str, list[Any]] = {
-        "params": [Param(*item) for item in (params or {}).items()],
-        "tags": [RunTag(*item) for item in (tags or {}).items()],
-        "metrics": [
-            Metric(key, value, when, step)
-            for key, points in series.items()
-            for step, value in points.items()
-        ],
-    }
-    for start in range(0, max(map(len, batch.values())), _BATCH):
-        part: dict[str, Any] = {
-            kind: items[start : start + _BATCH] for kind, items in batch.items()
-        }
-        client.log_batch(run_id, **part)
+    client.log_batch(
+        run_id,
+        [Metric(k, v, when, step) for k, points in series.items() for step, v in points.items()],
+        [Param(*item) for item in (params or {}).items()],
+        [RunTag(*item) for item in (tags or {}).items()],
+    )
 
 
 def log_folder(client: "MlflowClient", run_id: str, folder: Path) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from specctl.common.errors import SpecctlError
 from specctl.common.progress import duration, status
 from specctl.engine import logs
-from specctl.engine.gpus import VISIBILITY_VARIABLES
 from specctl.engine.launch import Engine, Launch
 from specctl.engine.server import Server, serving
 from specctl.engine.supervise import EXIT
@@ -94,16 +93,13 @@ def run_to_end(program: Program, watch: Callable[[], str]) -> None:
 
 @contextmanager
 def _started(program: Program) -> Iterator[Running]:
-    env = program.env
-    if program.gpus:
-        env = {name: value for name, value in env.items() if name not in VISIBILITY_VARIABLES}
     earlier = len(program.log.read_text(errors="replace")) if program.log.exists() else 0
     with Workspace("boot") as place:
         if EXCHANGE not in program.inputs:
             (place.folder / EXCHANGE).mkdir()
             (place.folder / EXCHANGE).chmod(0o777)  # for a container's user
         launch = Launch(
-            program.engine, program.argv, env, program.inputs, place.folder, program.gpus
+            program.engine, program.argv, program.env, program.inputs, place.folder, program.gpus
         )
         with serving(launch, place, program.log, program.private) as server:
             yield Running(program, server, place.folder, earlier)

@@ -30,7 +30,7 @@ def test_boots_never_share_a_gpu_wait_needlessly_or_precede_their_baseline(sizes
     lock = Recipe(
         model="a/b",
         engine="system",
-        dataset={"source": "x"},
+        dataset={"source": "x", "name": "x"},
         candidates=candidates,
         load={"rounds": rounds},
     )
