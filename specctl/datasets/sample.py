@@ -36,7 +36,7 @@ class Sample:
     rows: int = 0
     empty_rows: int = 0
     first_empty: str | None = None
-    guessed_encoding: str | None = None
+    guesses: list[str] = field(default_factory=list)  # about the file's encoding
 
 
 def take_sample(
@@ -112,8 +112,7 @@ def _rows(path: Path, suffix: str, column: str | None, sample: Sample) -> Iterat
     if suffix not in (*_JSON, *_TABLES, *_TEXT):
         fix = "Name it .jsonl, .json, .csv, .tsv, .txt or .parquet, with .gz after it if gzipped."
         raise BadData("its format cannot be told from its name", fix)
-    text, sample.guessed_encoding = open_text(path)
-    with text:
+    with open_text(path, sample.guesses.append) as text:
         if suffix in _JSON:
             yield from json_rows(text)
             return

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from specctl.common import limits
-from specctl.common.text import decode
+from specctl.common.encoding import decode
 from specctl.common.unresolved import Unresolved
 from specctl.methods.checkpoint import Checkpoint, positive
 
@@ -58,7 +58,7 @@ def assemble(
 def read_json(path: Path, limit: int) -> dict[str, Any]:
     try:
         require_within(str(path), path.stat().st_size, limit)
-        return _object(decode(path.read_bytes()))
+        return _object(decode(path.read_bytes(), path))
     except (OSError, ValueError, RecursionError) as failure:
         raise _unreadable(path, failure) from None
 

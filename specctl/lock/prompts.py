@@ -124,8 +124,6 @@ def _remarks(source: str, sample: Sample, at: KeyPath) -> list[Finding]:
             f"the first at {sample.first_empty}"
         )
         found.append(warning("rows-skipped", message, "Fill or remove them.", at))
-    if sample.guessed_encoding:
-        message = f"{source} is not UTF-8, and was read as Windows-1252"
-        fix = "Save it as UTF-8 if its language is not a Western European one."
-        found.append(warning("encoding-guessed", message, fix, at))
+    for guess in sample.guesses:
+        found.append(warning("encoding-guessed", f"{source} {guess}", "Save it as UTF-8.", at))
     return found

@@ -1,6 +1,6 @@
 """A recipe together with the file that it came from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from specctl.common import limits, secrets
+from specctl.common.encoding import decode
 from specctl.common.errors import FindingsError, InputError
 from specctl.common.findings import Finding, KeyPath, error, warning
-from specctl.common.text import decode
+from specctl.common.progress import log
 from specctl.recipe import tree
 from specctl.recipe.mistakes import explain
 from specctl.recipe.model import RECIPE_VERSION, Recipe
@@ -87,10 +88,13 @@ def expand_folders(references: Sequence[str]) -> list[str]:
 
 
 def read_source(path: Path, overrides: Sequence[str] = ()) -> Source:
-    return parse_source(read_text(path), path, overrides)
+    guesses: list[str] = []
+    source = parse_source(read_text(path, guesses.append), path, overrides)
+    source.findings.extend(warning("encoding-guessed", g, "Save it as UTF-8.") for g in guesses)
+    return source
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, warn: Callable[[str], None] = log.warning) -> str:
     """A small text file, in whatever encoding it was saved."""
     try:
         with path.open("rb") as file:
@@ -98,11 +102,11 @@ def read_text(path: Path) -> str:
         if len(data) > limits.RECIPE_BYTES:
             message = f"{path} is larger than the limit of {limits.size(limits.RECIPE_BYTES)}"
             raise InputError(message, "Is this the right file?")
-        return decode(data)
+        return decode(data, path, warn)
     except OSError as failure:
         raise InputError(f"cannot read {path}: {failure.strerror}", "Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not text", "Save it as UTF-8.") from None
+    except UnicodeError as failure:
+        raise InputError(f"{path} is not text: {failure}", "Save it as UTF-8.") from None
 
 
 def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source:

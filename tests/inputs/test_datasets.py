@@ -164,6 +164,32 @@ def test_skipped_rows_and_a_guessed_encoding_are_reported(project):
     assert "2 rows with no prompt left out, the first at line 1" in findings[0].message
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding", "named"),
+    [
+        *((text, "cp1252", "Windows-1252") for text in ("é", "café", "São João", "äöüß", "£5 €3")),
+        ("Что такое машинное обучение?", "cp1251", "Windows-1251"),
+        ("Привет, как дела? Расскажи мне погоду в Москве.", "koi8_r", "koi8_r"),
+        ("日本の首都はどこですか。東京の天気について教えてください。", "shift_jis", "cp932"),
+        ("日本の首都はどこですか。東京の天気について教えてください。", "euc_jp", "euc_jp"),
+        ("说明一下这个问题的原因。", "gbk", "gb18030"),  # Its first two bytes are valid UTF-8.
+    ],
+)
+@pytest.mark.parametrize("ascii_rows", [0, 300])
+def test_a_legacy_encoding_is_guessed_and_named(project, text, encoding, named, ascii_rows):
+    content = ("word " * 1000 + "\n") * ascii_rows + text
+    taken = sample(project, "a.txt.gz", gzip.compress(content.encode(encoding)), count=999)
+    assert text in texts(taken)
+    assert taken.guesses == [f"is not UTF-8, and was read as {named}"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-32", "utf-32-be"])
+@pytest.mark.parametrize("text", ["é", "Ã©", "“Hello” there"])
+def test_unicode_is_never_guessed_at(project, text, encoding):
+    taken = sample(project, "a.txt", f"a\n{text}".encode(encoding))
+    assert (texts(taken), taken.guesses) == (["a", text], [])
+
+
 def test_the_sample_is_seeded_and_a_larger_one_starts_with_the_smaller(project):
     rows = "".join(f"{number}\n" for number in range(1000))
     few = sample(project, "a.txt", rows, count=4).prompts

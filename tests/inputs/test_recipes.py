@@ -74,6 +74,14 @@ def test_a_variant_reads_as_the_clean_recipe(project, content):
     assert read_source(project.write("recipe.yaml", content)).recipe == read(CLEAN)
 
 
+def test_a_guessed_encoding_is_a_warning(project):
+    text = edited("café", "Проверка новой модели")
+    source = read_source(project.write("recipe.yaml", text.encode("cp1251")))
+    assert source.recipe == read(text)
+    assert [found.code for found in source.findings] == ["encoding-guessed"]
+    assert "Windows-1251" in source.findings[0].message
+
+
 def test_values_reach_vllm_as_they_were_meant():
     env = "env: {A: 1, B: true, C: 010, D: 1.10, E: no, F: , G: 2026-01-02, HF_TOKEN: $HF_TOKEN}"
     recipe = read(edited('env:\n  VLLM_X: "1"', env).replace("acme/head", "a/b@0123456"))
