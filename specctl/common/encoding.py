@@ -20,7 +20,7 @@ def as_text(file: IO[bytes], warn: Callable[[str], None]) -> IO[str]:
     """Text with plain line ends. `warn` is told of a guess. Raises UnicodeError."""
     head = file.read(200)
     file.seek(0)
-    encoding = json.detect_encoding(head)  # It reads the byte-order mark of any text.
+    encoding: str = json.detect_encoding(head)  # It reads the byte-order mark of any text.
     if not encoding.startswith("utf-32") and encoding != "utf-16":
         if head.count(0) > len(head) // 4:
             encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
