@@ -3,20 +3,19 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from specctl.common import limits
-from specctl.datasets.reading import (
-    BadData,
-    require_plausible_expansion,
-    row_too_long,
-)
+from specctl.datasets.reading import BadData, require_plausible_expansion, row_too_long
 
 Row = tuple[str, Any]  # where it stands, and what it holds
 
-_SPACE = re.compile(r"[\s\ufeff]*(```\w*\s*)?")  # also a code fence around the text
+_BETWEEN_ROWS = re.compile(r"(?:[\s\ufeff,]|```\w*)*+")  # also a code fence around the text
+_WRAPPERS = ("data", "rows", "prompts", "questions", "items", "examples", "records")
+_decode = json.JSONDecoder(strict=False).raw_decode
 _CHUNK = limits.MIB
 
 
@@ -28,7 +27,7 @@ def text_rows(lines: Iterable[str]) -> Iterator[Row]:
 
 def json_rows(text: IO[str]) -> Iterator[Row]:
     """An array, JSON Lines, objects one after another, or one object around the list of rows."""
-    rows = _JsonStream(text).rows()
+    rows = _json_values(text)
     first, second = next(rows, None), next(rows, None)
     if first and not second and (wrapped := _wrapped_rows(first[1])):
         yield from ((f"item {number}", row) for number, row in enumerate(wrapped, 1))
@@ -57,10 +56,9 @@ def parquet_rows(path: Path) -> Iterator[Row]:
 
 
 def _wrapped_rows(value: Any) -> list[Any] | None:
-    wrappers = ("data", "rows", "prompts", "questions", "items", "examples", "records")
     if not isinstance(value, dict):
         return None
-    for key in wrappers:
+    for key in _WRAPPERS:
         if isinstance(value.get(key), list):
             return list(value[key])
     # Column by column, as in {"question": [...], "answer": [...]}.
@@ -81,68 +79,43 @@ def _is_message(value: Any) -> bool:
     )
 
 
-class _JsonStream:
-    """Decodes one value at a time from a window on the text."""
-
-    def __init__(self, text: IO[str]) -> None:
-        self._text = text
-        self._decode = json.JSONDecoder(strict=False).raw_decode
-        self._window, self._at, self._line = "", 0, 1
-
-    def rows(self) -> Iterator[Row]:
-        in_array = self._peek() == "[" and not self._opens_a_conversation()
-        self._move_to(self._at + in_array)
-        while mark := self._peek():
-            if mark == ",":
-                self._move_to(self._at + 1)
-            elif in_array and mark == "]":
-                self._move_to(self._at + 1)
-                if self._peek():
-                    problem = f"more follows the closing `]`, at line {self._line}"
-                    raise BadData(problem, "Keep one array, or one object per line.")
-                return
-            else:
-                yield f"line {self._line}", self._value()
-        if in_array:
-            raise BadData("it ends before its closing `]`", "Is the file cut short?")
-
-    def _opens_a_conversation(self) -> bool:
-        """Whether the `[` starts the first row, a list of messages, and not the list of rows."""
+def _json_values(text: IO[str]) -> Iterator[Row]:
+    """Streaming parsers such as ijson refuse raw tabs, loose commas and Python's NaN."""
+    window = text.read(_CHUNK)
+    at = _next_row(window, 0)
+    is_array = window.startswith("[", at)
+    with suppress(ValueError, RecursionError):  # The `[` may start a row: a list of messages.
+        is_array = is_array and not _is_message(_decode(window, _next_row(window, at + 1))[0])
+    line, at, end, is_closed = 1, 0, at + is_array, False
+    while True:
+        start = _next_row(window, end)
+        line, at = line + window.count("\n", at, start), start
+        if is_closed and at < len(window):
+            problem = f"more follows the closing `]`, at line {line}"
+            raise BadData(problem, "Keep one array, or one object per line.")
+        if is_array and window.startswith("]", at):
+            end, is_closed = at + 1, True
+            continue
         try:
-            return _is_message(self._decode(self._window[self._at + 1 :].lstrip())[0])
-        except (ValueError, RecursionError):
-            return False
+            value, end = _decode(window, at)
+        except json.JSONDecodeError as failure:
+            if len(window) - at > limits.ROW_BYTES:
+                raise row_too_long(line) from None
+            is_cut = failure.pos > len(window) - 16 or failure.msg.startswith("Unterm")
+            if is_cut and (more := text.read(_CHUNK)):
+                window, at, end = window[at:] + more, 0, 0
+                continue
+            if at == len(window):
+                break
+            problem = f"the row at line {line} is not valid JSON: {failure.msg}"
+            raise BadData(problem.removesuffix(" at"), "Mend or remove that row.") from None
+        except (RecursionError, ValueError):
+            problem = f"the row at line {line} nests too deeply or holds a huge number"
+            raise BadData(problem, "Remove that row.", "limit-exceeded") from None
+        yield f"line {line}", value
+    if is_array and not is_closed:
+        raise BadData("it ends before its closing `]`", "Is the file cut short?")
 
-    def _peek(self) -> str:
-        while True:
-            space = _SPACE.match(self._window, self._at)
-            self._move_to(space.end() if space else self._at)
-            if self._at < len(self._window) or not self._read_more():
-                return self._window[self._at : self._at + 1]
 
-    def _value(self) -> Any:
-        while True:
-            try:
-                value, end = self._decode(self._window, self._at)
-            except json.JSONDecodeError as failure:
-                near_end = failure.pos > len(self._window) - 16
-                if (near_end or failure.msg.startswith("Unterm")) and self._read_more():
-                    continue
-                problem = f"the row at line {self._line} is not valid JSON: {failure.msg}"
-                raise BadData(problem.removesuffix(" at"), "Mend or remove that row.") from None
-            except (RecursionError, ValueError):
-                problem = f"the row at line {self._line} nests too deeply or holds a huge number"
-                raise BadData(problem, "Remove that row.", "limit-exceeded") from None
-            self._move_to(end)
-            return value
-
-    def _move_to(self, position: int) -> None:
-        self._line += self._window.count("\n", self._at, position)
-        self._at = position
-
-    def _read_more(self) -> bool:
-        if len(self._window) - self._at > limits.ROW_BYTES:
-            raise row_too_long(self._line)
-        more = self._text.read(_CHUNK)
-        self._window, self._at = self._window[self._at :] + more, 0
-        return bool(more)
+def _next_row(window: str, at: int) -> int:
+    return between.end() if (between := _BETWEEN_ROWS.match(window, at)) else at

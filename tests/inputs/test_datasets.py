@@ -70,6 +70,10 @@ SAVED = {
     ),
     "strings.json": json.dumps(PROMPTS),
     "fenced.json": f"```json\n{json.dumps(PROMPTS)}\n```",
+    "nan.json": json.dumps([{"prompt": p, "score": float("nan"), "id": 10**30} for p in PROMPTS]),
+    "trailing.json": json.dumps(PROMPTS).replace("]", ",]"),
+    "commas.jsonl": jsonl(lambda text: {"prompt": text}).replace("\n", ",\n"),
+    "pretty.jsonl": "".join(json.dumps({"prompt": text}, indent=2) for text in PROMPTS),
     "wrapped.json": json.dumps({"version": 1, "data": [{"prompt": text} for text in PROMPTS]}),
     "columns.json": json.dumps({"question": PROMPTS, "answer": [1, 2, 3]}),
     "cells.csv": "id,messages\n"
