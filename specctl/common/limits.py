@@ -7,6 +7,7 @@ GIB = 1024 * MIB
 RECIPE_BYTES = 256 * KIB
 RECIPE_DEPTH = 32
 RECIPE_VALUES = 100_000  # after aliases are expanded
+SCRIPT_PIPES = 2_000  # the shell parser's memory grows with the square of a pipeline's length
 MAX_N = 256
 MAX_CONCURRENCY = 16_384
 MAX_PROMPTS = 100_000

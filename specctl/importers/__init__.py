@@ -18,7 +18,10 @@ def import_recipe(source: str, hardware: str | None = None) -> tuple[str, list[s
     is_file = os.path.isfile(source)  # noqa: PTH113
     text = read_text(Path(source)) if is_file else source
     folder = Path(source).parent if is_file else Path()
-    server = _from_yaml(text, hardware) or from_shell(_as_typed(text), folder)
+    try:
+        server = _from_yaml(text, hardware) or from_shell(_as_typed(text), folder)
+    except RecursionError:
+        raise InputError("the script nests too deeply", "Paste the command.") from None
     if server is None:
         fix = "Give a `vllm serve` or `docker run` line, a --config file, or a site recipe."
         raise InputError(f"`{source[:80]}` is neither a file nor a command that starts vLLM", fix)

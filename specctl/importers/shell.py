@@ -6,7 +6,7 @@ from pathlib import Path
 
 from specctl.common import paths
 from specctl.importers.server import Server
-from specctl.importers.words import UNSET, commands
+from specctl.importers.words import UNSET, Script
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _ARRAY = re.compile(r"([A-Za-z_]\w*)(\+?)=\(")
@@ -26,7 +26,8 @@ def from_shell(text: str, folder: Path, env: dict[str, str] | None = None) -> Se
     exported = dict(env or {})
     known: dict[str, str | list[str]] = {**_GIVEN, "@": [], "*": [], **exported}
     container = None
-    for words in commands(text, known):
+    script = Script(text, known)
+    for words in script.commands(script.root):
         if array := _ARRAY.fullmatch(words[0]):
             before = known.get(array[1]) if array[2] else None
             known[array[1]] = [*(before if isinstance(before, list) else ()), *words[1:-1]]

@@ -50,6 +50,17 @@ SPELLINGS = {
     f'-sc "{ESCAPED.replace(": 3", ": $N")}" "$@"',
     "array": f"A=(\n -tp 2 # cards\n)\nA+=(--enforce-eager -sc '{SPEC}')\n"
     f'{ENV} vllm serve acme/big "${{A[@]}}"',
+    "after a pipeline": f"ps | grep vllm | wc -l\n{ENV} vllm serve acme/big {FLAGS} > log",
+    "redirected early": f"{ENV} vllm serve acme/big 2>/dev/null {FLAGS}",
+    "joined variables": f"A=c\nB=e\n{ENV} vllm serve a$A'm'$B/b\\\nig {FLAGS}",
+    "nested default": f"{ENV} vllm serve ${{A:-${{B:-acme}}/big}} {FLAGS}",
+    "placeholder": f"{ENV} vllm serve acme/big --port <port> {FLAGS}",
+    "no-break space": f"{ENV} vllm\xa0serve acme/big\xa0{FLAGS}",
+    "in a here-document": f"sbatch <<EOF\n{ENV} vllm serve acme/big {FLAGS}\nEOF",
+    "after a here-document": f"cat <<EOF\nDon't.\nEOF\n{ENV} vllm serve acme/big {FLAGS}",
+    "after patterns": '[[ $A =~ ^"a"[0-9]$ ]]\ncase `uname -m` in *"x"*) ;; esac\n'
+    f"{ENV} vllm serve acme/big {FLAGS}",
+    "open fence": f"Démarrez (ici):\n```bash\n{ENV} vllm serve acme/big {FLAGS}",
     "markdown": f"Here's how:\n```bash\n{ENV} vllm serve acme/big {FLAGS}\n```\nThat's all.",
 }
 CONTAINERS = {
@@ -191,8 +202,10 @@ def test_a_site_file_for_one_gpu():
         ("model: a/b\ndataset: gsm8k", "a recipe already"),
         ("model: {title: x}", "not laid out like"),
         ("A=aa\n" + "A=$A$A\n" * 60, "without bound"),
+        ("vllm serve " + "${A:-" * 2000 + "}" * 2000, "nests too deeply"),
+        ("a | " * 50_000, "limit of 2,000 pipes"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_mistakes_are_explained(cli, text, said):
     done = cli("import", text)
