@@ -38,8 +38,9 @@ def planned(design: Design, name: str) -> list[list[str]]:
     if name == stages.TRAIN:
         return [*([extractor(design)] if design.extracts_while_training else []), fit(design)]
     if name in (stages.PACKAGE, stages.MEASURE):
-        recipe = design.stages[stages.PACKAGE].folder / "recipe.yaml"
-        return [["specctl", "validate" if name == stages.PACKAGE else "apply", str(recipe)]]
+        return [
+            ["specctl", "validate" if name == stages.PACKAGE else "apply", str(design.recipe_file)]
+        ]
     return []
 
 

@@ -59,6 +59,10 @@ class Design:
         """Names the training, on every machine."""
         return self.stages[stages.TRAIN].key
 
+    @property
+    def recipe_file(self) -> Path:
+        return self.stages[stages.PACKAGE].folder / "recipe.yaml"
+
     @cached_property
     def plain(self) -> Setting:
         """The target as serving will run it, less speculation."""

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 from typing import Any
 
 from specctl.common.errors import SpecctlError
@@ -22,13 +21,9 @@ from specctl.train.stages import PACKAGE, TRAIN, Facts
 _KEPT_KEYS = {"image", "hardware", "load", "expect", "waive", "private", "network"}
 
 
-def recipe_file(design: Design) -> Path:
-    return design.stages[PACKAGE].folder / "recipe.yaml"
-
-
 def is_current(design: Design, run_id: str | None) -> bool:
     """The recipe names the draft's hash, the run and this machine's paths, so it says it all."""
-    file = recipe_file(design)
+    file = design.recipe_file
     run_id = run_id or design.stages[PACKAGE].facts.get("run_id")
     return file.is_file() and file.read_text() == _recipe_text(design, run_id)
 
@@ -47,7 +42,7 @@ def run(design: Design, run_id: str | None) -> Facts:
         (folder / "files").mkdir(exist_ok=True)
         copy = folder / "files" / design.plain.file_name(flag)
         shutil.copyfile(design.resolved.files[spelling], copy)
-    write_text(recipe_file(design), _recipe_text(design, run_id))
+    write_text(design.recipe_file, _recipe_text(design, run_id))
     return {"sha256": trained.facts["sha256"], "run_id": run_id}
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from specctl.train import commands, fitting, hidden_states, package, prompts, re
 from specctl.train.logbook import Logbook
 from specctl.train.outcome import StageOutcome, Status, Training
 from specctl.train.resources import Resources
-from specctl.train.stages import NAMES, READS, Facts, Stage, StageRecord
+from specctl.train.stages import NAMES, Facts, Stage, StageRecord
 
 _PREPARING = {
     stages.PROMPTS: prompts.run,
@@ -49,8 +49,8 @@ class Pipeline:
 
     def run(self, uses: Uses) -> Training:
         left = self._left()
-        for name in left[:1]:
-            self._require_earlier_work(name)
+        if left and left[0] != NAMES[0]:
+            self._require_earlier_work(left[0])
         self._resources.require_able(left)
         done: dict[str, Status] = {}
         ending = "KILLED"
@@ -66,29 +66,25 @@ class Pipeline:
             self._logbook.catch_up(ending)
         return self._outcome(done)
 
-    def _left(self) -> list[str]:
-        """Backwards from the last, so that what is finished needs nothing before it."""
-        left: list[str] = []
-        wanted = {self._asked[-1]}
-        for name in reversed(self._asked):
+    def _left(self) -> Sequence[str]:
+        """Those after the last finished one: what is finished needs nothing before it."""
+        finished = [
+            place
+            for place, name in enumerate(self._asked)
             # The last two see for themselves whether anything has changed.
-            is_open = name in (stages.PACKAGE, stages.MEASURE) or not self._is_finished(name)
-            if self._resources.options.fresh or (name in wanted and is_open):
-                left.insert(0, name)
-                wanted.update(READS[name])
-        return left
-
-    def _is_finished(self, name: str) -> bool:
-        return self._design.stages[name].record is not None
+            if name not in (stages.PACKAGE, stages.MEASURE) and self._design.stages[name].record
+        ]
+        fresh = self._resources.options.fresh
+        return self._asked if fresh or not finished else self._asked[finished[-1] + 1 :]
 
     def _require_earlier_work(self, name: str) -> None:
-        for earlier in (self._design.stages[read] for read in READS[name]):
-            if not earlier.record:
-                message = f"`{name}` needs the finished stage `{earlier.name}`, in {earlier.folder}"
-                if difference := earlier.how_others_differ():
-                    message += f"; the one beside it has other inputs: {difference}"
-                fix = "Copy that folder from the machine that made it, or leave --from out."
-                raise InputError(message, fix)
+        earlier = self._design.stages[NAMES[NAMES.index(name) - 1]]
+        if not earlier.record:
+            message = f"`{name}` needs the finished stage `{earlier.name}`, in {earlier.folder}"
+            if difference := earlier.how_others_differ():
+                message += f"; the one beside it has other inputs: {difference}"
+            fix = "Copy that folder from the machine that made it, or leave --from out."
+            raise InputError(message, fix)
 
     def _run_stage(self, stage: Stage, uses: Uses) -> Status:
         fresh, earlier = self._resources.options.fresh, stage.record
@@ -122,15 +118,14 @@ class Pipeline:
         return "done"
 
     def _work(self, name: str, uses: Uses) -> Facts:
-        recipe = package.recipe_file(self._design)
         if name == stages.TRAIN:
             return fitting.run(self._resources, self._logbook.catch_up)
         if name == stages.PACKAGE:
             facts = package.run(self._design, self._logbook.run_id)
-            uses.validate(recipe)
+            uses.validate(self._design.recipe_file)
             return facts
         if name == stages.MEASURE:
-            self._measured = uses.apply(recipe)
+            self._measured = uses.apply(self._design.recipe_file)
             return _figures(self._measured)
         return _PREPARING[name](self._resources)
 
@@ -158,7 +153,7 @@ class Pipeline:
             stages=outcomes,
             hidden_state_bytes_per_token=design.bytes_per_token,
             unpinned=design.resolved.pins.unpinned,
-            recipe=package.recipe_file(design) if self._is_finished(stages.PACKAGE) else None,
+            recipe=design.recipe_file if design.stages[stages.PACKAGE].record else None,
             run=self._measured,
         )
 

@@ -17,16 +17,8 @@ from specctl.common.model import Model
 PROMPTS, RESPONSES, HIDDEN_STATES = "prompts", "responses", "hidden-states"
 TRAIN, PACKAGE, MEASURE = "train", "package", "measure"
 
-# In order, each with the stages whose folders it reads.
-READS: dict[str, tuple[str, ...]] = {
-    PROMPTS: (),
-    RESPONSES: (PROMPTS,),
-    HIDDEN_STATES: (RESPONSES,),
-    TRAIN: (HIDDEN_STATES,),
-    PACKAGE: (TRAIN,),
-    MEASURE: (PACKAGE,),
-}
-NAMES = tuple(READS)
+# In order. Each reads the folder of the one before it, and no other.
+NAMES = (PROMPTS, RESPONSES, HIDDEN_STATES, TRAIN, PACKAGE, MEASURE)
 
 RECORD = "stage.json"
 RECORD_VERSION = 1
