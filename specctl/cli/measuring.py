@@ -85,7 +85,7 @@ def apply(recipes: tuple[str, ...], **flags: Any) -> int:
 @options.together(options.recipe, options.checking, options.running)
 @click.option("--max-boots", type=click.IntRange(2), help="At most this many, baselines included.")
 @click.option(
-    "--time-budget", type=options.Duration(), help="Start no boot that would end after this."
+    "--time-budget", type=options.duration, help="Start no boot that would end after this."
 )
 @click.option("--max-ttft", type=_POSITIVE, metavar="MS", help="Limit on p90 time to first token.")
 @click.option("--max-tpot", type=_POSITIVE, metavar="MS", help="Limit on p90 time per token.")

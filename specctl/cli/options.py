@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -15,36 +16,24 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Duration(click.ParamType[float]):
-    name = "duration"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        given = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)?", str(value))
-        if not given or not float(given[1]):
-            self.fail(f"`{value}` is not a duration such as 90s, 30m or 2h", param, ctx)
-        return float(given[1]) * {"m": 60, "min": 60, "h": 3600}.get(given[2], 1)
+def duration(text: str) -> float:
+    given = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)?", text)
+    if not given or not float(given[1]):
+        raise ValueError(f"`{text}` is not a duration such as 90s, 30m or 2h")
+    return float(given[1]) * {"m": 60, "min": 60, "h": 3600}.get(given[2], 1)
 
 
-class GpuList(click.ParamType[tuple[int, ...]]):
-    name = "list"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[int, ...]:
-        indices: set[int] = set()
-        for part in str(value).split(","):
-            span = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)
-            if not span or int(span[2] or span[1]) < int(span[1]):
-                self.fail(f"`{value}` is not a list of GPUs such as 0-3 or 0,2", param, ctx)
-            indices.update(range(int(span[1]), int(span[2] or span[1]) + 1))
-        return tuple(sorted(indices))
+def gpu_list(text: str) -> tuple[int, ...]:
+    indices: set[int] = set()
+    for part in text.split(","):
+        span = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)
+        if not span or int(span[2] or span[1]) < int(span[1]):
+            raise ValueError(f"`{text}` is not a list of GPUs such as 0-3 or 0,2")
+        indices.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+    return tuple(sorted(indices))
 
 
 def complete_recipe(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
-    from pathlib import Path
-
     from specctl.registry.find import builtin_recipes
 
     names = [name for name in builtin_recipes() if typed and name.startswith(typed)]
@@ -104,11 +93,13 @@ running = together(
     trust,
     as_json,
     click.option("--fresh", is_flag=True, help="Measure again, reusing nothing."),
-    click.option("--gpus", type=GpuList(), help="The GPUs that may be used, such as 0-7."),
-    click.option("--boot-timeout", type=Duration(), default="1h", show_default=True),
+    click.option(
+        "--gpus", type=gpu_list, metavar="LIST", help="The GPUs that may be used, such as 0-7."
+    ),
+    click.option("--boot-timeout", type=duration, default="1h", show_default=True),
     click.option(
         "--stall-timeout",
-        type=Duration(),
+        type=duration,
         default="10m",
         show_default=True,
         help="Give a server up after this long without a byte.",
