@@ -42,7 +42,6 @@ class Registry(Model):
         if not self.is_git and not self.root.is_dir():
             raise ObstacleError(f"there is no folder {self.root}", "Is it mounted?")
         if self.is_git:
-            self.state.mkdir(parents=True, exist_ok=True)
             with FileLock(self.state / "lock"):
                 git.refresh(self.location, self.root)
 
@@ -104,7 +103,6 @@ def _file() -> Path:
 
 
 def _editing() -> FileLock:
-    paths.home().mkdir(parents=True, exist_ok=True)
     return FileLock(paths.home() / ".registries.lock")
 
 

@@ -15,7 +15,6 @@ from specctl.experiment.machine import Gpu
 from specctl.lock.resolved import Resolved
 from specctl.plan.boots import Boot
 from specctl.plan.matrix import TrialMatrix
-from specctl.record.folder import RunFolder
 from specctl.record.inputs import prompts_folder
 from specctl.record.model import RunInfo
 from specctl.record.results import Run
@@ -40,10 +39,6 @@ class BootRunner:
     while_booting: Callable[[], None] = lambda: None
     started: int = 0
     boot_seconds: list[float] = field(default_factory=list)
-
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.invocation.run)
 
     def run(self, boots: Sequence[Boot], numbered: bool = True) -> None:
         if self.parallel:

@@ -1,8 +1,6 @@
 """Finding runs and their logs, here or in MLflow."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -63,7 +61,7 @@ def list_runs(wanted: Filter, limit: int, page: int) -> tuple[list[Listing], boo
             log.warning("%s; these are the runs on this machine.", failure.message)
     known |= {entry.id: entry for entry in islice(local, end + 1)}
     ordered = sorted(known.values(), key=lambda run: (run.created, run.id), reverse=True)
-    return list(_listings(ordered[end - limit : end])), len(ordered) > end
+    return [_listing(run) for run in ordered[end - limit : end]], len(ordered) > end
 
 
 def server_logs(folder: RunFolder, which: str | None) -> list[tuple[BootRecord, str]]:
@@ -85,12 +83,10 @@ def server_logs(folder: RunFolder, which: str | None) -> list[tuple[BootRecord, 
     return [(boot, (folder.boot_folder(boot) / LOG).read_text(errors="replace")) for boot in boots]
 
 
-def _listings(runs: list[Listing | store.Entry]) -> Iterator[Listing]:
-    for run in runs:
-        if isinstance(run, Listing):
-            yield run
-            continue
-        listing = Listing(**run._asdict(), run_id=None, kind="unknown", status="damaged")
-        with suppress(InputError):
-            listing = listing_of(read_run(store.run_folder(run.id)), run.methods)
-        yield listing
+def _listing(run: Listing | store.Entry) -> Listing:
+    if isinstance(run, Listing):
+        return run
+    try:
+        return listing_of(read_run(store.run_folder(run.id)), run.methods)
+    except InputError:
+        return Listing(**run._asdict(), run_id=None, kind="unknown", status="damaged")

@@ -13,6 +13,7 @@ from specctl.methods import versions
 from specctl.plan.boots import Boot, schedule
 from specctl.plan.matrix import TrialMatrix
 from specctl.plan.settings import baselines_of, setting_for
+from specctl.record.folder import RunFolder
 from specctl.record.model import LatencyLimits
 from specctl.record.results import Result
 from specctl.runner.local import BootRunner
@@ -32,7 +33,7 @@ class Tuner:
     def __init__(
         self, runner: BootRunner, matrix: TrialMatrix, limits: LatencyLimits, budget: Budget
     ) -> None:
-        self._runner, self._run, self._matrix = runner, runner.folder, matrix
+        self._runner, self._run, self._matrix = runner, RunFolder(runner.invocation.run), matrix
         self._lock, self._limits, self._budget = matrix.lock, limits, budget
         self._started = time.monotonic()
         self._baselines_booted: set[tuple[str, int]] = set()
@@ -42,9 +43,8 @@ class Tuner:
         try:
             self._finish_interrupted(rounds)
             self._search(rounds)
-            version = versions.release(self._lock.pins.vllm)
-            has_schedules = version in versions.DYNAMIC_N
             self._repeat_close_calls()
+            has_schedules = versions.release(self._lock.pins.vllm) in versions.DYNAMIC_N
             if has_schedules and (best := tuning.schedule_setting(self._results(), self._limits)):
                 self._measure([best], rounds)
         except _Spent as spent:

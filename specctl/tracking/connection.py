@@ -88,7 +88,6 @@ def _prepare_database() -> None:
                 tracking_uri(), poolclass=sqlalchemy.NullPool
             ).connect().close()
         return
-    file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(f".{file.name}.lock")):
         if not file.exists():
             # Under another name until whole: a half-migrated database can never be opened.
