@@ -6,10 +6,11 @@ python -m benchmarks.baseline_against_baseline
 import tempfile
 from itertools import combinations
 from pathlib import Path
-from statistics import harmonic_mean
 
 import specctl
-from specctl.analysis.stats import paired_spread
+from specctl.analysis.speedup import drift_error, sampling_error, speedup_of
+from specctl.analysis.uncertainty import assumed_drift
+from specctl.record.folder import RunFolder
 
 ROUNDS = 3
 RECIPE = f"""
@@ -18,20 +19,23 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 method: none
 engine: cpu
 dataset: edits
-load: {{prompts: 2, max_tokens: 32, rounds: {2 * ROUNDS}}}
+load: {{prompts: 2, max_tokens: 32, repeats: 3, rounds: {2 * ROUNDS}}}
 """
 
 
 def compare(ours, theirs):
-    ratio = harmonic_mean(sum(ours, [])) / harmonic_mean(sum(theirs, []))  # noqa: RUF017
-    return ratio, *paired_spread(ours, theirs).around(ratio)
+    mine, others = ([one.passes for one in side] for side in (ours, theirs))
+    error = sampling_error(mine, others, ours[0].outcome.workload)
+    error += drift_error(mine, others, assumed_drift(ours[0].boot.readback))
+    return (ratio := speedup_of(mine, others)), *error.around(ratio)
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "recipe.yaml").write_text(RECIPE)
-        boots = specctl.apply(Path(folder, "recipe.yaml"), fresh=True).results[0].samples
-    print("tokens/s by boot:", [[round(value, 1) for value in boot] for boot in boots])
+        run = specctl.apply(Path(folder, "recipe.yaml"), fresh=True)
+    boots = sorted(RunFolder(run.folder).measurements(), key=lambda one: one.boot.round)
+    print("tokens/s by boot:", [[round(v, 1) for v in boot] for boot in run.results[0].samples])
     print(
         "{} interleaved rounds: {:.3f} ({:.3f} to {:.3f})".format(
             ROUNDS, *compare(boots[1::2], boots[::2])

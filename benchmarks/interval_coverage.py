@@ -1,41 +1,58 @@
-"""How often the 95% interval on a speed-up holds the truth, in a seeded simulation."""
+"""How often the 95% interval holds the truth, and how often one of two equal settings wins.
 
-import numpy as np
+Each experiment draws new prompts and new boots, and measures them with the default keys, early
+stopping included, in simulated time.
 
-from specctl.analysis.stats import paired_spread
+    python -m benchmarks.interval_coverage [EXPERIMENTS]
+"""
 
-TRUTH = 1.5
-EXPERIMENTS = 2000
-# Rounds, repeats, and the relative noise within and between boots.
-CASES = [
-    (1, 3, 0.10, 0),
-    (2, 3, 0.05, 0.10),
-    (3, 3, 0.10, 0.10),
-    (3, 1, 0.15, 0.02),
-    (5, 2, 0.05, 0.15),
-]
+import random
+import sys
+from dataclasses import replace
+from statistics import fmean, median
+
+from benchmarks.simulation import MAX_TOKENS, sweep, workload
+from specctl.analysis.advice import recommend
+from specctl.record.model import LatencyLimits
+from tests.scripted.batching import Model
+
+N = 4
+POPULATION = [f"Prompt {number}" for number in range(40_000)]
+USUAL = Model(drift=0.02)
+CASES = {
+    "concurrency 1": (USUAL, workload(1), 1),
+    "concurrency 16": (USUAL, workload(16), 1),
+    "3% runaway answers": (replace(USUAL, runaway_share=0.03), workload(16), 1),
+    "the same, no drift": (Model(runaway_share=0.03), workload(16), 1),
+    "32 prompts, one pass": (USUAL, workload(8, 32, repeats=1, precision=None), 1),
+    "three rounds": (USUAL, workload(4), 3),
+    "three rounds, 5% drift": (Model(drift=0.05), workload(4), 3),
+    "one round, 5% drift": (Model(drift=0.05), workload(4), 1),
+}
 
 
-def coverage(rounds, repeats, within, between):
-    chance = np.random.default_rng(0)
+def rates(model, load, rounds, experiments, seed=0):
+    chance, still = random.Random(seed), replace(model, drift=0)
+    plain, drafted = (still.true_speed(POPULATION, n, load.concurrency, MAX_TOKENS) for n in (0, N))
+    covered, winners, reaches, prompts = [], [], [], []
+    for _ in range(experiments):
+        texts = chance.sample(POPULATION, load.prompts)
+        results = sweep(model, [N, N], load, texts, chance, rounds)
+        for result in results[1:]:
+            low, high = result.speedup_ci
+            covered.append(low <= drafted / plain <= high)
+            reaches.append((high / low) ** 0.5 - 1)
+            prompts.append(result.measured_prompts)
+        winners.append(not recommend(results, LatencyLimits(), {})[0].tied)
+    return fmean(covered), fmean(winners), median(reaches), median(prompts)
 
-    def throughputs(level):
-        boots = chance.normal(0, between, (rounds, 1))
-        return level * np.exp(boots + chance.normal(0, within, (rounds, repeats)))
 
-    def overall(samples):  # as specctl has it: all tokens over all seconds
-        return samples.size / (1 / samples).sum()
-
-    covered = 0
-    for _ in range(EXPERIMENTS):
-        ours, theirs = throughputs(TRUTH), throughputs(1)
-        spread = paired_spread(ours.tolist(), theirs.tolist())
-        low, high = spread.around(overall(ours) / overall(theirs))
-        covered += low <= TRUTH <= high
-    return covered / EXPERIMENTS
+def main(experiments=300):
+    for name, case in CASES.items():
+        covered, winners, reach, prompts = rates(*case, int(experiments))
+        print(f"{name:24} holds the truth {covered:.1%}, false winners {winners:.1%}, ", end="")
+        print(f"within {reach:.1%} from {prompts:.0f} prompts", flush=True)
 
 
 if __name__ == "__main__":
-    print("rounds repeats within between coverage")
-    for case in [*CASES, (1, 3, 0.05, 0.10)]:
-        print("{:6} {:7} {:6.0%} {:7.0%} {:8.1%}".format(*case, coverage(*case)))
+    main(*sys.argv[1:])

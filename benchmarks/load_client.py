@@ -15,7 +15,7 @@ from statistics import median
 import psutil
 from huggingface_hub import snapshot_download
 
-from benchmarks.servers import bench_env, our_pass
+from benchmarks.servers import bench_env, bench_serve, our_pass
 from specctl.engine.ready import cpu_executable
 from tests.support import SPECCTL, answers, free_port, wait_for
 
@@ -37,21 +37,11 @@ def our_cpu_seconds(socket, concurrency):
 def their_cpu_seconds(folder, port, concurrency):
     """From its own mark that the main run starts to its table, so start-up is not counted."""
     tokenizer = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns="*.json")
-    command = [
-        cpu_executable(False),
-        "bench",
-        "serve",
-        "--backend",
-        "openai-chat",
-        "--disable-tqdm",
-    ]
-    command += ["--endpoint", "/v1/chat/completions", "--port", port, "--model", "model"]
-    command += ["--tokenizer", tokenizer, "--dataset-name", "custom", "--skip-chat-template"]
-    command += ["--dataset-path", folder / "prompts.jsonl", "--custom-output-len", TOKENS]
-    command += ["--num-prompts", REQUESTS, "--max-concurrency", concurrency]
+    load = folder / "prompts.jsonl", REQUESTS, TOKENS, concurrency
+    command = bench_serve(cpu_executable(False), port, tokenizer, *load)
     env = bench_env(folder) | {"PYTHONUNBUFFERED": "1"}
     marks = []
-    with psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=env) as bench:
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as bench:
         for line in bench.stdout:
             if "Starting main benchmark run" in line or "Serving Benchmark Result" in line:
                 marks.append(sum(bench.cpu_times()[:2]))

@@ -15,6 +15,7 @@ from specctl.engine.launch import Engine, Launch
 from specctl.engine.server import serving
 from specctl.engine.workspace import Workspace
 from specctl.experiment.request import Request
+from specctl.experiment.setting import SERVED_NAME
 from specctl.experiment.workload import Workload
 from specctl.measure.client import Client
 from specctl.measure.passes import timed_pass
@@ -31,7 +32,13 @@ QUIET = {
 
 def workload(prompts, max_tokens, concurrency):
     load = Load(max_tokens=max_tokens).model_dump(exclude={"rounds"})
-    own = {"prompts": prompts, "concurrency": concurrency, "temperature": 0}
+    own = {
+        "prompts": prompts,
+        "concurrency": concurrency,
+        "temperature": 0,
+        "repeats": 3,
+        "drain": True,
+    }
     return Workload(dataset="benchmark", prompts_sha256=None, **load | own)
 
 
@@ -57,8 +64,25 @@ def supervised_vllm(command, port):
 @contextmanager
 def unix_bridge(port):
     """A Unix socket that leads to a port on loopback: our client speaks only to the former."""
+    with tempfile.TemporaryDirectory() as folder:
+        near = socketserver.ThreadingUnixStreamServer, f"{folder}/bridge.sock"
+        with _bridge(*near, socket.AF_INET, ("127.0.0.1", port)) as path:
+            yield Path(path)
 
+
+@contextmanager
+def port_bridge(unix_socket):
+    """The other way round, for vLLM's client."""
+    near = socketserver.ThreadingTCPServer, ("127.0.0.1", 0)
+    with _bridge(*near, socket.AF_UNIX, str(unix_socket)) as (_, port):
+        yield port
+
+
+@contextmanager
+def _bridge(listener, address, far_family, far_address):
     def pump(source, target):
+        if target.family == socket.AF_INET:
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         with suppress(OSError):
             while data := source.recv(65536):
                 target.sendall(data)
@@ -66,17 +90,27 @@ def unix_bridge(port):
 
     class Bridge(socketserver.BaseRequestHandler):
         def handle(self):
-            with socket.create_connection(("127.0.0.1", port)) as far:
+            with socket.socket(far_family) as far:
+                far.connect(far_address)
                 threading.Thread(target=pump, args=(self.request, far), daemon=True).start()
                 pump(far, self.request)
 
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "bridge.sock")
-        with socketserver.ThreadingUnixStreamServer(str(path), Bridge) as server:
-            server.daemon_threads = True
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            yield path
-            server.shutdown()
+    with listener(address, Bridge) as server:
+        server.daemon_threads = True
+        server.socket.listen(1024)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_address
+        server.shutdown()
+
+
+def bench_serve(vllm, port, tokenizer, prompts_file, prompts, max_tokens, concurrency):
+    """The command line of `vllm bench serve`, for the requests that specctl would send."""
+    command = [vllm, "bench", "serve", "--backend", "openai-chat", "--disable-tqdm"]
+    command += ["--endpoint", "/v1/chat/completions", "--port", port, "--model", SERVED_NAME]
+    command += ["--tokenizer", tokenizer, "--dataset-name", "custom", "--skip-chat-template"]
+    command += ["--dataset-path", prompts_file, "--custom-output-len", max_tokens]
+    command += ["--num-prompts", prompts, "--max-concurrency", concurrency, "--temperature", 0]
+    return list(map(str, [*command, "--disable-shuffle"]))
 
 
 def bench_env(folder):

@@ -7,6 +7,7 @@ import pytest
 
 from specctl import cli as command_line
 from specctl.common import paths
+from specctl.engine import interference
 from specctl.tracking.connection import mlflow_client
 from tests.scripted.rig import Rig
 from tests.support import Outcome, mlflow_server
@@ -23,6 +24,18 @@ def home(tmp_path_factory, monkeypatch):
     for name in ("MLFLOW_TRACKING_URI", "SPECCTL_DATASETS", "HF_HUB_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
     return folder / "home"
+
+
+@pytest.fixture(autouse=True)
+def unbothered(request, monkeypatch):
+    """Tests run side by side, and are each other's "other work"."""
+    if "bothered" not in request.fixturenames:
+        monkeypatch.setattr(interference, "_OTHERS_USE", float("inf"))
+
+
+@pytest.fixture
+def bothered():
+    """Lets a test see other work on the CPU, as a user's run does."""
 
 
 @pytest.fixture(scope="session")

@@ -62,7 +62,7 @@ def test_an_mlflow_run_is_listed_and_fetched(cli, monkeypatch, mlflow_url):
 
 def test_a_later_format_is_refused_with_advice(cli, tmp_path):
     folder = shutil.copytree(RUN, tmp_path / "run")
-    (folder / "run.json").write_text('{"version": 2}')
+    (folder / "run.json").write_text('{"version": 3}')
     outcome = cli("show", folder)
 
     assert outcome.status == 2

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf, log
 from statistics import fmean
 
-from specctl.methods.catalog import BASELINE
 from specctl.record.model import LatencyLimits
-from specctl.record.results import Recommendation, Result
+from specctl.record.results import DISTURBANCES, Recommendation, Result
 
-# Settings closer than this are tied, and the smaller N wins: it wastes less under load.
+# Settings closer than this are tied, however narrow their intervals.
 TIE = 0.01
 _FALLEN_OFF = 0.25
 
@@ -38,12 +39,63 @@ def ranking(results: Sequence[Result], limits: LatencyLimits) -> list[tuple[floa
     scored = [
         ((result.speedup or 1) * fmean(plain[result.setting.without_speculation().key]), result)
         for result in results
-        if result.status == "ok"
+        if result.is_trusted
         and (result.speedup or result.is_baseline)
         and within_limits(result, limits)
-        and all(found.code != "unfaithful-sampler" for found in result.findings)
     ]
     return sorted(scored, key=lambda pair: -pair[0])
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One setting, over the workloads on which it is to be chosen."""
+
+    ranked: Sequence[tuple[float, Result]]
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for _, result in self.ranked]
+
+    @property
+    def score(self) -> float:
+        return fmean(log(score) for score, _ in self.ranked)
+
+    @property
+    def reach(self) -> float:
+        """Half of its interval, as a logarithm."""
+        ends = [result.speedup_ci for result in self.results]
+        return fmean(log(end[1] / end[0]) / 2 if end else inf for end in ends)
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether it is the plain server, or known to beat it."""
+        gain = fmean(log(result.speedup or 1) for result in self.results)
+        return self.results[0].is_baseline or gain > self.reach
+
+
+def _cost(result: Result) -> tuple[bool, bool, int, bool]:
+    """A draft takes memory from the KV cache, and a larger N wastes more under load."""
+    setting = result.setting
+    return bool(setting.n), bool(setting.draft), setting.n or 0, setting.is_scheduled
+
+
+def choose(contenders: Sequence[Contender]) -> tuple[Contender, list[Contender]]:
+    """The cheapest of those that cannot be told from the fastest, and the others among them."""
+    proven = [one for one in contenders if one.is_proven] or contenders
+    leader = max(proven, key=lambda one: one.score)
+
+    def is_tied(one: Contender) -> bool:
+        # Two candidates' ratio rests on two boots, just as each one's speed-up does.
+        reaches = [c.reach**2 for c in (one, leader) if not c.results[0].is_baseline]
+        return leader.score - one.score <= max(TIE, fmean(reaches or [0]) ** 0.5)
+
+    tied = sorted(filter(is_tied, contenders), key=lambda one: -one.score)
+    eligible = [one for one in tied if one in proven]
+    if all(result.record_version == 1 for one in contenders for result in one.results):
+        top = max(one.score for one in contenders)  # Such a run exports what it always has.
+        eligible = [one for one in contenders if top - one.score <= TIE]
+    best = min(eligible, key=lambda one: _cost(one.results[0]))
+    return best, [one for one in tied if one is not best]
 
 
 def recommend(
@@ -67,17 +119,12 @@ def speedup_text(result: Result) -> str:
 def _recommend(
     results: Sequence[Result], limits: LatencyLimits, allowed: Mapping[str, Sequence[int]]
 ) -> Recommendation:
-    ranked = ranking(results, limits)
-    tied = [result for score, result in ranked if score >= ranked[0][0] * (1 - TIE)]
-    best = min(tied, key=lambda result: result.n or 0, default=None)
-    if best is None:
-        has_limits = limits.ttft or limits.tpot
-        summary = "no setting meets the latency limit" if has_limits else "no setting is usable"
-    elif best.is_baseline:
-        summary = "no speculation: nothing measured beats the plain server"
-    else:
-        summary = f"{best.label}, {speedup_text(best)}"
-    others = [result for _, result in ranked if result is not best and result.speedup]
+    best, tied = None, list[Result]()
+    if ranked := ranking(results, limits):
+        chosen, others = choose([Contender([pair]) for pair in ranked])
+        best = chosen.results[0]
+        tied = [r for one in others for r in one.results if r.setting.key != best.setting.key]
+    is_conclusive = best is not None and best.speedup_verdict != "inconclusive"
     return Recommendation(
         dataset=results[0].dataset,
         concurrency=results[0].concurrency,
@@ -86,28 +133,54 @@ def _recommend(
         candidate=best.candidate if best else None,
         method=best.method if best else None,
         n=best.n if best else None,
-        speedup=best.speedup if best else None,
-        summary=summary,
-        advice=list(_advice(best, others, results, allowed)) if best else [],
+        speedup=best.speedup if best and is_conclusive else None,
+        summary=_summary(best, tied, results, limits),
+        tied=[result.trial for result in tied],
+        advice=list(_advice(best, tied, results, allowed)) if best else [],
+    )
+
+
+def _summary(
+    best: Result | None, tied: Sequence[Result], results: Sequence[Result], limits: LatencyLimits
+) -> str:
+    if best and not best.is_baseline:
+        is_open = best.speedup_verdict == "inconclusive"
+        return (
+            f"{best.label}, whose speed-up is inconclusive"
+            if is_open
+            else f"{best.label}, {speedup_text(best)}"
+        )
+    if any(found.code in DISTURBANCES for result in results for found in result.doubts):
+        return "inconclusive, as the measurement was disturbed"
+    if best is None:
+        has_limits = limits.ttft or limits.tpot
+        return "no setting meets the latency limit" if has_limits else "no setting is usable"
+    if any(result.n for result in tied):
+        return "no speculation, as no gain over the plain server is proven"
+    has_barred = any(result.n and not result.is_trusted for result in results)
+    return (
+        f"no speculation: nothing {'usable' if has_barred else 'measured'} beats the plain server"
     )
 
 
 def _advice(
     best: Result,
-    others: Sequence[Result],
+    tied: Sequence[Result],
     results: Sequence[Result],
     allowed: Mapping[str, Sequence[int]],
 ) -> Iterator[str]:
-    if best.method == BASELINE:
-        if others and others[0].speedup_verdict == "inconclusive":
-            yield f"{others[0].label} is within the noise of it: more repeats would tell."
-        return
-    if best.speedup_verdict == "inconclusive":
-        yield "The gain is inconclusive: raise load.repeats or load.rounds."
-    elif rival := next((other for other in others if _noise_could_swap(best, other)), None):
-        yield f"{rival.label} is within the noise of it."
-    if best.setting.is_scheduled:
-        return  # Its later positions are not always drafted, and N is only its upper bound.
+    if tied:
+        rounds = min(len(result.samples) for result in (best, *tied))
+        more = (
+            "load.rounds: 3 may tell them apart"
+            if rounds < 3
+            else "more rounds may tell them apart"
+        )
+        names = ", ".join(dict.fromkeys(result.label for result in tied))
+        is_cheapest = all(_cost(best) <= _cost(result) for result in tied)
+        yield f"It ties with {names}{', and is the cheaper choice' * is_cheapest}; {more}."
+    if best.is_baseline or best.setting.is_scheduled:
+        return  # A schedule's later positions are not always drafted, and N is only its bound.
     family = [r for r in results if r.candidate == best.candidate and r.n and r.speedup]
     curve = max((result.per_position or [] for result in family), key=len)
     fallen = next((at for at, share in enumerate(curve, 1) if share < _FALLEN_OFF), None)
@@ -117,14 +190,7 @@ def _advice(
     if len(values) > 1 and best.n == max(values):
         more = "but little is accepted beyond it" if fallen else "so try a larger one"
         yield f"N={best.n} is the largest in the range, {more}."
-    elif len(values) > 1 and best.n == min(values) > 1:
+    elif len(values) > 1 and best.n == min(values) > 1 and not tied:
         yield f"N={best.n} is the smallest in the range, so try a smaller one."
     elif len(values) == 1:
         yield "Only one N was measured: `specctl tune` looks for the best."
-
-
-def _noise_could_swap(best: Result, other: Result) -> bool:
-    """Either one's interval reaches the other's figure."""
-    ours, theirs = best.speedup or 0, other.speedup or 0
-    could_fall = best.speedup_ci is not None and best.speedup_ci[0] <= theirs
-    return could_fall or (other.speedup_ci is not None and other.speedup_ci[1] >= ours)

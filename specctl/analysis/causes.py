@@ -13,6 +13,8 @@ from specctl.record.results import Run
 _FOLLOWS = {
     "image": ("vllm", "image_id"),
     "engine": ("vllm",),
+    "load.drain": ("prompts", "load.repeats", "load.precision", "load.max_seconds"),
+    "load.repeats": ("load.precision", "load.max_seconds"),
     "load.prompts": ("prompts",),
     "load.seed": ("prompts",),
     "dataset": ("prompts",),

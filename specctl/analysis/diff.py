@@ -13,7 +13,7 @@ from specctl.record.results import Result, Run
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 
 SAME_WITHIN = 0.05
-_NO_EFFECT_ON_FIGURES = ("dataset", "warmup", "repeats")
+_NO_EFFECT_ON_FIGURES = ("dataset", "warmup", "repeats", "precision", "max_seconds", "every_prompt")
 
 
 class TrialDiff(Model):
@@ -115,7 +115,7 @@ def changed_answers(a: Result, b: Result) -> int | None:
     """None where answers cannot be expected to repeat."""
     if a.temperature or not (a.answer_hashes and b.answer_hashes) or _workload_changes(a, b):
         return None
-    return sum(x != y for x, y in zip(a.answer_hashes, b.answer_hashes, strict=True))
+    return sum(x != y for x, y in zip(a.answer_hashes, b.answer_hashes, strict=False))
 
 
 def _one_per_setting(results: Sequence[Result]) -> list[Result]:
@@ -151,6 +151,10 @@ def _compare(a: Result, b: Result, margin: float) -> TrialDiff:
     if differences := _workload_changes(a, b):
         names = dict.fromkeys(change.path.removesuffix("_sha256") for change in differences)
         row.comparable, row.reason = False, f"not comparable: {', '.join(names)} changed"
+        if "drain" in names:
+            row.reason = (
+                "not comparable: one timed whole passes (load.drain), the other steady state"
+            )
     elif a.trial == b.trial:
         row.verdict, row.reason = "same", "the very same measurement"
     elif spread is None:

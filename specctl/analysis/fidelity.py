@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from statistics import median_low
 from typing import NamedTuple
 
 from specctl.experiment.machine import Readback
@@ -9,11 +10,16 @@ from specctl.experiment.samples import Comparison, Divergence
 from specctl.record.folder import Measurement
 from specctl.record.results import Fidelity
 
-# The gap in log-probability up to which two tokens count as tied. Logits between 16 and 32 are
-# 0.125 apart in bfloat16 and 0.016 in float16, and errors add up over the layers.
+# The gap in log-probability up to which two tokens count as tied. Errors add up over the layers, to
+# a few steps between logits. Those from 16 to 32 are 0.125 apart in bfloat16 and 0.016 in float16.
 MARGINS = {"float32": 0.01, "float16": 0.1, "bfloat16": 0.5, "quantized": 1.0}
 # Batching and quantization round in ways that one baseline may not happen to show.
 _DOUBT = 4
+# Larger logits are further apart, and the margin grows with them, up to those of 128.
+_STEPS_IN_MARGIN, _WIDEST_SPACING = (
+    4,
+    {"float32": 0, "float16": 1 / 16, "bfloat16": 1 / 2, "quantized": 1 / 2},
+)
 
 
 class Judgement(NamedTuple):
@@ -45,8 +51,9 @@ def judge_comparisons(
     if not differing:
         return Judgement("identical", f"all {answers} answers have the same tokens")
     precision = _precision(server)
-    margin = MARGINS[precision]
     divergences = [found for comparison in ours for found in comparison.divergences]
+    spacing = median_low([d.spacing for d in divergences if d.spacing] or [0])
+    margin = max(MARGINS[precision], _STEPS_IN_MARGIN * min(spacing, _WIDEST_SPACING[precision]))
     worst = max(divergences, key=_gap)
     gap, own_gap = _gap(worst), max((_gap(d) for c in control for d in c.divergences), default=0)
     summary = f"{differing} of {answers} answers differ"
@@ -61,7 +68,9 @@ def judge_comparisons(
     if own_gap > margin and gap <= _DOUBT * own_gap:
         detail += f"; but the baseline differs from itself too, by up to {own_gap:.2f}"
         return Judgement("inconclusive", detail, worst)
-    if (is_batched or precision == "quantized") and gap <= _DOUBT * margin:
+    if (is_batched or precision == "quantized") and gap <= max(
+        _DOUBT * MARGINS[precision], 2 * margin
+    ):
         detail += "; batching or quantization may explain that"
         return Judgement("inconclusive", detail, worst)
     return Judgement("mismatch", detail, worst)

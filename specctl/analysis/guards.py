@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from specctl.common.findings import Finding, error, note, warning
+from specctl.common.findings import Finding, Severity, error, finding, note, warning
 from specctl.experiment.samples import Counters
 from specctl.methods.catalog import METHODS, UNFAITHFUL_SAMPLERS
 from specctl.record.folder import Measurement
@@ -10,42 +10,13 @@ from specctl.record.results import Result
 
 Findings = Iterator[Finding]
 
-_SATURATED = 0.8  # of one core
-_CACHE_HITS_WORTH_A_NOTE = 0.1
-_CACHE_HITS_GROWTH = 0.2
 # A trained draft gets 75% and more of its first tokens accepted.
 _COLLAPSED = 0.1
-_ENOUGH_DRAFTS = 20
+_SCANT_RATE, _SCANT_PER_DRAFT = 0.05, 0.5
+_ENOUGH_DRAFTS, _DRAFTS_TO_STOP, _PROMPTS_TO_STOP = 20, 100, 4
+_LOW_OCCUPANCY = 0.85
 # A step that drafts and verifies is no cheaper than a plain one, give or take noise.
 _CHEAPER_STEP = 1.05
-
-
-def load_guards(measured: Measurement) -> Findings:
-    """What disturbed one boot's passes."""
-    passes = measured.passes
-    for timed in passes:
-        counters, sent, received = timed.counters, len(timed.tokens), sum(timed.tokens)
-        more_tokens = (counters.generated or 0) > 1.1 * received + 8 * sent
-        if (counters.requests or 0) > sent or counters.running or more_tokens:
-            message = "the server counted requests or tokens that were not ours"
-            yield error("foreign-traffic", message, "Find what else uses the server's socket.")
-    busiest = max((timed.client_cpu_seconds / timed.seconds for timed in passes), default=0)
-    if busiest > _SATURATED:
-        message = f"the load client used over {_SATURATED:.0%} of a core, and may be the limit"
-        yield warning("client-saturated", message, "Lower the concurrency, or use a faster CPU.")
-    if any(timed.counters.preemptions for timed in passes):
-        message = "the KV cache ran out, so requests were paused and recomputed"
-        yield warning("preempted", message, "Lower the concurrency, or give vLLM more memory.")
-    rates = [rate for timed in passes if (rate := timed.counters.cache_hit_rate) is not None]
-    if rates and max(rates) - rates[0] > _CACHE_HITS_GROWTH:
-        message = f"prefix cache hits rose from {rates[0]:.0%} to {max(rates):.0%} between passes"
-        yield warning("cache-hits", message, "Set `enable_prefix_caching: false` under `serve`.")
-    elif rates and max(rates) > _CACHE_HITS_WORTH_A_NOTE:
-        message = f"{max(rates):.0%} of prompt tokens came from the prefix cache within a pass"
-        yield note("cache-hits", message, "That is expected where prompts share their start.")
-    if beside := measured.boot.beside:
-        message = f"it ran beside {', '.join(beside[:8])}, and neighbours disturb timing"
-        yield note("neighbours", message)
 
 
 def setup_guards(measured: Measurement, baseline: Measurement | None) -> Findings:
@@ -94,16 +65,45 @@ def acceptance_guards(result: Result, counters: Counters) -> Findings:
         else:
             message = "the server reports no drafts, so acceptance is not measured"
             yield warning("no-speculation", message, "See the server's log.")
-    elif counters.drafts >= _ENOUGH_DRAFTS and not from_text:
-        first = result.per_position[0] if result.per_position else result.acceptance_rate or 0
-        if first < _COLLAPSED:
-            yield warning(
-                "acceptance-collapse",
-                f"only {first:.1%} of first drafted tokens are accepted",
-                "Likely causes: a draft for another target or revision; MTP weights lost or "
-                "quantized; the draft's attention backend; another chat template or thinking "
-                "mode than it was trained with.",
-            )
+    elif counters.drafts >= _ENOUGH_DRAFTS and not from_text and is_collapsed(counters):
+        yield collapse(counters, "warning")
+
+
+def is_collapsed(counters: Counters) -> bool:
+    drafts, accepted = counters.drafts or 0, counters.accepted or 0
+    first = counters.per_position[0] if counters.per_position else accepted
+    is_scant = accepted < min(_SCANT_RATE * (counters.drafted or 0), _SCANT_PER_DRAFT * drafts)
+    return first < _COLLAPSED * drafts or is_scant
+
+
+def has_collapsed(counters: Counters, concurrency: int) -> bool | None:
+    """Whether to stop measuring. None while one odd prompt could still explain it."""
+    drafts, prompts = counters.drafts or 0, (counters.requests or 0) + concurrency
+    if drafts < _DRAFTS_TO_STOP or (prompts < _PROMPTS_TO_STOP and drafts < 10 * _DRAFTS_TO_STOP):
+        return None
+    return is_collapsed(counters)
+
+
+def collapse(counters: Counters, severity: Severity) -> Finding:
+    rate = (counters.accepted or 0) / (counters.drafted or 1)
+    return finding(
+        severity,
+        "acceptance-collapse",
+        f"only {rate:.1%} of drafted tokens are accepted",
+        "Likely causes: a draft for another target or revision; MTP weights lost or quantized; the "
+        "draft's attention backend; another chat template or thinking mode than in its training.",
+    )
+
+
+def occupancy_guard(result: Result) -> Findings:
+    if result.concurrency > 1 and result.occupancy and result.occupancy < _LOW_OCCUPANCY:
+        message = f"only {result.occupancy:.0%} of its slots were in use, on average"
+        fix = (
+            "A pass waits for its slowest answer. `load.drain: false` gives a deployment's speed."
+            if result.workload.drain
+            else "The load client did not refill them in time: lower the concurrency."
+        )
+        yield warning("low-occupancy", message, fix)
 
 
 def speed_guards(results: Sequence[Result]) -> None:

@@ -113,7 +113,8 @@ def _acceptance(a: Result, b: Result) -> Aspect:
     if not (before and after):
         verdict: AspectVerdict = "not judged" if before == after else "differs"
         return _aspect(verdict, b, "nothing was drafted in one run or both")
-    is_exact = changed_answers(a, b) == 0
+    # In steady state, the counters also hold whichever requests happened to fill the slots.
+    is_exact = changed_answers(a, b) == 0 and (b.workload.drain or b.concurrency == 1)
     within = ACCEPTANCE_WITHIN["greedy" if is_exact else "otherwise"]
     reason = f"accepted length {before:.2f} then, {after:.2f} now"
     if abs(after / before - 1) <= within:

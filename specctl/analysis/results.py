@@ -2,21 +2,29 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from numpy import array_split
+
 from specctl.analysis import guards
 from specctl.analysis.answers import check_answers
 from specctl.analysis.fidelity import judge
-from specctl.analysis.stats import paired_spread
+from specctl.analysis.pass_guards import pass_guards
+from specctl.analysis.speedup import add_speedup
 from specctl.analysis.trials import Pair, baselines_in, pairs_by_unit, trial_id, trials_of
-from specctl.common.findings import Finding, note, passes, tidy, warning
+from specctl.analysis.uncertainty import by_prompt
+from specctl.common.codes import Code
+from specctl.common.findings import Finding, passes, tidy, warning
 from specctl.experiment.figures import FIGURES
 from specctl.experiment.samples import Samples
 from specctl.plan.boots import Unit
 from specctl.record.folder import Measurement
-from specctl.record.results import Result
+from specctl.record.results import DISTURBANCES, Result
+
+_PARTS = 8
 
 
 def results_of(measurements: Iterable[Measurement], waive: Collection[str] = ()) -> list[Result]:
     results = [_result(trial) for trial in trials_of(measurements)]
+    _doubt_the_disturbed(results, waive)
     guards.speed_guards(results)
     for result in results:
         # The label on invented figures stays, even where the warning before the run was waived.
@@ -24,6 +32,7 @@ def results_of(measurements: Iterable[Measurement], waive: Collection[str] = ())
         if not passes(result.findings):
             result.status = "failed"
     _drop_speedups_on_failed_baselines(results)
+    _bar_what_failed_elsewhere(results, waive)
     return results
 
 
@@ -38,13 +47,20 @@ def sound_pairs(measurements: Iterable[Measurement], waive: Collection[str]) -> 
     return {unit: pair for unit, pair in pairs if pair.is_whole and is_sound(pair)}
 
 
+def is_disturbed(pair: Pair, waive: Collection[str]) -> bool:
+    """Whether a later call should measure it again rather than reuse it."""
+    found = (f for side in (pair.measured, pair.baseline) if side for f in pass_guards(side))
+    return any(f.code in DISTURBANCES and f.code not in waive for f in found)
+
+
 def _findings(pair: Pair) -> list[Finding]:
     """All that can fail a trial whose requests succeeded."""
-    return [*_guard_findings(pair), *check_answers([pair.measured], baselines_in([pair]))]
+    checked = check_answers([pair.measured], baselines_in([pair]))
+    return [*pair.measured.outcome.findings, *_guard_findings(pair), *checked]
 
 
 def _guard_findings(pair: Pair) -> list[Finding]:
-    return [*guards.load_guards(pair.measured), *guards.setup_guards(pair.measured, pair.baseline)]
+    return [*pass_guards(pair.measured), *guards.setup_guards(pair.measured, pair.baseline)]
 
 
 def _result(trial: Sequence[Pair]) -> Result:
@@ -67,16 +83,18 @@ def _result(trial: Sequence[Pair]) -> Result:
         gpus=sorted({index for boot in boots for index in boot.gpus}),
         peak_gpu_memory=max(filter(None, (boot.peak_gpu_memory for boot in boots)), default=None),
         weights_bytes=boots[-1].readback.weights_bytes,
+        kv_cache_tokens=boots[-1].readback.kv_cache_tokens,
         estimated_weights=boots[-1].estimated_weights,
         traces=[trace for one in measured for trace in one.outcome.traces],
         reused_from=boots[0].reused_from,
         findings=[f for one in measured for f in (*one.boot.findings, *one.outcome.findings)],
         setting=setting,
         workload=workload,
+        record_version=boots[-1].version,
     )
     if result.status == "ok":
         _add_figures(result, measured)
-        _add_speedup(result, trial)
+        _compare(result, trial)
         result.fidelity, result.fidelity_detail, result.divergence = judge(measured, baselines)
         result.findings += check_answers(measured, baselines)
         result.findings += [found for pair in trial for found in _guard_findings(pair)]
@@ -89,10 +107,37 @@ def _add_figures(result: Result, measured: Sequence[Measurement]) -> None:
         if figure.derive:
             setattr(result, figure.name, figure.derive(samples))
     result.samples, result.answer_hashes = _samples(measured), samples.passes[0].answer_hashes
-    result.findings += guards.acceptance_guards(result, samples.counters)
+    result.findings += [
+        *guards.acceptance_guards(result, samples.counters),
+        *guards.occupancy_guard(result),
+    ]
 
 
-def _add_speedup(result: Result, trial: Sequence[Pair]) -> None:
+def _pooled(measured: Sequence[Measurement]) -> Samples:
+    timed = [one_pass for one in measured for one_pass in one.passes]
+    return Samples(
+        timed,
+        speculates=not measured[0].boot.setting.is_baseline,
+        concurrency=measured[0].outcome.workload.concurrency,
+    )
+
+
+def _samples(measured: Sequence[Measurement]) -> list[list[float]]:
+    """Tokens per second by boot: of each pass, or of the parts of a lone one in steady state."""
+
+    def speeds(one: Measurement) -> list[float]:
+        first = one.passes[0]
+        if one.outcome.workload.drain or len(one.passes) > 1:
+            return [timed.tokens_per_s for timed in one.passes]
+        totals = by_prompt([first])
+        parts = [part.sum(axis=0) for part in array_split(totals, min(_PARTS, len(totals)))]
+        slots = totals[:, 1].sum() / first.seconds
+        return [float(slots * tokens / seconds) for tokens, seconds in parts]
+
+    return [speeds(one) for one in measured]
+
+
+def _compare(result: Result, trial: Sequence[Pair]) -> None:
     if result.is_baseline:
         return
     if not all(pair.is_whole for pair in trial):
@@ -102,16 +147,24 @@ def _add_speedup(result: Result, trial: Sequence[Pair]) -> None:
         )
         return
     baselines = baselines_in(trial)
-    result.speedup = (result.tokens_per_s or 0) / _pooled(baselines).tokens_per_s
-    result.speedup_verdict = "inconclusive"
-    spread = paired_spread(result.samples, _samples(baselines))
-    if spread is None:
-        message = "one pass gives no interval, so the speed-up is inconclusive"
-        result.findings.append(note("too-few-samples", message, "Set load.repeats to 3 or more."))
-        return
-    low, high = result.speedup_ci = spread.around(result.speedup)
-    result.speedup_ci_covers = spread.covers
-    result.speedup_verdict = "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+    add_speedup(result, [pair.measured for pair in trial], baselines)
+    if result.kv_cache_tokens and (plain := baselines[-1].boot.readback.kv_cache_tokens):
+        result.kv_cache_draft_share = 1 - result.kv_cache_tokens / plain
+
+
+def _doubt_the_disturbed(results: Sequence[Result], waive: Collection[str]) -> None:
+    codes: dict[str | None, list[Code]] = {
+        result.trial: [
+            f.code for f in result.doubts if f.code in DISTURBANCES and f.code not in waive
+        ]
+        for result in results
+    }
+    for result in (result for result in results if result.speedup):
+        own, inherited = codes[result.trial], codes.get(result.baseline, [])
+        if own or inherited:
+            result.speedup_verdict = "inconclusive"
+            result.speedup_ci = result.speedup_ci_covers = None
+        result.findings += [warning(c, "its baseline was disturbed") for c in inherited if not own]
 
 
 def _drop_speedups_on_failed_baselines(results: Sequence[Result]) -> None:
@@ -124,10 +177,14 @@ def _drop_speedups_on_failed_baselines(results: Sequence[Result]) -> None:
         )
 
 
-def _pooled(measured: Sequence[Measurement]) -> Samples:
-    timed = [one_pass for one in measured for one_pass in one.passes]
-    return Samples(timed, speculates=not measured[0].boot.setting.is_baseline)
-
-
-def _samples(measured: Sequence[Measurement]) -> list[list[float]]:
-    return [[one_pass.tokens_per_s for one_pass in one.passes] for one in measured]
+def _bar_what_failed_elsewhere(results: Sequence[Result], waive: Collection[str]) -> None:
+    """A server that dies or answers wrongly under one load is not one to deploy for another."""
+    plain_works = {r.trial for r in results if r.is_baseline and r.status == "ok"}
+    failed = {
+        r.setting.key: r for r in results if r.status == "failed" and r.baseline in plain_works
+    }
+    for result in results:
+        if result.status == "ok" and (other := failed.get(result.setting.key)):
+            message = f"it failed on {other.workload_label}, so it is not recommended here either"
+            found = warning("failed-elsewhere", message, "Mend that, or waive this finding.")
+            result.findings = tidy([*result.findings, found], set(waive) - {"unfaithful-sampler"})

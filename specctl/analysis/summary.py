@@ -27,6 +27,7 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
     machine = boots[-1].machine if boots else None
     return Run(
         **info.model_dump(include={"id", "name", "kind", "status", "created", "reproduces"}),
+        version=info.version,
         specctl=__version__,
         model=lock.model,
         vllm=next((boot.readback.vllm for boot in boots if boot.readback.vllm), lock.pins.vllm),

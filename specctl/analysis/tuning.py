@@ -20,6 +20,8 @@ def next_untried(
 ) -> int | None:
     own = [result for result in results if result.candidate == candidate.name]
     failed = {result.n for result in own if not result.speedup or result.status == "failed"}
+    if any(found.code == "acceptance-collapse" for result in own for found in result.doubts):
+        return None
     if len(failed) > 1 and len(failed) == len({result.n for result in own}):
         return None  # It is the candidate that fails, not one N.
     sweeps = {

@@ -1,10 +1,8 @@
 """The one setting of a run to deploy."""
 
 from dataclasses import dataclass
-from math import log
-from statistics import fmean
 
-from specctl.analysis.advice import TIE, by_workload, ranking, speedup_text
+from specctl.analysis.advice import Contender, by_workload, choose, ranking, speedup_text
 from specctl.common.errors import InputError
 from specctl.experiment.setting import Setting
 from specctl.record.model import LatencyLimits
@@ -38,22 +36,25 @@ def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, li
     for key, results in workloads.items():
         for score, result in ranking(results, limits):
             if choice.admits(result.setting):
-                shares.setdefault(result.setting.key, {})[key] = (log(score), result)
+                shares.setdefault(result.setting.key, {})[key] = (score, result)
     whole = [list(found.values()) for found in shares.values() if len(found) == len(workloads)]
     if not whole:
-        labels = (
-            ", ".join(dict.fromkeys(r.label for r in run.results if r.status == "ok")) or "none"
-        )
+        usable = ", ".join(dict.fromkeys(r.label for r in run.results if r.is_trusted)) or "none"
+        asked = (r for results in workloads.values() for r in results if choice.admits(r.setting))
+        codes = ", ".join(dict.fromkeys(found.code for r in asked for found in r.doubts))
+        barred = f" In the way: {codes}. Mend that, or `waive` it and apply again." if codes else ""
         message = f"run {run.id} has no such setting that succeeded on every chosen workload"
-        raise InputError(message, f"Settings that succeeded: {labels}.")
-    scored = [(fmean(score for score, _ in trials), [r for _, r in trials]) for trials in whole]
-    top = max(score for score, _ in scored)
-    tied = [(score, results) for score, results in scored if score >= top - TIE]
-    _, best = min(tied, key=lambda pair: (pair[1][0].n or 0, -pair[0]))
+        raise InputError(message, f"Settings that succeeded: {usable}.{barred}")
+    chosen, tied = choose([Contender(ranked) for ranked in whole])
+    best = chosen.results
     remarks = [f"{best[0].label}, from run {run.id} of {run.name}."]
     remarks += [f"{result.workload_label}: {speedup_text(result)}" for result in best if result.n]
-    if best[0].is_baseline and any(results[0].n for _, results in scored):
+    if tied:
+        remarks.append(f"It ties with {', '.join(one.results[0].label for one in tied)}.")
+    elif best[0].is_baseline and any(ranked[0][1].n for ranked in whole):
         remarks.append("No speculation: nothing measured beats the plain server.")
+    if best[0].n and any(result.speedup_verdict == "inconclusive" for result in best):
+        remarks.append("A speed-up whose interval holds 1, or that has none, is inconclusive.")
     if any(result.fidelity == "mismatch" for result in best):
         remarks.append(f"Its output differed from the baseline's: see `specctl show {run.id}`.")
     return best[0].setting, remarks

@@ -13,6 +13,7 @@ ResolvingCode = Literal[
     "dataset-missing", "dataset-unreachable", "dataset-unreadable", "dataset-column",
     "dataset-changed", "rows-skipped", "encoding-guessed", "too-few-rows", "engine-missing",
     "floating-image", "version-unknown", "lock-drift",
+    "drained-lock", "passes-fixed",
 ]
 PreflightCode = Literal[
     "method-unknown", "method-mismatch", "target-is-draft", "draft-missing", "draft-unused",
@@ -32,6 +33,8 @@ MeasuringCode = Literal[
     "acceptance-collapse", "slower-than-baseline", "crossover", "unexplained-speedup",
     "method-differs", "backend-differs", "baseline-differs", "budget-spent", "no-trace",
     "no-baseline", "too-few-samples", "output-mismatch", "output-inconclusive",
+    "low-occupancy", "imprecise", "token-count-mismatch", "counters-unreadable", "counter-reset",
+    "impossible-acceptance", "nan-logprobs", "kernel-compiled", "other-work", "failed-elsewhere",
 ]
 # fmt: on
 Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]

@@ -20,11 +20,11 @@ from specctl.methods.hardware import Platform
 CLAIMS = Path("/tmp")
 
 _IDLE_MEMORY = 2 * GIB
-_IDLE_PERCENT = 10
+IDLE_PERCENT = 10
 
 
 def is_busy(use: Use) -> bool:
-    return (use.memory or 0) > _IDLE_MEMORY or (use.percent or 0) > _IDLE_PERCENT
+    return (use.memory or 0) > _IDLE_MEMORY or (use.percent or 0) > IDLE_PERCENT
 
 
 @contextmanager

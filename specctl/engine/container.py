@@ -23,6 +23,10 @@ class Container:
     def __init__(self, container: DockerContainer) -> None:
         self._container = container
 
+    @property
+    def pid(self) -> int:
+        return int(self._container.attrs["State"]["Pid"]) if self.is_running() else 0
+
     def is_running(self) -> bool:
         try:
             self._container.reload()

@@ -38,6 +38,9 @@ class Launch:
 
 
 class Handle(Protocol):
+    @property
+    def pid(self) -> int: ...
+
     def is_running(self) -> bool: ...
 
     def kill(self) -> None: ...

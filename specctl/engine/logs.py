@@ -42,6 +42,7 @@ def read_back(log: str) -> Readback:
     return Readback(
         method=find(r"SpeculativeConfig\(method='(\w+)'"),
         n=int(n) if n else None,
+        device=find(config + r" device_config=(\w+)"),
         runner=runner,
         attention=list(dict.fromkeys(backends)),
         async_scheduling=False if turned_off else ("scheduling is enabled" in log) or None,
@@ -67,3 +68,8 @@ def root_cause(log: str) -> str | None:
 
 def hint_for(cause: str) -> str | None:
     return next((hint for pattern, hint in _HINTS if re.search(pattern, cause)), None)
+
+
+def compiled_kernels(log: str) -> list[str]:
+    """Those that vLLM's JIT monitor reports."""
+    return re.findall(r"JIT compilation during inference: ([\w.]*\w)", log)

@@ -34,6 +34,10 @@ class Process:
                 start_new_session=True,
             )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def is_running(self) -> bool:
         # It is left unreaped until `kill`, so that its id cannot pass to another process.
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT

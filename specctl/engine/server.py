@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from specctl.common.secrets import redact
 from specctl.engine.container import start_container
 from specctl.engine.gpus import VISIBILITY_VARIABLES
-from specctl.engine.launch import Handle, Launch
+from specctl.engine.launch import SUPERVISOR, Handle, Launch
 from specctl.engine.process import start_apptainer, start_process
 from specctl.engine.supervise import EXIT, LOG
 from specctl.engine.workspace import Workspace
@@ -27,6 +29,15 @@ class Server:
     def is_running(self) -> bool:
         return not (self._folder / EXIT).exists() and self._handle.is_running()
 
+    def processes(self) -> list[psutil.Process]:
+        """Empty where they cannot be seen from here, as under a Docker in a virtual machine."""
+        with suppress(psutil.Error):
+            root = psutil.Process(self._handle.pid)
+            found = [root, *root.children(recursive=True)]
+            if any(SUPERVISOR.name in " ".join(process.cmdline()) for process in found):
+                return found
+        return []
+
     def how_it_ended(self) -> str:
         with suppress(OSError, ValueError):
             status = int((self._folder / EXIT).read_text())
@@ -36,7 +47,11 @@ class Server:
         return "is gone"
 
     def log(self) -> str:
-        """Bring the record's copy of the log up to date, with secrets masked, and return it."""
+        self.new_log()
+        return self._log_copy.read_text(errors="replace")
+
+    def new_log(self) -> str:
+        """Bring the record's copy of the log up to date, with secrets masked: what was added."""
         with (self._folder / LOG).open("rb") as source, self._log_copy.open("ab") as copy:
             source.seek(self._copied)
             new = source.read()
@@ -44,9 +59,9 @@ class Server:
                 new = new[: new.rfind(b"\n") + 1]
             self._copied += len(new)
             lines = redact(new.decode(errors="replace")).splitlines(keepends=True)
-            kept = (line for line in lines if not (self._private and _quotes_a_request(line)))
-            copy.write("".join(kept).encode())
-        return self._log_copy.read_text(errors="replace")
+            kept = "".join(x for x in lines if not (self._private and _quotes_a_request(x)))
+            copy.write(kept.encode())
+        return kept
 
 
 @contextmanager

@@ -69,9 +69,12 @@ def _per_position(samples: Samples) -> list[float] | None:
 
 def _tokens_per_step(samples: Samples) -> float | None:
     """Every step yields one token of the target's own, also one for which ngram had no draft."""
-    counters = samples.counters
-    steps = max(samples.tokens - (counters.accepted or 0), counters.drafts or 0, 1)
-    return None if samples.speculates and counters.accepted is None else samples.tokens / steps
+    if not samples.speculates:
+        return 1.0
+    counters, tokens = samples.counters, samples.counted_tokens
+    if counters.accepted is None or not tokens:
+        return None
+    return tokens / max(tokens - counters.accepted, counters.drafts or 0, 1)
 
 
 def _percentiles(seconds: Sequence[float]) -> Percentiles | None:
@@ -100,6 +103,10 @@ _TABLE = (
     Figure("latency_ms", "latency ms", "ms", "{0.p50:.0f}".format, DETAIL | REPORT | STORED,
            "lower", lambda s: _percentiles([last for *_, last in s.requests]),
            title="Latency p50 / p99, ms", with_p99=True),
+    Figure("occupancy", "occupancy", "fraction", "{:.0%}".format, DETAIL | REPORT | STORED,
+           "higher", lambda s: s.occupancy, title="Occupancy"),
+    Figure("measured_prompts", "prompts", "prompts", str, DETAIL | MLFLOW,
+           derive=lambda s: max(len(one.tokens) for one in s.passes)),
     Figure("per_position", "accepted by position, %", "fraction",
            lambda shares: " ".join(f"{100 * share:.0f}" for share in shares), DETAIL | CSV,
            "higher", _per_position),
@@ -113,7 +120,11 @@ _TABLE = (
     Figure("gpus", "GPUs", "indices", lambda gpus: ",".join(map(str, gpus)), DETAIL),
     Figure("weights_bytes", "weights", "bytes", size, DETAIL, "lower"),
     Figure("estimated_weights", "estimated", "bytes", size, DETAIL),
-    Figure("peak_gpu_memory", "peak memory", "bytes", size, DETAIL | MLFLOW, "lower"),
+    Figure("peak_gpu_memory", "peak memory", "bytes", size, MLFLOW, "lower"),
+    Figure("kv_cache_tokens", "KV cache", "tokens", "{:,}".format, DETAIL | REPORT | STORED,
+           "higher", title="KV cache, tokens"),
+    Figure("kv_cache_draft_share", "draft takes", "fraction", "{:.0%}".format,
+           DETAIL | REPORT | STORED, "lower", title="Draft takes"),
 )
 # fmt: on
 FIGURES = {figure.name: figure for figure in _TABLE}

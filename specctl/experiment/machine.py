@@ -43,6 +43,7 @@ class Readback(Model):
     vllm: str | None = None
     method: str | None = None
     n: int | None = None
+    device: str | None = None
     runner: str | None = None
     attention: list[str] = []  # the target's first, then any other
     async_scheduling: bool | None = None

@@ -58,16 +58,27 @@ class Counters(Model):
 
 
 class Pass(Model):
-    """Each list has one entry per prompt."""
+    """One go over a workload's prompts, or the first of them. Each list has an entry for each."""
 
+    # Drained: from the first request to the last answer. In steady state: the time for which
+    # these requests had a slot, over the number of slots.
     seconds: float
     client_cpu_seconds: float
-    counters: Counters
+    counters: Counters  # their growth from an idle server to an idle server
     tokens: list[int]
     ttft: list[float | None]
     latency: list[float | None]
     answer_hashes: list[str]
     errors: list[str] = []
+
+    wall_seconds: float | None = None
+    window: Counters | None = None  # their growth while measured requests were open
+    unmeasured_requests: int = 0
+    miscounted: int = 0  # answers whose `usage` is not the number of their token ids
+    counters_error: str | None = None
+    compiled: list[str] = []  # kernels that the server built meanwhile
+    starved_share: float = 0  # of its time, in which other programs left no core free
+    other_gpu_percent: int = 0  # how busy a GPU stayed once the server was idle
 
     @property
     def tokens_per_s(self) -> float:
@@ -80,10 +91,23 @@ class Samples:
 
     passes: Sequence[Pass]
     speculates: bool
+    concurrency: int
 
     @property
     def counters(self) -> Counters:
-        return sum((one.counters for one in self.passes[1:]), self.passes[0].counters)
+        """Those of the load whose throughput was measured."""
+        first, *rest = (one.window or one.counters for one in self.passes)
+        return sum(rest, first)
+
+    @property
+    def counted_tokens(self) -> int | None:
+        """The tokens that `counters` are about, those of unmeasured requests included."""
+        return self.counters.generated if any(one.window for one in self.passes) else self.tokens
+
+    @property
+    def occupancy(self) -> float:
+        slot_seconds = self.concurrency * sum(one.seconds for one in self.passes)
+        return min(1.0, sum(last for *_, last in self.requests) / slot_seconds)
 
     @property
     def tokens(self) -> int:
@@ -106,6 +130,7 @@ class Divergence(Model):
     # How far the less likely of the two tokens is below the likeliest, in log-probability.
     gap: float | None = None
     gap_is_lower_bound: bool = False
+    spacing: float | None = None  # between neighbouring values of the largest logits
     cut_short: bool = False  # One answer ends while the other goes on.
     context: str | None = None
     expected: str | None = None

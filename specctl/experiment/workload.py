@@ -16,7 +16,7 @@ class Workload(Model):
     """All that decides the requests of a trial."""
 
     dataset: str
-    prompts: int
+    prompts: int  # in a whole pass
     prompts_sha256: str | None
     concurrency: int
     temperature: float
@@ -26,7 +26,11 @@ class Workload(Model):
     ignore_eos: bool
     chat_template_kwargs: dict[str, Any]
     warmup: int
-    repeats: int
+    repeats: int | None  # None: for as long as the precision needs
+    drain: bool = True  # as in every record of format 1
+    precision: float | None = None
+    max_seconds: float | None = None
+    every_prompt: bool = False  # The recipe gave their number, so precision does not cut it.
 
     @property
     def key(self) -> str:

@@ -17,6 +17,7 @@ from specctl.lock.candidates import complete_candidates
 from specctl.lock.derive import derive_settings
 from specctl.lock.folders import hash_content, hash_folder
 from specctl.lock.hub import Hub, split_revision
+from specctl.lock.load import complete_load, sample_size, states_its_prompts
 from specctl.lock.metadata import read_folder
 from specctl.lock.model import Lock, LockedDataset
 from specctl.lock.resolved import MODEL, EngineFacts, Resolved, draft_role
@@ -27,8 +28,6 @@ from specctl.methods.hardware import card_named
 from specctl.recipe.model import Dataset, Pins, PromptsPin
 from specctl.recipe.source import Source
 
-_DEFAULT_PROMPTS = 32
-_PROMPTS_PER_SLOT = 4
 _VALIDATE_TRUSTS_COMMITS_FOR = 24 * 3600
 
 
@@ -81,6 +80,7 @@ class _Builder:
         complete_candidates(self.out, self.purpose.searching)
         self._folders()
         self._files()
+        self.out.findings += complete_load(lock, bool(self.out.source.recipe.pins), self.earlier)
         self._datasets()
         self.pins.derived = derive_settings(self.out, self.given.derived)
         return self.out
@@ -167,7 +167,7 @@ class _Builder:
     def _datasets(self) -> None:
         load = self.lock.load
         asked = load.prompts
-        size = asked or max(_DEFAULT_PROMPTS, _PROMPTS_PER_SLOT * max(load.concurrency))
+        size = sample_size(self.lock)
         taken: set[str] = set()
         for index, entry in enumerate(self.lock.dataset):
             sampled = self._sample(datasets.describe(entry, self.folder), size, index)
@@ -180,7 +180,8 @@ class _Builder:
             if sampled.prompts is not None:
                 self._pin_prompts(name, sampled.prompts, asked, ("dataset", index))
         counts = [pin.count for pin in self.pins.prompts.values()]
-        load.prompts = asked or (max(counts) if len(counts) == len(taken) else size)
+        if states_its_prompts(self.lock):
+            load.prompts = asked or (max(counts) if len(counts) == len(taken) else size)
 
     def _sample(self, dataset: Dataset, size: int, index: int) -> datasets.Sampled:
         seed = self.lock.load.seed
@@ -207,7 +208,8 @@ class _Builder:
         pin = self.known.prompts.get(datasets.default_name(dataset))
         if not pin or pin.seed != self.lock.load.seed:
             return None
-        is_as_locked = size == max((pin.count for pin in self.given.prompts.values()), default=0)
+        locked = max((pin.count for pin in self.given.prompts.values()), default=0)
+        is_as_locked = size == locked or (locked and not states_its_prompts(self.lock))
         if not is_as_locked and _is_at_hand(dataset):
             return None
         stored = stored_prompts(self.folder, pin.sha256)

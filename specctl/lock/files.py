@@ -16,6 +16,8 @@ _HEADER = "# Written by specctl. It is accepted wherever a recipe is; `specctl l
 def lock_data(lock: Lock, folder: Path | None = None) -> dict[str, Any]:
     """With `folder`, paths are written relative to it, so that the lock moves with its files."""
     data = lock.model_dump(mode="json", exclude=set(CANDIDATE_KEYS), exclude_none=True)
+    if lock.version == 1:
+        del data["load"]["drain"]
     places = [(data, "model"), (data, "engine")]
     places += [(candidate, "draft") for candidate in data.get("candidates", ())]
     places += [(dataset, "source") for dataset in data["dataset"]]

@@ -60,11 +60,11 @@ class Client:
         return True
 
     def get(self, path: str) -> str:
-        return self._run(self._request("GET", path))
+        return self._run(self.request("GET", path))
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
         try:
-            return json.loads(self._run(self._request("POST", path, body)) or "null")
+            return json.loads(self._run(self.request("POST", path, body)) or "null")
         except ValueError:
             raise RequestFailed(f"{path} did not answer with JSON") from None
 
@@ -109,7 +109,8 @@ class Client:
         await asyncio.gather(*others, return_exceptions=True)
         await self._session.close()
 
-    async def _request(self, method: str, path: str, body: dict[str, Any] | None = None) -> str:
+    async def request(self, method: str, path: str, body: dict[str, Any] | None = None) -> str:
+        """For a coroutine that `drive` runs."""
         try:
             async with self._session.request(method, path, json=body) as response:
                 await _require_ok(response)

@@ -1,8 +1,9 @@
 """Where an answer leaves a reference answer, and how close the two tokens were."""
 
+import math
+import re
 from array import array
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 
 from specctl.experiment.samples import Answer, Comparison, Divergence, TokenIds
 from specctl.experiment.setting import SERVED_NAME
@@ -11,6 +12,11 @@ from specctl.measure.client import Client, RequestFailed
 _MOST_SCORED = 512
 _TOP_LOGPROBS = 20  # vLLM's default limit
 _CONTEXT_TOKENS = 12
+_LEVELS_FOR_SPACING, _NEAR_THE_BEST = 6, 8.0
+
+
+class NotANumber(Exception):
+    """The server's log-probabilities are NaN."""
 
 
 class Comparer:
@@ -43,25 +49,59 @@ class Comparer:
             if token is None or not prompt_ids:
                 continue
             shared, expected = self._reference[index][:position], self._reference[index][position]
-            with suppress(RequestFailed, KeyError, IndexError, TypeError, ValueError):
-                _measure_gap(client, found, [*prompt_ids, *shared], (expected, token))
+            _measure_gap(client, found, [*prompt_ids, *shared], (expected, token))
             if not private:
                 found.context = _text(client, shared[-_CONTEXT_TOKENS:])
                 found.expected, found.got = _text(client, [expected]), _text(client, [token])
         return Comparison(answers=self._answers, differing=self._differing, divergences=divergences)
 
 
+def top_logprobs(client: Client, prefix: Sequence[int]) -> dict[str, float]:
+    """Those of the token after `prefix`, from the target alone: nothing has been drafted yet.
+
+    Empty if the server does not give them. Raises NotANumber.
+    """
+    body = {"model": SERVED_NAME, "prompt": [*prefix], "max_tokens": 1, "temperature": 0}
+    options = {"logprobs": _TOP_LOGPROBS, "return_tokens_as_token_ids": True}
+    try:
+        answer = client.post("/v1/completions", {**body, **options})
+        top = dict(answer["choices"][0]["logprobs"]["top_logprobs"][0])
+        if any(score is None or math.isnan(score) for score in top.values()):
+            raise NotANumber
+    except (RequestFailed, KeyError, IndexError, TypeError, ValueError) as failure:
+        if re.search(r"JSON compliant|\bnan\b", str(failure), re.IGNORECASE):
+            raise NotANumber from None  # vLLM cannot write NaN as JSON, and answers with an error.
+        return {}
+    return top
+
+
+def logit_spacing(logprobs: Iterable[float]) -> float | None:
+    """The grid on which the largest logits lie. It widens with their size, which is not shown.
+
+    Log-probabilities are logits less a constant, so their differences are multiples of it. Those
+    far below the best lie on a finer grid, and only bound it.
+    """
+    best, *others = sorted(set(logprobs), reverse=True)[:_LEVELS_FOR_SPACING]
+    distances = [best - other for other in others]
+    if len(distances) < 3 or not (finest := _grid(distances)):
+        return None
+    return min(2 * finest, _grid([one for one in distances if one <= _NEAR_THE_BEST]))
+
+
+def _grid(distances: Sequence[float]) -> float:
+    """The largest power of two, up to 1, that divides them all; or 0."""
+    steps = (2.0**-power for power in range(8))
+    return next((s for s in steps if all(abs(math.remainder(d, s)) < 2e-4 for d in distances)), 0)
+
+
 def _measure_gap(
     client: Client, found: Divergence, prefix: list[int], tokens: tuple[int, int]
 ) -> None:
-    """One token after a prompt comes from the target alone: nothing has been drafted yet."""
-    body = {"model": SERVED_NAME, "prompt": prefix, "max_tokens": 1, "temperature": 0}
-    options = {"logprobs": _TOP_LOGPROBS, "return_tokens_as_token_ids": True}
-    answer = client.post("/v1/completions", {**body, **options})
-    top: dict[str, float] = answer["choices"][0]["logprobs"]["top_logprobs"][0]
-    scores = [top.get(f"token_id:{token}") for token in tokens]
-    lowest = min(min(top.values()) if score is None else score for score in scores)
-    found.gap, found.gap_is_lower_bound = max(top.values()) - lowest, None in scores
+    if top := top_logprobs(client, prefix):
+        scores = [top.get(f"token_id:{token}") for token in tokens]
+        lowest = min(min(top.values()) if score is None else score for score in scores)
+        found.gap, found.gap_is_lower_bound = max(top.values()) - lowest, None in scores
+        found.spacing = logit_spacing(top.values())
 
 
 def _text(client: Client, tokens: Sequence[int]) -> str:

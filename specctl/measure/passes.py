@@ -1,107 +1,82 @@
-"""One timed pass over a workload's prompts, and the untimed requests around it."""
+"""One timed pass over a workload's prompts."""
 
+import asyncio
 import hashlib
-import json
-import time
-import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
 
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Counters, Pass
-from specctl.experiment.setting import SERVED_NAME
 from specctl.experiment.workload import Workload
-from specctl.measure.client import Client, RequestFailed
-from specctl.measure.counters import parse_counters
-from specctl.measure.shapes import drain
+from specctl.measure.bodies import Bodies, request_bodies
+from specctl.measure.client import Client
+from specctl.measure.counters import CounterReader
+from specctl.measure.shapes import Send, Steady, drain
 
-_WARMUP_TOKENS = 32
-_PROFILE_TOKENS = 32
-_SETTLE_SECONDS = 2.0
-_PROMPTS_COUNTED = 32
-_SEED_STRIDE = 1_000_003
-
-
-def request_bodies(
-    workload: Workload, prompts: Sequence[Request], number: int = 0, max_tokens: int | None = None
-) -> list[bytes]:
-    """Every sampling value is sent, since the model's generation_config.json would fill gaps."""
-    shared: dict[str, Any] = {
-        "model": SERVED_NAME,
-        "max_tokens": min(workload.max_tokens, max_tokens or workload.max_tokens),
-        "temperature": workload.temperature,
-        "top_p": workload.top_p,
-        "top_k": 0,
-        "min_p": 0.0,
-        "repetition_penalty": 1.0,
-        "presence_penalty": 0.0,
-        "frequency_penalty": 0.0,
-        "ignore_eos": workload.ignore_eos,
-        "chat_template_kwargs": workload.chat_template_kwargs,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-        "return_token_ids": True,
-        "cache_salt": uuid.uuid4().hex,  # No pass finds another's prompts in the prefix cache.
-    }
-    first_seed = workload.seed + number * _SEED_STRIDE
-    return [
-        json.dumps({**shared, **prompt.body, "seed": first_seed + index}).encode()
-        for index, prompt in enumerate(prompts)
-    ]
+Wanted = Callable[[int, Sequence[Answer]], bool]
+# Gets the counters' growth each second: True ends the pass, False the looking, None neither.
+Hopeless = Callable[[Counters], bool | None]
 
 
-def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
-    if workload.warmup:
-        count = max(workload.warmup, workload.concurrency)
-        chosen = [prompts[index % len(prompts)] for index in range(count)]
-        client.chat(request_bodies(workload, chosen, 0, _WARMUP_TOKENS), workload.concurrency)
+class Abandoned(Exception):
+    """The pass was ended as hopeless, on the strength of these counters."""
+
+    def __init__(self, counters: Counters) -> None:
+        self.counters = counters
 
 
 def timed_pass(
-    client: Client, workload: Workload, prompts: Sequence[Request], number: int
+    client: Client,
+    workload: Workload,
+    prompts: Sequence[Request],
+    number: int,
+    wanted: Wanted = lambda sent, answers: True,
+    hopeless: Hopeless | None = None,
 ) -> tuple[Pass, list[Answer]]:
-    bodies = request_bodies(workload, prompts, number)
-    before = _settled_counters(client)
-    answers, seconds, cpu_seconds = client.drive(lambda s: drain(s, bodies, workload.concurrency))
+    """Measure the prompts in order: all of them, or in steady state as many as are `wanted`."""
+    reader, edges = CounterReader(client), list[Counters]()
+
+    async def at_edge() -> None:
+        edges.append(await reader.now())
+
+    steady = Steady(
+        _staggered(Bodies(workload, prompts, number), workload),
+        workload.concurrency,
+        lambda sent, answers: sent < len(prompts) and wanted(sent, answers),
+        at_edge,
+    )
+    batch = request_bodies(workload, prompts, number) if workload.drain else []
+    before = reader.when_idle()
+
+    def load(send: Send) -> Awaitable[list[Answer]]:
+        shape = drain(send, batch, workload.concurrency) if workload.drain else steady(send)
+        return _unless_hopeless(shape, reader, before, hopeless) if hopeless else shape
+
+    try:
+        answers, wall, cpu = client.drive(load)
+    except Abandoned:
+        reader.when_idle(after_cutting_off=True)
+        raise
     errors = [answer.error for answer in answers if answer.error]
-    after = _settled_counters(client, (before.requests or 0) + len(answers) - len(errors))
+    ended = (before.requests or 0) + len(answers) - len(errors)
+    grown = reader.when_idle(ended, after_cutting_off=bool(edges)).since(before)
+    if hopeless and hopeless(grown):
+        raise Abandoned(grown)
     timed = Pass(
-        seconds=seconds,
-        client_cpu_seconds=cpu_seconds,
-        counters=after.since(before),
+        seconds=steady.slot_seconds / workload.concurrency or wall,
+        wall_seconds=wall,
+        client_cpu_seconds=cpu,
+        counters=grown,
+        window=edges[1].since(edges[0]) if edges else None,
+        counters_error=reader.error,
         tokens=[answer.tokens for answer in answers],
         ttft=[answer.ttft and round(answer.ttft, 6) for answer in answers],
         latency=[answer.latency and round(answer.latency, 6) for answer in answers],
         answer_hashes=[answer_hash(answer) for answer in answers],
-        errors=errors,
+        errors=[*errors, *steady.unmeasured_errors],
+        miscounted=sum(len(answer.token_ids) not in (0, answer.tokens) for answer in answers),
+        unmeasured_requests=steady.unmeasured,
     )
     return timed, answers
-
-
-def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
-    """One short batch: traces grow by megabytes a step."""
-    bodies = request_bodies(workload, prompts[: workload.concurrency], 0, _PROFILE_TOKENS)
-    client.post("/start_profile", {})
-    client.chat(bodies, workload.concurrency)
-    client.post("/stop_profile", {})
-
-
-def length_problem(client: Client, workload: Workload, prompts: Sequence[Request]) -> str | None:
-    """Have the server count the longest prompts, template included."""
-    numbered = sorted(enumerate(prompts, 1), key=lambda pair: -len(str(pair[1])))
-    for number, prompt in numbered[:_PROMPTS_COUNTED]:
-        body = {"model": SERVED_NAME, "chat_template_kwargs": workload.chat_template_kwargs}
-        try:
-            counted = client.post("/tokenize", {**body, **prompt.body})
-            length, limit = int(counted["count"]), int(counted["max_model_len"])
-        except (RequestFailed, KeyError, TypeError):
-            return None  # The requests themselves will tell.
-        if length + workload.max_tokens > limit:
-            return (
-                f"prompt {number} of `{workload.dataset}` has {length} tokens, and with "
-                f"{workload.max_tokens} tokens of answer does not fit in {limit}"
-            )
-    return None
 
 
 def answer_hash(answer: Answer) -> str:
@@ -109,16 +84,33 @@ def answer_hash(answer: Answer) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _settled_counters(client: Client, requests: int = 0) -> Counters:
-    """vLLM updates its counters just after it answers, so read until they stand still."""
-    deadline, previous = time.monotonic() + _SETTLE_SECONDS, None
-    while True:
-        try:
-            counters = parse_counters(client.get("/metrics"))
-        except (RequestFailed, ValueError):
-            return Counters()
-        caught_up = counters.requests is None or counters.requests >= requests
-        if (counters == previous and caught_up) or time.monotonic() > deadline:
-            return counters
-        previous = counters
-        time.sleep(0.02)
+def _staggered(bodies: Bodies, workload: Workload) -> Callable[[int], bytes]:
+    """The very first requests end one after another, or equal answers would go on in waves."""
+    slots = workload.concurrency
+
+    def body(index: int) -> bytes:
+        is_first = -slots <= index < 0
+        return bodies(index, max(1, workload.max_tokens * -index // slots) if is_first else None)
+
+    return body
+
+
+async def _unless_hopeless(
+    shape: Awaitable[list[Answer]], reader: CounterReader, before: Counters, hopeless: Hopeless
+) -> list[Answer]:
+    async def look() -> Counters | None:
+        while True:
+            await asyncio.sleep(1)
+            grown = (await reader.now()).since(before)
+            if (verdict := hopeless(grown)) is not None:
+                return grown if verdict else None
+
+    loading, looking = asyncio.ensure_future(shape), asyncio.create_task(look())
+    try:
+        await asyncio.wait([loading, looking], return_when=asyncio.FIRST_COMPLETED)
+        if looking.done() and (grown := looking.result()):
+            raise Abandoned(grown)
+        return await loading
+    finally:
+        loading.cancel()
+        looking.cancel()

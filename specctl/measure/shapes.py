@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 
 from specctl.experiment.samples import Answer
 
@@ -19,3 +20,74 @@ async def drain(send: Send, bodies: Sequence[bytes], concurrency: int) -> list[A
 
     await asyncio.gather(*(slot() for _ in range(min(concurrency, len(bodies)))))
     return [answers[index] for index in range(len(bodies))]
+
+
+@dataclass
+class Steady:
+    """A closed loop that is full from before the first measured request until the last has ended.
+
+    It opens with a round of requests that is not measured, and so leaves out the burst of
+    prefills. Once no more are `wanted`, further ones fill the slots, and are cut off at the end.
+    """
+
+    body: Callable[[int], bytes]  # by the request's number; those of the opening are negative
+    concurrency: int
+    # Gets the number of measured requests sent, and the answers up to the first still open.
+    wanted: Callable[[int, Sequence[Answer]], bool]
+    at_edge: Callable[[], Awaitable[None]]  # called as the measured span begins and ends
+
+    answers: list[Answer] = field(default_factory=list)
+    slot_seconds: float = 0
+    unmeasured: int = 0
+    unmeasured_errors: list[str] = field(default_factory=list)
+
+    async def __call__(self, send: Send) -> list[Answer]:
+        self._early: dict[int, Answer] = {}  # ended before a request that was sent earlier
+        self._sent, self._has_failed, self._is_closing = 0, False, False
+        self._opened, self._ended = asyncio.Event(), asyncio.Event()
+        self._is_measuring = self.concurrency == 1  # One slot has no burst, and nothing to fill.
+        async with asyncio.TaskGroup() as group:
+            slots = [group.create_task(self._slot(send)) for _ in range(self.concurrency)]
+            if self.concurrency > 1:
+                await self._opened.wait()
+                await self.at_edge()
+                self._is_measuring = True
+                await self._ended.wait()
+                await self.at_edge()
+                for slot in slots:
+                    slot.cancel()
+        return self.answers
+
+    async def _slot(self, send: Send) -> None:
+        while not self._has_failed:
+            if self._is_measuring and not self._is_closing:
+                self._is_closing = self._sent > 0 and not self.wanted(self._sent, self.answers)
+            if self._is_measuring and not self._is_closing:
+                await self._measure(send)
+                continue
+            if self._is_closing and len(self.answers) == self._sent:
+                self._ended.set()
+                if self.concurrency == 1:
+                    return
+            await self._fill(send)
+        self._opened.set()
+        if len(self.answers) == self._sent:
+            self._ended.set()
+
+    async def _measure(self, send: Send) -> None:
+        clock, number = asyncio.get_running_loop().time, self._sent
+        began, self._sent = clock(), number + 1
+        answer = self._early[number] = await send(self.body(number))
+        self.slot_seconds += clock() - began
+        self._has_failed |= bool(answer.error)
+        while len(self.answers) in self._early:
+            self.answers.append(self._early.pop(len(self.answers)))
+
+    async def _fill(self, send: Send) -> None:
+        self.unmeasured += 1
+        number = self._sent + self.unmeasured if self._is_measuring else -self.unmeasured
+        if error := (await send(self.body(number))).error:
+            self._has_failed = True
+            self.unmeasured_errors.append(error)
+        if self.unmeasured >= 2 * self.concurrency - 1:  # As many have ended as there are slots.
+            self._opened.set()

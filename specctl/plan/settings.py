@@ -2,6 +2,7 @@
 
 from specctl.experiment.setting import Setting, Weights
 from specctl.experiment.workload import Workload
+from specctl.lock.load import fixed_prompts, sample_size
 from specctl.lock.model import Lock, LockedCandidate
 from specctl.lock.resolved import MODEL, draft_role
 from specctl.methods.catalog import BASELINE
@@ -51,10 +52,18 @@ def baselines_of(settings: list[Setting]) -> dict[str, Setting]:
 def workloads_of(lock: Lock) -> list[Workload]:
     load, pins = lock.load, lock.pins.prompts
     shared = load.model_dump(exclude={"prompts", "concurrency", "temperature", "rounds"})
+
+    def prompts(dataset: str, concurrency: int) -> int:
+        drawn = pins[dataset].count if dataset in pins else sample_size(lock)
+        return (
+            min(drawn, fixed_prompts(concurrency)) if load.repeats and not load.prompts else drawn
+        )
+
     return [
         Workload(
             dataset=name,
-            prompts=pins[name].count if name in pins else load.prompts or 0,
+            prompts=prompts(name, concurrency),
+            every_prompt=bool(load.prompts and load.precision),
             prompts_sha256=pins[name].sha256 if name in pins else None,
             concurrency=concurrency,
             temperature=temperature,

@@ -1,1 +1,1 @@
-"""The recipe: its model, YAML with line numbers, and importers."""
+"""The recipe: its model, and YAML with line numbers."""

@@ -12,7 +12,7 @@ from specctl.methods.catalog import METHODS
 from specctl.methods.hardware import Platform
 from specctl.recipe.train import Train
 
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 CANDIDATE_KEYS = ("method", "draft", "n", "speculative")
 
 
@@ -101,7 +101,7 @@ class Load(StrictModel):
     """The requests that every server gets."""
 
     prompts: Whole | None = Field(
-        None, ge=1, le=limits.MAX_PROMPTS, description="Default: 32, or 4 times the concurrency."
+        None, ge=1, le=limits.MAX_PROMPTS, description="Default: as many as the precision needs."
     )
     max_tokens: Whole = Field(1024, ge=1)
     concurrency: Annotated[list[Concurrency], *_Sweep, _one_or_more(Concurrency)] = [1]
@@ -113,7 +113,10 @@ class Load(StrictModel):
     warmup: Whole = Field(
         2, ge=0, le=limits.MAX_PROMPTS, description="Untimed requests; at least the concurrency."
     )
-    repeats: Whole = Field(3, ge=1, le=1000, description="Timed passes per boot.")
+    drain: bool = Field(False, description="Time whole passes, as an offline batch runs.")
+    precision: Real | None = Field(None, gt=0, lt=1, description="Of the speed-up. Default: 0.03.")
+    max_seconds: Real | None = Field(None, gt=0, description="For each trial. Default: 180.")
+    repeats: Whole | None = Field(None, ge=1, le=1000, description="Fixes the passes per boot.")
     rounds: Whole = Field(1, ge=1, le=100, description="Boots per setting.")
 
 
@@ -162,7 +165,7 @@ class Pins(StrictModel):
 class Recipe(StrictModel):
     """What to measure: a model, ways to speculate, an engine and prompts."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     name: Name | None = Field(None, description="Names the MLflow experiment.")
     description: str | None = None
     model: Text = Field(description="A hub id, id@revision, or a folder (./, ../, / or ~).")

@@ -131,6 +131,8 @@ def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source
     except ValidationError as failure:
         mistakes = [document.locate(found) for found in explain(failure)]
         raise InvalidRecipe(mistakes, InputError.exit_code) from None
+    if version == 1 and source.recipe.pins and "drain" not in source.recipe.load.model_fields_set:
+        source.recipe.load.drain = True  # A lock of format 1 knew no other way to measure.
     if too_large := _sweep_over_limit(source.recipe):
         raise InvalidRecipe([document.locate(too_large)], InputError.exit_code)
     return replace(source, findings=findings)

@@ -12,7 +12,7 @@ from specctl.experiment.samples import Comparison
 from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Kind = Literal["apply", "tune", "reproduce"]
@@ -54,6 +54,7 @@ class RunInfo(Model):
 class BootRecord(Model):
     """boots/ID/boot.json"""
 
+    version: int = 1  # Format 1 left it out.
     id: Id
     invocation: str  # one call on one machine; a speed-up is formed only within one
     setting: Setting

@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
+from specctl.common.codes import Code
 from specctl.common.findings import Finding
 from specctl.common.model import Model
 from specctl.experiment.figures import Percentiles
@@ -15,6 +18,11 @@ from specctl.recipe.model import Expectation
 from specctl.record.model import RECORD_VERSION, Kind, Status
 
 Fidelity = Literal["identical", "ties", "mismatch", "inconclusive"]
+
+
+# As warnings, these make a speed-up inconclusive.
+DISTURBANCES: tuple[Code, ...] = ("other-work", "kernel-compiled")
+_BARRING = (*DISTURBANCES, "failed-elsewhere", "unfaithful-sampler")
 
 
 class Result(Model):
@@ -49,7 +57,12 @@ class Result(Model):
     latency_ms: Percentiles | None = None
     output_tokens: int | None = None
     cache_hit_rate: float | None = None
-    samples: list[list[float]] = []  # tokens per second of each pass, by boot
+    occupancy: float | None = None
+    measured_prompts: int | None = None
+    kv_cache_tokens: int | None = None
+    kv_cache_draft_share: float | None = None
+    assumed_drift: float | None = None  # between boots, where the interval allows for it unseen
+    samples: list[list[float]] = []  # tokens per second of each pass or part of one, by boot
     answer_hashes: list[str] = []  # of the first pass
     boot_ids: list[str] = []
     gpus: list[int] = []
@@ -60,10 +73,24 @@ class Result(Model):
     reused_from: str | None = None
     setting: Setting
     workload: Workload
+    record_version: int = Field(RECORD_VERSION, exclude=True)
 
     @property
     def is_baseline(self) -> bool:
         return self.method == BASELINE
+
+    @property
+    def doubts(self) -> list[Finding]:
+        """Why it is never recommended, exported or published, unless the user waives them."""
+        return [
+            found
+            for found in self.findings
+            if found.severity == "error" or (found.code in _BARRING and found.severity != "note")
+        ]
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.status == "ok" and not self.doubts
 
     @property
     def label(self) -> str:
@@ -86,6 +113,7 @@ class Recommendation(Model):
     n: int | None
     speedup: float | None
     summary: str
+    tied: list[str] = []  # the trials that cannot be told from it
     advice: list[str] = []
     predicted: dict[int, float] = {}  # by `tune`, for each N that it did not try
 

@@ -14,7 +14,7 @@ from specctl.registry.entry import Entry
 from specctl.registry.registries import BUILTIN, MANIFEST, NAME, PUBLISHED, Registry
 
 _YAML = (".yaml", ".yml")
-_CACHE = 1  # Raise it when Entry changes.
+_CACHE = 2  # Raise it when Entry changes.
 
 
 def entries(registry: Registry) -> list[Entry]:

@@ -27,7 +27,7 @@ def read_entry(registry: Registry, path: str) -> Entry | None:
 def _entry(
     registry: Registry, name: str, version: str | None, path: str, summary: Summary
 ) -> Entry:
-    honest = [figure for figure in summary.figures if "unfaithful-sampler" not in figure.findings]
+    honest = [figure for figure in summary.figures if figure.is_headline]
     best: dict[str | None, dict[str, Any]] = {}
     for figure in sorted(honest, key=lambda figure: (figure.kind != "measured", -figure.speedup)):
         best.setdefault(figure.method, figure.model_dump(mode="json", exclude_defaults=True))

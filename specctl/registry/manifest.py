@@ -8,16 +8,17 @@ from specctl.common import limits
 from specctl.common.files import files_under, hash_data, hash_file
 from specctl.common.model import Model
 from specctl.recipe.model import Recipe
-from specctl.record.results import Fidelity, Run
+from specctl.record.results import Fidelity, Result, Run
 from specctl.registry.registries import MANIFEST
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 
 
 class Figure(Model):
     kind: Literal["measured", "published elsewhere"]
     speedup: float
     speedup_ci: tuple[float, float] | None = None
+    drain: bool = True  # as every figure of format 1 was measured
     method: str | None = None
     n: int | None = None
     dataset: str | None = None
@@ -29,6 +30,13 @@ class Figure(Model):
     run: str | None = None
     run_id: str | None = None
     source: str | None = None
+
+    @property
+    def is_headline(self) -> bool:
+        """Whether it may stand for its recipe: not if it is invented, or inconclusive."""
+        ends = self.speedup_ci
+        is_open = self.kind == "measured" and (not ends or ends[0] <= 1 <= ends[1])
+        return not is_open and "unfaithful-sampler" not in self.findings
 
 
 class KnownDraft(Model):
@@ -99,6 +107,7 @@ def _measured(run: Run) -> list[Figure]:
     return [
         Figure(
             kind="measured",
+            drain=result.workload.drain,
             hardware=run.machine.hardware if run.machine else None,
             findings=[found.code for found in result.findings if found.severity != "note"],
             run=run.id,
@@ -106,5 +115,10 @@ def _measured(run: Run) -> list[Figure]:
             **result.model_dump(include=shared),
         )
         for result in run.results
-        if result.speedup and result.status == "ok"
+        if result.speedup and result.status == "ok" and not _is_barred(result)
     ]
+
+
+def _is_barred(result: Result) -> bool:
+    """Invented figures are published with their label, which no waiver takes off."""
+    return any(found.code != "unfaithful-sampler" for found in result.doubts)

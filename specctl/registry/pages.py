@@ -35,7 +35,13 @@ def drafts_page(drafts: Sequence[dict[str, str | None]]) -> Page:
 def figure_text(figure: dict[str, Any]) -> str:
     ends = figure.get("speedup_ci")
     interval = " ({:.2f} to {:.2f})".format(*ends) if ends else ""
-    parts = (figure.get("method"), figure.get("n") and f"N={figure['n']}", figure.get("dataset"))
+    parts: tuple[Any, ...] = (
+        figure.get("method"),
+        figure.get("n") and f"N={figure['n']}",
+        figure.get("dataset"),
+    )
+    is_drained = figure["kind"] == "measured" and figure.get("drain", True)
+    parts = (*parts, is_drained and "(drained)")
     return " ".join([f"{figure['speedup']:.2f}x{interval}", *filter(None, parts)])
 
 

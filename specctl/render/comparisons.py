@@ -107,7 +107,9 @@ def _acceptance_table(page: Page, rows: Sequence[TrialDiff]) -> None:
 
 def _answers(row: TrialDiff) -> str:
     if row.answers_changed:
-        return f"{row.answers_changed} of {len(row.b.answer_hashes)} changed"
+        return (
+            f"{row.answers_changed} of {min(len(r.answer_hashes) for r in (row.a, row.b))} changed"
+        )
     return "-" if row.answers_changed is None else "identical"
 
 

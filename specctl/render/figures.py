@@ -53,15 +53,27 @@ def labels(results: Sequence[Result]) -> dict[str, str]:
     return named
 
 
+def load_of(results: Sequence[Result]) -> str:
+    """How one workload was measured."""
+    workload = results[0].workload
+    counts = [r.measured_prompts for r in results if r.measured_prompts] or [workload.prompts]
+    prompts = " to ".join(map(str, sorted({min(counts), max(counts)})))
+    method = "drained passes" if workload.drain else "steady state"
+    return f"{method}, {prompts} prompts, up to {workload.max_tokens} tokens"
+
+
 def interval_scope(run: Run) -> str | None:
-    covered = {result.speedup_ci_covers for result in run.results} - {None}
-    if covered == {"boots"}:
+    judged = [result for result in run.results if result.speedup_ci]
+    if drift := max((result.assumed_drift or 0 for result in judged), default=0):
+        scope = "Intervals (95%) cover the choice of prompts, noise, and drift between boots"
+        if any(len(result.samples) == 1 for result in judged):
+            return f"{scope}, taken as {drift:.0%}. load.rounds: 3 measures it."
+        return f"{scope}."
+    if {result.speedup_ci_covers for result in judged} == {"boots"}:
         return "Intervals (95%) cover noise within and between boots, on these prompts."
-    if covered:
-        which = "Intervals (95%)" if len(covered) == 1 else "Where there was one boot, intervals"
+    if judged:
         return (
-            f"{which} cover noise between passes on these prompts, not drift between boots: "
-            "set load.rounds to 3 for that."
+            "Intervals (95%) from one boot cover noise between passes, not prompts or other boots."
         )
     return None
 

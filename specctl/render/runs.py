@@ -16,9 +16,7 @@ def run_page(run: Run, detailed: bool = False) -> Page:
     page.heading(f"{run.name}: run {run.id}, {run.status}")
     page.line(figures.setting_of(run))
     for results in by_workload(run.results).values():
-        workload = results[0].workload
-        size = f"{workload.prompts} prompts, up to {workload.max_tokens} tokens"
-        page.heading(f"{workload.label} ({size})")
+        page.heading(f"{results[0].workload.label} ({figures.load_of(results)})")
         output = [result.fidelity or "-" for result in results]
         failed = ["failed" if result.status == "failed" else "" for result in results]
         _table(page, results, Place.SUMMARY, output=output, status=failed)

@@ -8,23 +8,25 @@ from pathlib import Path
 
 from specctl.common import limits
 from specctl.common.codes import Code
-from specctl.common.files import write_json
+from specctl.common.files import hash_data, write_json
 from specctl.common.findings import Finding, error, warning
 from specctl.common.progress import duration, log, status
 from specctl.engine import logs, workspace
 from specctl.engine.claims import is_busy
 from specctl.engine.gpus import use_of
+from specctl.engine.interference import Interference
 from specctl.engine.launch import Launch
 from specctl.engine.server import Server, serving
 from specctl.experiment.machine import Gpu
 from specctl.experiment.request import Request
 from specctl.experiment.workload import Workload
-from specctl.measure import passes
+from specctl.measure.bodies import request_bodies
 from specctl.measure.client import Client, RequestFailed
+from specctl.measure.untimed import length_problem
 from specctl.plan import command
 from specctl.plan.boots import Boot
 from specctl.record.folder import LOG, OUTCOME, RunFolder
-from specctl.record.model import BootRecord, Outcome
+from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
 from specctl.record.store import new_id
 from specctl.runner.kit import Invocation, environment, with_secrets
 from specctl.runner.references import References
@@ -65,8 +67,10 @@ class _Attempt:
         self.run_folder, self.references = RunFolder(invocation.run), References(invocation.scratch)
         self.engine = self.kit.engine_of(boot.setting)
         self.has_started = False
-        self.doing, self.requests = "starting", 0
+        self.interference: Interference | None = None
+        self.doing = "starting"
         self.record = BootRecord(
+            version=RECORD_VERSION,
             id=new_id(),
             invocation=invocation.id,
             setting=boot.setting,
@@ -83,7 +87,7 @@ class _Attempt:
         """Takes from `left` each workload that gets an outcome."""
         self._check_idle()
         self.run_folder.save_boot(self.record)
-        self._skip_too_long(left)
+        self._skip_ruled_out(left)
         if not left:
             return
         with workspace.Workspace("boot") as place:
@@ -106,12 +110,14 @@ class _Attempt:
         try:
             for workload in left:
                 self._check_length(client, workload)
-            self._skip_too_long(left)
+            self._skip_ruled_out(left)
             while left:
-                outcome = self._trial(client, place, left[0]).run()
+                outcome = self._trial(server, client, place, left[0]).run()
                 if not outcome.ok:
                     self._require_alive(server, client)
                 self._finish(left, outcome)
+                self._rule_out_if_collapsed(outcome)
+                self._skip_ruled_out(left)
         except EngineLost as lost:
             failure = self._explain("engine-died", lost, server)
             self._finish(left, Outcome(workload=left[0], ok=False, findings=[failure]))
@@ -142,7 +148,7 @@ class _Attempt:
                 self._note_memory()
             time.sleep(0.1)
         greeting = [Request([{"role": "user", "content": "Count from one to ten."}])]
-        (answer,) = client.chat(passes.request_bodies(workload, greeting, 0, 8), 1)
+        (answer,) = client.chat(request_bodies(workload, greeting, 0, 8), 1)
         if answer.error:
             self._require_alive(server, client)
             raise EngineLost(f"refused its first request ({answer.error})")
@@ -155,14 +161,16 @@ class _Attempt:
             "  %s: ready after %s", self.boot.setting.label, duration(self.record.boot_seconds)
         )
 
-    def _trial(self, client: Client, place: Path, workload: Workload) -> Trial:
-        def before_pass(number: int) -> None:
-            self.doing = f"{workload.label}, pass {number} of {workload.repeats}"
-            self.requests = workload.prompts
+    def _trial(self, server: Server, client: Client, place: Path, workload: Workload) -> Trial:
+        def before_pass(number: int) -> Interference:
+            of = f" of {workload.repeats}" if workload.repeats else ""
+            self.doing = f"{workload.label}, pass {number}{of}"
             self._note_memory()
             self._note_neighbours(place)
+            self.interference = Interference(server, self.gpus)
+            return self.interference
 
-        self.doing, self.requests = f"{workload.label}, warming up", 0
+        self.doing, self.interference = f"{workload.label}, warming up", None
         folder = self.folder / workload.key
         return Trial(self.invocation, self.boot, workload, client, folder, place, before_pass)
 
@@ -176,7 +184,9 @@ class _Attempt:
 
     def _watcher(self, server: Server) -> Callable[[Client], None]:
         def watch(client: Client) -> None:
-            done = f", {client.answered} of {self.requests}" if self.requests else ""
+            if self.interference:
+                self.interference.look()
+            done = f", {client.answered} answers" if self.interference else ""
             status(f"{self.boot.setting.label}: {self.doing}{done}")
             silence = client.silence
             if silence > 2 and not server.is_running():
@@ -205,7 +215,7 @@ class _Attempt:
         return error(code, message, " ".join(filter(None, (logs.hint_for(message), where))))
 
     def _check_length(self, client: Client, workload: Workload) -> None:
-        if problem := passes.length_problem(
+        if problem := length_problem(
             client, workload, prompts_for(self.invocation.prompts, workload)
         ):
             fix = "Lower load.max_tokens, or raise max_model_len under `serve`."
@@ -213,11 +223,27 @@ class _Attempt:
                 self.boot.setting.key + workload.key, error("prompt-too-long", problem, fix)
             )
 
-    def _skip_too_long(self, left: list[Workload]) -> None:
+    def _rule_out_if_collapsed(self, outcome: Outcome) -> None:
+        for found in outcome.findings:
+            if found.code == "acceptance-collapse":
+                message = f"not measured, since at N={self.boot.setting.n} {found.message}"
+                fix = "To measure it all the same, waive this finding."
+                self.references.rule_out(
+                    self._draft_on(outcome.workload), error(found.code, message, fix)
+                )
+
+    def _draft_on(self, workload: Workload) -> str:
+        """Equal for every N and concurrency of one draft on the same text."""
+        any_n = self.boot.setting.model_copy(update={"n": None})
+        return hash_data([any_n.key, workload.dataset, workload.temperature])[:12]
+
+    def _skip_ruled_out(self, left: list[Workload]) -> None:
         # What is too long for a baseline is for its candidates; a draft may lower its own limit.
         keys = (self.boot.setting.without_speculation().key, self.boot.setting.key)
         for workload in list(left):
-            if found := self.references.ruled_out(*(key + workload.key for key in keys)):
+            if found := self.references.ruled_out(
+                self._draft_on(workload), *(k + workload.key for k in keys)
+            ):
                 self._finish(left, Outcome(workload=workload, ok=False, findings=[found]))
 
     def _check_idle(self) -> None:

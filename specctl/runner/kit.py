@@ -34,6 +34,7 @@ class ServerKit(Model):
     estimated_weights: dict[str, int]  # by candidate
     timeouts: Timeouts
     profile: bool
+    stops_collapse: bool  # unless the recipe waives it
     secrets: dict[str, str] = Field({}, exclude=True)
 
     def engine_of(self, setting: Setting) -> Engine:
@@ -61,6 +62,7 @@ def fetch_kit(resolved: Resolved, options: RunOptions) -> ServerKit:
         estimated_weights=_estimated_weights(resolved),
         timeouts=options.timeouts,
         profile=options.profile,
+        stops_collapse="acceptance-collapse" not in resolved.lock.waive,
         secrets=resolved.source.secrets,
     )
 

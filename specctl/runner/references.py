@@ -8,7 +8,7 @@ from pathlib import Path
 
 from specctl.common.files import replacing, write_text
 from specctl.common.findings import Finding
-from specctl.experiment.samples import Answer, TokenIds
+from specctl.experiment.samples import Answer, Pass, TokenIds
 from specctl.experiment.workload import Workload
 from specctl.plan.boots import Boot
 
@@ -23,6 +23,10 @@ class References:
             for answer in answers:  # One pickle of them all would hold a second copy in memory.
                 pickle.dump(answer.token_ids, file)
 
+    def offer_passes(self, boot: Boot, workload: Workload, passes: list[Pass]) -> None:
+        with replacing(self._path(boot, f"{workload.key}-passes")) as file:
+            pickle.dump(passes, file)
+
     def close(self, boot: Boot) -> None:
         """Tell waiting candidates that this baseline has no more to give."""
         if boot.setting.is_baseline:
@@ -33,14 +37,14 @@ class References:
             self._path(boot, "closed").unlink(missing_ok=True)
 
     def take(self, boot: Boot, workload: Workload) -> TokenIds | None:
-        """Waits for a baseline that runs in parallel. None if it failed."""
-        path = self._path(boot, workload.key)
-        while not (path.exists() or self._path(boot, "closed").exists()):
-            time.sleep(0.2)
-        if not path.exists():
+        if not (path := self._await(boot, workload.key)):
             return None
         with path.open("rb") as file:
             return [pickle.load(file) for _ in range(pickle.load(file))]
+
+    def take_passes(self, boot: Boot, workload: Workload) -> list[Pass]:
+        path = self._await(boot, f"{workload.key}-passes")
+        return pickle.loads(path.read_bytes()) if path else []
 
     def rule_out(self, subject: str, found: Finding) -> None:
         """Tell later boots of a failure that they would only repeat."""
@@ -51,6 +55,13 @@ class References:
         return next(
             (Finding.model_validate_json(n.read_bytes()) for n in notes if n.exists()), None
         )
+
+    def _await(self, boot: Boot, name: str) -> Path | None:
+        """Waits for a baseline that runs in parallel. None if it failed."""
+        path = self._path(boot, name)
+        while not (path.exists() or self._path(boot, "closed").exists()):
+            time.sleep(0.2)
+        return path if path.exists() else None
 
     def _path(self, boot: Boot, name: str) -> Path:
         return self.folder / f"{boot.setting.without_speculation().key}-{boot.round}-{name}"

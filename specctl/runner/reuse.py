@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from specctl.analysis.results import sound_pairs
+from specctl.analysis.results import is_disturbed, sound_pairs
 from specctl.analysis.trials import Pair
 from specctl.common.errors import InputError
 from specctl.common.files import files_under, link_or_copy
@@ -15,8 +15,8 @@ from specctl.plan.matrix import TrialMatrix
 from specctl.record import store
 from specctl.record.folder import LOG, OUTCOME, Measurement, RunFolder
 from specctl.record.model import RunInfo
-from specctl.record.results import Run
-from specctl.runner.results import upload_and_read
+from specctl.record.results import DISTURBANCES, Run
+from specctl.runner.results import read_run, upload_and_read
 
 
 def latest_with_key(key: str) -> RunFolder | None:
@@ -29,7 +29,8 @@ def unchanged(wanted: RunInfo, fresh: bool) -> Run | None:
     earlier = None if fresh or wanted.reproduces else latest_with_key(wanted.key)
     with suppress(InputError):
         if earlier and (info := earlier.info()).status == "finished":
-            if any(found.code == "budget-spent" for found in info.findings):
+            doubts = [found for result in read_run(earlier).results for found in result.doubts]
+            if any(f.code in ("budget-spent", *DISTURBANCES) for f in (*info.findings, *doubts)):
                 return None
             log.info("Nothing has changed, so run %s is reused; --fresh measures again.", info.id)
             return upload_and_read(earlier, boots=0, reused=[info.id])
@@ -51,7 +52,10 @@ def reusable(info: RunInfo, matrix: TrialMatrix, fresh: bool) -> dict[Unit, Pair
         if entry.scope == info.scope and (entry.model == model or model.startswith("/")):
             with suppress(InputError):  # A damaged run is no reason not to measure.
                 pairs = sound_pairs(store.run_folder(entry.id).measurements(), waive)
-                found = {unit: pair for unit, pair in pairs.items() if unit in wanted} | found
+                calm = {
+                    u: p for u, p in pairs.items() if u in wanted and not is_disturbed(p, waive)
+                }
+                found = calm | found
     return found
 
 

@@ -1,33 +1,43 @@
 """One workload on one live server: warm-up, timed passes, then the untimed checks."""
 
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from specctl.analysis.guards import collapse, has_collapsed
+from specctl.analysis.stopping import StoppingRule
 from specctl.common.errors import InputError
-from specctl.common.findings import Finding, error, warning
+from specctl.common.findings import Finding, error, note, warning
 from specctl.common.secrets import redact
 from specctl.datasets.stored import stored_prompts
+from specctl.engine.interference import Interference
 from specctl.experiment.request import Request
-from specctl.experiment.samples import Answer, Comparison, Pass, TokenIds
+from specctl.experiment.samples import Answer, Pass
 from specctl.experiment.workload import Workload
-from specctl.measure import passes
+from specctl.measure import passes, untimed
 from specctl.measure.client import Client, RequestFailed
-from specctl.measure.divergence import Comparer
+from specctl.measure.divergence import NotANumber
+from specctl.measure.passes import Abandoned, Hopeless
+from specctl.methods.catalog import METHODS
 from specctl.plan.boots import Boot
 from specctl.plan.command import PROFILES
-from specctl.record.folder import RunFolder, save_pass
+from specctl.record.folder import Measurement, RunFolder, save_pass
 from specctl.record.model import Outcome
 from specctl.runner.kit import Invocation
+from specctl.runner.output_check import OutputCheck
 from specctl.runner.references import References
+
+_TRIES = 3
 
 
 def prompts_for(folder: Path, workload: Workload) -> list[Request]:
     prompts = stored_prompts(folder, str(workload.prompts_sha256))
     if prompts is None:
         raise InputError(f"the prompts in {folder} are gone or changed", "Apply it again.")
-    return prompts
+    return prompts[: workload.prompts]
 
 
 @dataclass
@@ -38,38 +48,112 @@ class Trial:
     client: Client
     folder: Path
     server_folder: Path
-    before_pass: Callable[[int], None]
+    before_pass: Callable[[int], Interference]
 
     def run(self) -> Outcome:
-        kit, workload, client = self.invocation.kit, self.workload, self.client
-        outcome = Outcome(workload=workload, ok=False)
-        prompts = prompts_for(self.invocation.prompts, workload)
-        passes.warm_up(client, workload, prompts)
-        output = _OutputCheck(self)
-        for number in range(1, workload.repeats + 1):
-            self.before_pass(number)
-            timed, answers = passes.timed_pass(client, workload, prompts, number)
-            timed.errors = [self._shareable(text) for text in timed.errors]
-            save_pass(self.folder, number, timed, None if kit.private else answers)
-            if problem := _pass_problem(timed):
-                outcome.findings.append(problem)
-                return outcome
-            output.add(number, answers)
-            del answers  # or they would stay in memory throughout the next pass
-        outcome.against_baseline, outcome.against_original = output.score()
+        kit, workload, original = self.invocation.kit, self.workload, self._original()
+        self._outcome = outcome = Outcome(workload=workload, ok=False)
+        self._prompts = prompts_for(self.invocation.prompts, workload)
+        references = References(self.invocation.scratch)
+        output = OutputCheck(self.boot, workload, references, original)
+        rule = self._stopping_rule(references, original)
+        untimed.warm_up(self.client, workload, self._prompts)
+        if problem := self._measure(rule, output):
+            outcome.findings.append(problem)
+            return outcome
+        if self.boot.setting.is_baseline:
+            references.offer_passes(self.boot, workload, rule.passes)
+        try:
+            outcome.against_baseline, outcome.against_original = output.score(
+                self.client, kit.private
+            )
+        except NotANumber:
+            fix = "Its answers mean nothing. Try another dtype, attention backend or vLLM version."
+            outcome.findings.append(error("nan-logprobs", "its log-probabilities are NaN", fix))
         if kit.profile and self.boot.round == 1:
-            self._profile(outcome, prompts)
+            self._profile()
         outcome.ok = True
         return outcome
+
+    def _stopping_rule(self, references: References, original: Measurement | None) -> StoppingRule:
+        """A reproduction measures as many prompts as its original did."""
+        workload = self.workload
+        sizes = [len(one.tokens) for one in original.passes] if original else []
+        sizes = [workload.prompts] * (workload.repeats or 0) or sizes
+        follows = not (sizes or self.boot.setting.is_baseline)
+        baseline = references.take_passes(self.boot, workload) if follows else []
+        return StoppingRule(workload, baseline, lambda: time.monotonic() - self._began, sizes)
+
+    def _measure(self, rule: StoppingRule, output: OutputCheck) -> Finding | None:
+        """The timed passes. Returns what ended them early."""
+        self._began = time.monotonic()
+        while rule.wants_pass():
+            number = len(rule.passes) + 1
+            try:
+                timed, answers = self._undisturbed_pass(number, rule)
+            except Abandoned as abandoned:
+                return collapse(abandoned.counters, "error")
+            timed.errors = [self._shareable(text) for text in timed.errors]
+            save_pass(self.folder, number, timed, None if self.invocation.kit.private else answers)
+            if problem := _pass_problem(timed):
+                return problem
+            rule.passes.append(timed)
+            output.add(number, answers)
+            del answers  # or they would stay in memory throughout the next pass
+        return None
+
+    def _undisturbed_pass(
+        self, number: int, rule: StoppingRule, tries: int = _TRIES
+    ) -> tuple[Pass, list[Answer]]:
+        """A pass in which vLLM compiled a kernel is begun again, now that the kernel is there."""
+        began, watch = time.monotonic(), self.before_pass(number)
+
+        def is_spoiled() -> bool:
+            return bool(watch.compiled) and tries > 1
+
+        def wanted(sent: int, answers: Sequence[Answer]) -> bool:
+            return not is_spoiled() and rule.wants_request(sent, answers)
+
+        timed, answers = passes.timed_pass(
+            self.client, self.workload, self._prompts, number, wanted, self._hopeless(number)
+        )
+        watch.look()
+        if is_spoiled() and not timed.errors:
+            message = f"vLLM compiled {', '.join(watch.compiled)} in a pass, which was begun again"
+            self._outcome.findings.append(note("kernel-compiled", message))
+            self._began += time.monotonic() - began
+            return self._undisturbed_pass(number, rule, tries - 1)
+        timed.compiled, timed.starved_share = watch.compiled, watch.starved_share
+        timed.other_gpu_percent = watch.other_gpu_percent()
+        return timed, answers
+
+    def _hopeless(self, number: int) -> Hopeless | None:
+        """Only a trained draft can collapse: ngram may just find nothing in these prompts."""
+        method = METHODS.get(self.boot.setting.method)
+        if (
+            number > 1
+            or not method
+            or method.draft == "never"
+            or not self.invocation.kit.stops_collapse
+        ):
+            return None
+        return partial(has_collapsed, concurrency=self.workload.concurrency)
+
+    def _original(self) -> Measurement | None:
+        wanted, folder = (self.boot.setting.key, self.workload.key, 1), self.invocation.original
+        originals = RunFolder(folder).measurements() if folder else []
+        return next(
+            (one for one in reversed(originals) if one.unit == wanted and one.outcome.ok), None
+        )
 
     def _shareable(self, error_text: str) -> str:
         # A server's complaint can quote the prompt.
         return error_text.partition(":")[0] if self.invocation.kit.private else redact(error_text)
 
-    def _profile(self, outcome: Outcome, prompts: list[Request]) -> None:
-        problem = "the profiler wrote no trace"
+    def _profile(self) -> None:
+        outcome, problem = self._outcome, "the profiler wrote no trace"
         try:
-            passes.profiled_pass(self.client, self.workload, prompts)
+            untimed.profiled_pass(self.client, self.workload, self._prompts)
         except RequestFailed as failure:
             problem = f"the profiler failed: {failure}"
         for trace in sorted((self.server_folder / PROFILES).glob("*")):
@@ -82,49 +166,10 @@ class Trial:
             outcome.findings.append(warning("no-trace", problem, "See the server's log."))
 
 
-class _OutputCheck:
-    """At temperature 0, holds each pass against the baseline's first, and the original's."""
-
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
-        self._baseline: Comparer | None = None
-        self._original: Comparer | None = None
-
-    def add(self, number: int, answers: list[Answer]) -> None:
-        trial = self._trial
-        if trial.workload.temperature:
-            return
-        is_reference = number == 1 and trial.boot.setting.is_baseline
-        if is_reference:
-            References(trial.invocation.scratch).offer(trial.boot, trial.workload, answers)
-        if number == 1:
-            reference = References(trial.invocation.scratch).take(trial.boot, trial.workload)
-            self._baseline = Comparer(reference) if reference else None
-            if original := self._original_answers():
-                self._original = Comparer(original)
-                self._original.add(answers)
-        if self._baseline and not is_reference:
-            self._baseline.add(answers)
-
-    def score(self) -> list[Comparison | None]:
-        client, private = self._trial.client, self._trial.invocation.kit.private
-        return [
-            one.score(client, private) if one else None for one in (self._baseline, self._original)
-        ]
-
-    def _original_answers(self) -> TokenIds | None:
-        trial = self._trial
-        wanted = (trial.boot.setting.key, trial.workload.key, 1)
-        originals = (
-            RunFolder(trial.invocation.original).measurements() if trial.invocation.original else []
-        )
-        same = [one for one in originals if one.unit == wanted and one.outcome.ok]
-        return same[-1].first_token_ids() if same else None
-
-
 def _pass_problem(timed: Pass) -> Finding | None:
     if timed.errors:
-        message = f"{len(timed.errors)} of {len(timed.tokens)} requests failed: {timed.errors[0]}"
+        sent = len(timed.tokens) + timed.unmeasured_requests
+        message = f"{len(timed.errors)} of {sent} requests failed: {timed.errors[0]}"
         return error("requests-failed", message, "See the server's log.")
     if empty := timed.tokens.count(0):
         message = f"{empty} of {len(timed.tokens)} answers held no tokens"

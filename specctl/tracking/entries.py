@@ -13,7 +13,7 @@ from specctl.record.results import Result, Run, listing_of
 
 ID_TAG, ROLE_TAG, TRIAL_TAG = "specctl.id", "specctl.role", "specctl.trial"
 LISTING_TAG, COMPLETE_TAG = "specctl.listing", "specctl.complete"
-FORMAT_TAG, FORMAT = "specctl.format", "1"
+FORMAT_TAG, FORMAT = "specctl.format", "2"
 PARENT_TAG, DESCRIPTION_TAG = "mlflow.parentRunId", "mlflow.note.content"
 
 _LONGEST_VALUE = 5000

@@ -12,8 +12,8 @@ from specctl.datasets.stored import read_prompts
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer
 from specctl.experiment.workload import Workload
+from specctl.measure.bodies import request_bodies
 from specctl.measure.client import Client
-from specctl.measure.passes import request_bodies
 from specctl.plan.command import serve_command
 from specctl.recipe.train import FEWEST_PROMPTS
 from specctl.train.commands import RESPONSES_FILE

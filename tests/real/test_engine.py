@@ -15,9 +15,9 @@ from specctl.engine.ready import cpu_executable
 from specctl.engine.workspace import workspaces
 from specctl.experiment.machine import Readback
 from specctl.experiment.request import Request
+from specctl.measure.bodies import request_bodies
 from specctl.measure.client import Client
 from specctl.measure.divergence import Comparer
-from specctl.measure.passes import request_bodies
 from specctl.methods.options import known_options
 from specctl.methods.versions import release
 from tests import tiny

@@ -78,11 +78,11 @@ def test_rounds_interleave_boots_and_widen_what_the_interval_covers(cli, scripte
 
     assert [boot["n"] for boot in scripted.boots()] == [0, 2, 4, 0, 4, 2]
     assert [result["speedup_ci_covers"] for result in run["results"]] == [None, "boots", "boots"]
-    assert "within and between boots" in cli("show").out
+    assert "and drift between boots." in cli("show").out
 
 
-def test_one_pass_is_inconclusive_rather_than_narrow(cli, scripted):
-    result = by_n(cli("apply", scripted(n=2, load={"repeats": 1}), "--json").json)[2]
+def test_one_drained_pass_is_inconclusive_rather_than_narrow(cli, scripted):
+    result = by_n(cli("apply", scripted(n=2, load={"repeats": 1, "drain": True}), "--json").json)[2]
 
     assert (result["speedup_ci"], result["speedup_verdict"]) == (None, "inconclusive")
     assert "inconclusive" in cli("show").out

@@ -35,7 +35,7 @@ def test_other_prompts_are_not_comparable_and_cannot_pass_a_gate(cli, scripted):
     cli("apply", scripted(n=2, load={"prompts": 2}))
     diff = cli("diff", "--json", "--fail-on-regression", 5)
 
-    assert changed(diff) == {"load.prompts": (4, 2), "n": ([2, 3], [2])}
+    assert changed(diff) == {"load.prompts": (None, 2), "n": ([2, 3], [2])}
     assert {(row["verdict"], row["comparable"]) for row in diff.json["results"]} == {
         ("inconclusive", False)
     }

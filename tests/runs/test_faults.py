@@ -26,11 +26,16 @@ def apply(cli, recipe, *flags):
         ({"crash_at": 1}, "boot-failed", "invalid device function"),
         ({"crash_at": 4}, "engine-died", "invalid device function"),
         ({"stall_at": 4}, "engine-died", "sent nothing for"),
-        ({"refuse_at": 4}, "requests-failed", "1 of 4 requests failed: HTTP 500: cannot serve"),
+        ({"refuse_at": 4}, "requests-failed", "1 of 3 requests failed: HTTP 500: cannot serve"),
         ({"cut_at": 4}, "requests-failed", "ended early"),
         ({"empty": True}, "empty-responses", "4 of 4 answers held no tokens"),
         ({"foreign_requests": 1}, "foreign-traffic", "not ours"),
         ({"method": "eagle3"}, "method-differs", "vLLM runs eagle3"),
+        ({"miscount": 3}, "token-count-mismatch", "in 4 answers"),
+        ({"overcount": 5}, "impossible-acceptance", "accepted tokens of"),
+        ({"reset_at": 9}, "counter-reset", "went back"),
+        ({"metrics_status": 503}, "counters-unreadable", "HTTP 503"),
+        ({"logprob": float("nan")}, "nan-logprobs", "NaN"),
     ],
 )
 def test_a_failed_trial_says_why_and_stops_no_other(cli, scripted, fault, code, said):
@@ -56,7 +61,7 @@ def test_a_dead_boot_names_its_log_and_a_download_suggests_the_network(cli, scri
 
 def test_the_workloads_left_get_a_new_server_after_a_crash(cli, scripted):
     scripted.script(n2={"crash_at": 13})
-    run = cli("apply", scripted(n=2, load={"concurrency": [1, 2, 3]}), "--json").json
+    run = cli("apply", scripted(n=2, load={"concurrency": [1, 2, 3], "drain": True}), "--json").json
 
     assert [r["status"] for r in run["results"] if r["n"]] == ["ok", "failed", "ok"]
     assert run["boots"] == 3

@@ -40,9 +40,9 @@ def test_a_new_n_gets_a_new_baseline_and_old_ones_keep_theirs(cli, scripted):
 
 
 def test_a_new_concurrency_measures_only_that(cli, scripted):
-    cli("apply", scripted(n=2))
+    cli("apply", scripted(n=2, load={"drain": True}))
     before = len(scripted.requests())
-    run = cli("apply", scripted(n=2, load={"concurrency": [1, 2]}), "--json").json
+    run = cli("apply", scripted(n=2, load={"concurrency": [1, 2], "drain": True}), "--json").json
 
     assert len(scripted.requests()) == 2 * before
     assert [bool(result["reused_from"]) for result in run["results"]] == [True, True, False, False]

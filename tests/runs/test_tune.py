@@ -14,13 +14,14 @@ def step_cost(monkeypatch):
     model = {"cost": lambda n, concurrency: 1 + 0.1 * n, "noise": 0.0}
     real = passes.timed_pass
 
-    def timed_pass(client, workload, prompts, number):
-        timed, answers = real(client, workload, prompts, number)
+    def timed_pass(client, workload, prompts, number, *rules):
+        timed, answers = real(client, workload, prompts, number, *rules)
         counters = timed.counters
-        steps = counters.drafts or sum(timed.tokens)
+        steps = sum(timed.tokens) * (counters.drafts or counters.generated) / counters.generated
         cost = model["cost"](len(counters.per_position), workload.concurrency)
         timed.seconds = steps * cost * (1 + model["noise"] * (-1) ** number)
-        timed.ttft, timed.latency = [cost] * len(answers), [timed.seconds] * len(answers)
+        latency = timed.seconds * workload.concurrency / len(answers)
+        timed.ttft, timed.latency = [cost] * len(answers), [latency] * len(answers)
         return timed, answers
 
     monkeypatch.setattr(passes, "timed_pass", timed_pass)

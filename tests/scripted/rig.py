@@ -24,10 +24,19 @@ class Rig:
             (folder / name).mkdir(parents=True)
             (folder / name / "config.json").write_text(json.dumps(CONFIG))
         (folder / "prompts.txt").write_text("".join(f"Prompt number {i}\n" for i in range(4)))
-        launcher = f'SCRIPT="{folder}/script.json" exec "{sys.executable}" -S "{SERVER}" "$@"'
-        (folder / "vllm").write_text(f"#!/bin/sh\n{launcher}\n")
-        (folder / "vllm").chmod(0o755)
+        self._launch(f'-S "{SERVER}"')
         self.script()
+
+    def batching(self, prompts, **model):
+        """Serve with the batching server instead, on these prompts."""
+        (self.folder / "prompts.txt").write_text("\n".join(prompts))
+        self._launch(f'"{SERVER.with_name("batching.py")}"')
+        self.script(**model)
+
+    def _launch(self, program):
+        launcher = f'SCRIPT="{self.folder}/script.json" exec "{sys.executable}" {program} "$@"'
+        (self.folder / "vllm").write_text(f"#!/bin/sh\n{launcher}\n")
+        (self.folder / "vllm").chmod(0o755)
 
     def __call__(self, **keys):
         """Write a recipe. A key set to None is left out; `load` adds to small defaults."""

@@ -61,7 +61,9 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
     def do_GET(self):
-        if self.path == "/metrics":
+        if self.path == "/metrics" and "metrics_status" in SCRIPT:
+            self.reply("busy", SCRIPT["metrics_status"])
+        elif self.path == "/metrics":
             self.reply("".join(f"vllm:{k} {v}\n" for k, v in COUNTS.copy().items() if "_" in k))
         else:
             self.reply({"version": SCRIPT.get("version", "0.32.0")})
@@ -75,7 +77,7 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/detokenize":
             self.reply({"prompt": " ".join(f"w{token}" for token in body["tokens"])})
         elif self.path == "/v1/completions":
-            top = {f"token_id:{token}": -1.0 for token in range(1000)}
+            top = {f"token_id:{token}": SCRIPT.get("logprob", -1.0) for token in range(1000)}
             top |= {f"token_id:{token}": -1.0 - SCRIPT.get("gap", 0) for token in range(1001, 1010)}
             self.reply({"choices": [{"logprobs": {"top_logprobs": [top]}}]})
         else:
@@ -90,6 +92,10 @@ class Handler(BaseHTTPRequestHandler):
         if number == SCRIPT.get("crash_at"):
             print("(EngineCore pid=1) RuntimeError: HIP error: invalid device function", flush=True)
             os._exit(1)
+        if number == SCRIPT.get("reset_at"):
+            COUNTS["generation_tokens_total"] = 0
+        if number in SCRIPT.get("compile_at", ()):
+            print("Triton kernel JIT compilation during inference: eagle_kernel. This", flush=True)
         if number == SCRIPT.get("refuse_at"):
             return self.reply({"error": {"message": f"cannot serve {body['messages']}"}}, 500)
         self.reply("")
@@ -103,7 +109,8 @@ class Handler(BaseHTTPRequestHandler):
                 return None
         self.count(tokens)
         self.event({"choices": [{"delta": {}, "finish_reason": "length"}]})
-        self.event({"choices": [], "usage": {"completion_tokens": len(tokens)}})
+        usage = {"completion_tokens": len(tokens) + SCRIPT.get("miscount", 0)}
+        self.event({"choices": [], "usage": usage})
         self.wfile.write(b"data: [DONE]\n\n")
         return None
 
@@ -118,6 +125,7 @@ class Handler(BaseHTTPRequestHandler):
                 COUNTS["spec_decode_num_drafts_total"] += 1
                 COUNTS["spec_decode_num_draft_tokens_total"] += N
                 COUNTS["spec_decode_num_accepted_tokens_total"] += len(step) - 1
+                COUNTS["spec_decode_num_accepted_tokens_total"] += SCRIPT.get("overcount", 0)
                 for place in range(N):
                     name = f'spec_decode_num_accepted_tokens_per_pos_total{{position="{place}"}}'
                     COUNTS[name] += place < len(step) - 1
@@ -126,6 +134,10 @@ class Handler(BaseHTTPRequestHandler):
 class Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 1024
+
+    def handle_error(self, *details):
+        if not isinstance(sys.exception(), ConnectionError):  # Filling requests are cut off.
+            super().handle_error(*details)
 
 
 def stop_slowly(*_):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from specctl.analysis.tuning import SCHEDULE_KEY
+
 COMMIT = "a" * 40
 IMAGE = "vllm/vllm-openai-rocm:v0.27.1"
 TOKEN = "hf_" + "x1" * 12
@@ -67,3 +69,18 @@ def flags_of(arguments):
 def meaning(script, shell="sh"):
     arguments, env = through_shell(script, shell)
     return flags_of(arguments), env
+
+
+def set_speeds(run, speeds):
+    """Give a finished run exact speed-ups, by (concurrency, N or "schedule"); others get 1."""
+    (run / "results.json").unlink(missing_ok=True)
+    for boot in run.glob("boots/*/boot.json"):
+        setting = json.loads(boot.read_text())["setting"]
+        name = "schedule" if SCHEDULE_KEY in setting["speculative"] else setting["n"]
+        for outcome in boot.parent.glob("*/outcome.json"):
+            concurrency = json.loads(outcome.read_text())["workload"]["concurrency"]
+            for file in outcome.parent.glob("pass-*.json"):
+                timed = json.loads(file.read_text())
+                timed["seconds"] = 1 / speeds.get((concurrency, name), 1)
+                timed["latency"] = [timed["seconds"]] * len(timed["latency"])
+                file.write_text(json.dumps(timed))

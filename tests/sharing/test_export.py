@@ -19,6 +19,7 @@ from tests.sharing.helpers import (
     TOKEN,
     flags_of,
     meaning,
+    set_speeds,
     through_shell,
     write_recipe,
 )
@@ -145,20 +146,6 @@ def test_a_recipe_keeps_vllms_defaults_unless_it_would_not_start(cli):
     assert meaning(exported(cli, "dflash", "-n", 15))[0]["max-num-seqs"] == [128]
     assert meaning(exported(cli, "dspark", "-n", 7))[1] == {}
     assert speculation(cli, "suffix", "-n", 8) == {"method": "suffix", "num_speculative_tokens": 8}
-
-
-def set_speeds(run, speeds):
-    """Give a finished run exact speed-ups, by (concurrency, N or "schedule"); others get 1."""
-    (run / "results.json").unlink(missing_ok=True)
-    for boot in run.glob("boots/*/boot.json"):
-        setting = json.loads(boot.read_text())["setting"]
-        name = "schedule" if SCHEDULE_KEY in setting["speculative"] else setting["n"]
-        for outcome in boot.parent.glob("*/outcome.json"):
-            concurrency = json.loads(outcome.read_text())["workload"]["concurrency"]
-            for file in outcome.parent.glob("pass-*.json"):
-                timed = json.loads(file.read_text())
-                timed["seconds"] = 1 / speeds.get((concurrency, name), 1)
-                file.write_text(json.dumps(timed))
 
 
 def test_a_run_exports_its_winner(cli, scripted, home):

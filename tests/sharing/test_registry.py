@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from specctl.registry import git as commands
-from tests.sharing.helpers import TOKEN, everything_in, load, write_recipe
+from tests.sharing.helpers import TOKEN, everything_in, load, set_speeds, write_recipe
 from tests.support import finish, start
 
 SAMPLE = Path(__file__).parents[1] / "formats" / "registry-1"
@@ -54,6 +54,8 @@ def test_a_registry_that_cannot_be_added_leaves_no_trace(cli, tmp_path):
 def test_a_colleague_applies_a_published_run(cli, scripted, location, colleague, empty_database):
     cli("registry", "add", "team", location)
     run = cli("apply", scripted(name="edits", n=2), "--json").json
+    set_speeds(Path(run["folder"]), {(1, 2): 1.5})
+    run = cli("show", "--json").json
     assert publish(cli, "latest") == "team/edits@1"
     sent = {json.dumps(request["messages"]) for request in scripted.requests()}
     (scripted.folder / "prompts.txt").unlink()

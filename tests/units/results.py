@@ -15,6 +15,8 @@ LOCK = Lock.of(Recipe(model="a/b", engine="cpu", dataset={"source": "edits"}, me
 def result(samples, n=2, method="ngram", concurrency=1, **figures):
     """`samples` are tokens per second, by boot and pass."""
     method = method if n else "none"
+    if speedup := figures.get("speedup"):
+        figures.setdefault("speedup_ci", (speedup / 1.005, speedup * 1.005))
     return Result(
         trial=f"{method}-{n}-{concurrency}-{samples}",
         candidate=method,

@@ -1,5 +1,7 @@
 """The table of figures, and the keys of settings and workloads."""
 
+from csv import DictReader
+
 import specctl
 from benchmarks.servers import workload
 from specctl.experiment.figures import DETAIL, DIFF, FIGURES, REPORT, STORED, Figure
@@ -25,7 +27,7 @@ def test_one_row_puts_a_figure_everywhere(cli, scripted, monkeypatch, tmp_path):
     for page in (*pages, (tmp_path / "report.html").read_text()):
         assert "marvel" in page
         assert "4321!" in page
-    assert cli("show", "--csv").out.endswith(",4321\n")
+    assert next(DictReader(cli("show", "--csv").out.splitlines()))["output_tokens"] == "4321"
     assert trial_metrics(run.results[0])["output_tokens"] == 4321
 
 

@@ -1,18 +1,60 @@
+import random
+
 import pytest
 from numpy import exp, log
 from scipy.stats import ttest_ind
 
-from benchmarks.interval_coverage import CASES, coverage
+from benchmarks.interval_coverage import CASES, POPULATION, rates
+from benchmarks.simulation import MAX_TOKENS, boot, sweep, workload
 from specctl.analysis.stats import independent_spread, paired_spread
+from tests.scripted.batching import Model
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_the_interval_covers_the_truth_and_is_not_needlessly_wide(case):
-    assert 0.93 <= coverage(*case) <= 0.98
+@pytest.mark.parametrize("concurrency", [1, 16])
+@pytest.mark.parametrize("runaway_share", [0, 0.03])
+def test_default_keys_come_within_3_percent_of_the_truth(concurrency, runaway_share):
+    model, texts = Model(runaway_share=runaway_share), POPULATION[:1024]
+    plain, drafted = sweep(model, [4], workload(concurrency), texts, random.Random(0))
+    truth = [model.true_speed(texts, n, concurrency, MAX_TOKENS) for n in (0, 4)]
+
+    assert [plain.tokens_per_s, drafted.tokens_per_s] == pytest.approx(truth, rel=0.03)
+    assert drafted.speedup == pytest.approx(truth[1] / truth[0], rel=0.03)
+    assert min(plain.occupancy, drafted.occupancy) > 0.99
 
 
-def test_one_boot_does_not_cover_drift_between_boots():
-    assert coverage(rounds=1, repeats=3, within=0.05, between=0.10) < 0.8
+def test_a_drained_pass_is_far_from_it_and_says_why():
+    model, texts = Model(runaway_share=0.03), POPULATION[:64]
+    load = workload(16, 64, drain=True, repeats=3, precision=None)
+    plain, _ = sweep(model, [4], load, texts, random.Random(0))
+
+    assert plain.tokens_per_s < 0.8 * model.true_speed(texts, 0, 16, MAX_TOKENS)
+    assert [found.code for found in plain.findings] == ["low-occupancy"]
+
+
+def test_a_finer_precision_takes_more_prompts_and_the_time_limit_fewer():
+    def measured(**keys):
+        return sweep(Model(), [4], workload(4, **keys), POPULATION, random.Random(0))[1]
+
+    coarse, fine, hurried = measured(precision=0.1), measured(), measured(max_seconds=2)
+
+    assert hurried.measured_prompts < coarse.measured_prompts < fine.measured_prompts / 3
+    assert ["imprecise" in str(one.findings) for one in (hurried, fine)] == [True, False]
+
+
+@pytest.mark.parametrize(("prompts", "is_repeated"), [(40, True), (400, False)])
+def test_only_a_short_list_of_prompts_is_gone_over_again(prompts, is_repeated):
+    model, load = Model(runaway_share=0.03, acceptance_spread=0.2), workload(4, prompts)
+    passes = boot(model, 4, load, POPULATION, baseline=boot(model, 0, load, POPULATION))
+
+    assert (len(passes[0].tokens), len(passes) > 1) == (prompts, is_repeated)
+
+
+def test_the_interval_covers_the_truth_under_drift_and_equal_settings_tie():
+    covered, false_winners, reach, _ = rates(*CASES["32 prompts, one pass"], experiments=150)
+
+    assert covered >= 0.93
+    assert false_winners <= 0.05
+    assert reach < 0.12
 
 
 def test_the_interval_is_scipy_s_welch_interval():

@@ -1,0 +1,108 @@
+"""Whole trials on the batching engine in simulated time, by specctl's own load and statistics."""
+
+import asyncio
+import json
+import selectors
+
+from specctl.analysis.results import results_of
+from specctl.analysis.stopping import StoppingRule
+from specctl.experiment.machine import Machine
+from specctl.experiment.request import Request
+from specctl.experiment.samples import Answer
+from specctl.experiment.setting import Setting, Weights
+from specctl.experiment.workload import Workload
+from specctl.measure.client import RequestFailed
+from specctl.measure.passes import timed_pass
+from specctl.recipe.model import Load
+from specctl.record.folder import Measurement
+from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
+from tests.scripted.batching import Engine
+
+MAX_TOKENS = 512
+MACHINE = Machine(host="", system="", cpu="", cores=1, memory=1)
+
+
+class SimulatedLoop(asyncio.SelectorEventLoop):
+    """Its clock jumps to whatever is due next."""
+
+    def __init__(self):
+        selector, self.now = selectors.SelectSelector(), 0.0
+        selector.select = self._jump
+        super().__init__(selector)
+
+    def _jump(self, timeout):
+        self.now += timeout
+        return []
+
+    def time(self):
+        return self.now
+
+
+class SimulatedClient:
+    def __init__(self, engine, loop):
+        self.engine, self.loop = engine, loop
+
+    def drive(self, shape):
+        began = self.loop.time()
+        return self.loop.run_until_complete(shape(self._send)), self.loop.time() - began, 0
+
+    async def request(self, *_):
+        raise RequestFailed("HTTP 404")
+
+    async def _send(self, body):
+        body, began, steps = json.loads(body), self.loop.time(), []
+        await self.engine.generate(body["messages"][0]["content"], body["max_tokens"], steps.append)
+        seconds = self.loop.time() - began
+        return Answer(tokens=sum(steps), ttft=seconds / len(steps), latency=seconds)
+
+
+def workload(concurrency, prompts=1024, **keys):
+    """What a recipe with default keys gets."""
+    load = Load(max_tokens=MAX_TOKENS, precision=0.03, max_seconds=180).model_dump(
+        exclude={"rounds"}
+    )
+    own = {"prompts": prompts, "concurrency": concurrency, "temperature": 0, **keys}
+    return Workload(dataset="simulated", prompts_sha256=None, **load | own)
+
+
+def boot(model, n, load, texts, slowness=1.0, baseline=()):
+    """The passes of one trial."""
+    prompts = [Request([{"role": "user", "content": text}]) for text in texts[: load.prompts]]
+    with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+        loop = runner.get_loop()
+        client = SimulatedClient(Engine(model, n, slowness), loop)
+        rule = StoppingRule(load, baseline, loop.time, [load.prompts] * (load.repeats or 0))
+        while rule.wants_pass():
+            rule.passes.append(timed_pass(client, load, prompts, 1, rule.wants_request)[0])
+    return rule.passes
+
+
+def sweep(model, ns, load, texts, chance, rounds=1):
+    """The results of a baseline and of each N. An N given twice is two equal candidates."""
+    measurements = []
+    for number in range(1, rounds + 1):
+        plain = ()
+        for place, n in enumerate([0, *ns]):
+            passes = boot(model, n, load, texts, chance.lognormvariate(0, model.drift), plain)
+            plain = plain or passes
+            measurements.append(_measurement(place, n, number, load, passes))
+    return sorted(results_of(measurements), key=lambda result: result.candidate)
+
+
+def _measurement(place, n, number, load, passes):
+    speculation = {"method": "ngram", "n": n, "speculative": {"place": place}} if n else {}
+    setting = Setting(
+        **{"candidate": str(place), "method": "none", **speculation},
+        target=Weights(name="", pin=""),
+    )
+    record = BootRecord(
+        version=RECORD_VERSION,
+        id=f"{number:06x}{place:06x}",
+        invocation="",
+        setting=setting,
+        round=number,
+        argv=[],
+        env={},
+        machine=MACHINE,
+    )
+    return Measurement(record, Outcome(workload=load, ok=True), passes, None)

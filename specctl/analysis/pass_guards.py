@@ -1,0 +1,85 @@
+"""Signs that a boot's passes were broken or disturbed."""
+
+from collections.abc import Iterator
+
+from specctl.common.findings import Finding, error, note, warning
+from specctl.experiment.samples import Pass
+from specctl.record.folder import Measurement
+
+Findings = Iterator[Finding]
+_SATURATED = 0.8  # of one core
+_CACHE_HITS_WORTH_A_NOTE = 0.1
+_CACHE_HITS_GROWTH = 0.2
+_STARVED = 0.2  # of a pass's time
+
+
+def pass_guards(measured: Measurement) -> Findings:
+    for timed in measured.passes:
+        yield from _broken(timed, measured.outcome.workload.max_tokens)
+    yield from _disturbed(measured.passes)
+    yield from _strained(measured)
+
+
+def _broken(timed: Pass, max_tokens: int) -> Findings:
+    """The server's account of the pass contradicts ours, or itself."""
+    counters, answered, see_log = timed.counters, len(timed.tokens), "See the server's log."
+    if timed.miscounted:
+        message = f"in {timed.miscounted} answers, `usage` is not the number of tokens that came"
+        yield error("token-count-mismatch", message, "Try another vLLM version or output parser.")
+    if timed.counters_error:
+        yield error("counters-unreadable", f"/metrics failed: {timed.counters_error}", see_log)
+        return
+    spans = filter(None, (counters, timed.window))
+    fell = any(n < 0 for span in spans for n in (*span.counts.values(), *span.per_position))
+    if fell or 0 < (counters.requests or 0) < answered - len(timed.errors):
+        message = "the server's counters went back during a pass, as when a worker restarts"
+        yield error("counter-reset", message, see_log)
+        return
+    accepted, drafted, drafts = counters.accepted or 0, counters.drafted or 0, counters.drafts or 0
+    if accepted > drafted or max(counters.per_position, default=0) > drafts:
+        message = f"the server counted {accepted} accepted tokens of {drafted}, in {drafts} drafts"
+        yield error("impossible-acceptance", message, "Its counters are wrong: try another vLLM.")
+    sent = answered + timed.unmeasured_requests
+    most_tokens = 1.1 * (sum(timed.tokens) + timed.unmeasured_requests * max_tokens) + 8 * sent
+    if (
+        (counters.requests or 0) > sent
+        or counters.running
+        or (counters.generated or 0) > most_tokens
+    ):
+        message = "the server counted requests or tokens that were not ours"
+        yield error("foreign-traffic", message, "Find what else uses the server's socket.")
+
+
+def _disturbed(passes: list[Pass]) -> Findings:
+    again = "Stop it, and apply again."
+    if (share := max((timed.starved_share for timed in passes), default=0)) > _STARVED:
+        message = f"other work left no CPU core free for {share:.0%} of a pass"
+        yield warning("other-work", message, again)
+    if percent := max((timed.other_gpu_percent for timed in passes), default=0):
+        message = f"other work kept a GPU {percent}% busy while the server was idle"
+        yield warning("other-work", message, again)
+    if kernels := dict.fromkeys(name for timed in passes for name in timed.compiled):
+        message = f"vLLM compiled {', '.join(kernels)} inside a timed pass"
+        yield warning("kernel-compiled", message, "Raise load.warmup, and apply again.")
+
+
+def _strained(measured: Measurement) -> Findings:
+    """The figures hold, but for a client, cache or machine that a deployment may not have."""
+    passes = measured.passes
+    busiest = max((t.client_cpu_seconds / (t.wall_seconds or t.seconds) for t in passes), default=0)
+    if busiest > _SATURATED:
+        message = f"the load client used over {_SATURATED:.0%} of a core, and may be the limit"
+        yield warning("client-saturated", message, "Lower the concurrency, or use a faster CPU.")
+    if any(timed.counters.preemptions for timed in passes):
+        message = "the KV cache ran out, so requests were paused and recomputed"
+        yield warning("preempted", message, "Lower the concurrency, or give vLLM more memory.")
+    rates = [rate for timed in passes if (rate := timed.counters.cache_hit_rate) is not None]
+    if rates and max(rates) - rates[0] > _CACHE_HITS_GROWTH:
+        message = f"prefix cache hits rose from {rates[0]:.0%} to {max(rates):.0%} between passes"
+        yield warning("cache-hits", message, "Set `enable_prefix_caching: false` under `serve`.")
+    elif rates and max(rates) > _CACHE_HITS_WORTH_A_NOTE:
+        message = f"{max(rates):.0%} of prompt tokens came from the prefix cache within a pass"
+        yield note("cache-hits", message, "That is expected where prompts share their start.")
+    if beside := measured.boot.beside:
+        message = f"it ran beside {', '.join(beside[:8])}, and neighbours disturb timing"
+        yield note("neighbours", message)

@@ -1,0 +1,88 @@
+"""A candidate's speed-up over its baseline, with its interval and verdict."""
+
+from collections.abc import Sequence
+from math import log
+
+from specctl.analysis import uncertainty
+from specctl.analysis.stats import paired_spread
+from specctl.analysis.uncertainty import Error
+from specctl.common.findings import note
+from specctl.experiment.samples import Pass
+from specctl.experiment.workload import Workload
+from specctl.record.folder import Measurement
+from specctl.record.results import Result
+
+Rounds = Sequence[Sequence[Pass]]
+
+
+def add_speedup(
+    result: Result, measured: Sequence[Measurement], baselines: Sequence[Measurement]
+) -> None:
+    ours, theirs = [one.passes for one in measured], [one.passes for one in baselines]
+    result.speedup, result.speedup_verdict = speedup_of(ours, theirs), "inconclusive"
+    if result.record_version == 1:  # Its interval stays as it was, and says what it covers.
+        speeds = [[one.tokens_per_s for one in boot] for boot in theirs]
+        if spread := paired_spread(result.samples, speeds):
+            result.speedup_ci, result.speedup_ci_covers = (
+                spread.around(result.speedup),
+                spread.covers,
+            )
+    elif sampling := sampling_error(ours, theirs, result.workload):
+        drift = uncertainty.assumed_drift(measured[0].boot.readback)
+        result.speedup_ci = (sampling + drift_error(ours, theirs, drift)).around(result.speedup)
+        result.speedup_ci_covers, result.assumed_drift = "boots", drift
+        _note_imprecision(result, sampling)
+    if result.speedup_ci:
+        low, high = result.speedup_ci
+        result.speedup_verdict = "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+    else:
+        message = "one pass gives no interval, so the speed-up is inconclusive"
+        result.findings.append(note("too-few-samples", message, "Set load.repeats to 3 or more."))
+
+
+def speedup_of(ours: Rounds, theirs: Rounds) -> float:
+    """A candidate that ran out of time is held against the same first prompts of its baseline."""
+    mine = [one for boot in ours for one in boot]
+    prompts = max(len(one.tokens) for one in mine)
+    return _throughput(mine, prompts) / _throughput(
+        [one for boot in theirs for one in boot], prompts
+    )
+
+
+def sampling_error(ours: Rounds, theirs: Rounds, workload: Workload) -> Error | None:
+    if len(ours) == 1:
+        if workload.drain and min(len(ours[0]), len(theirs[0])) < 2:
+            return None  # A batch's time is one sample.
+        return uncertainty.sampling_error(ours[0], theirs[0], workload.concurrency)
+    # Noise between passes shows in how the rounds differ.
+    mine, others = (
+        uncertainty.by_prompt([p for boot in side for p in boot]) for side in (ours, theirs)
+    )
+    return uncertainty.prompt_error(mine, others, workload.concurrency) or Error(0, 1)
+
+
+def drift_error(ours: Rounds, theirs: Rounds, drift: float) -> Error:
+    ratios = [speedup_of([mine], [others]) for mine, others in zip(ours, theirs, strict=True)]
+    return uncertainty.drift_error([log(ratio) for ratio in ratios], drift)
+
+
+def _throughput(passes: Sequence[Pass], prompts: int) -> float:
+    def seconds(one: Pass) -> float:
+        if len(one.tokens) <= prompts:
+            return one.seconds
+        return (
+            one.seconds * sum(filter(None, one.latency[:prompts])) / sum(filter(None, one.latency))
+        )
+
+    return sum(sum(one.tokens[:prompts]) for one in passes) / sum(map(seconds, passes))
+
+
+def _note_imprecision(result: Result, sampling: Error) -> None:
+    precision, prompts = result.workload.precision, result.measured_prompts or 0
+    if precision and sampling.reach > precision:
+        message = (
+            f"{prompts} prompts leave it uncertain by {sampling.reach:.0%}, not {precision:.0%}"
+        )
+        ran_out = prompts == result.workload.prompts
+        fix = "Give it more prompts." if ran_out else "Raise load.max_seconds."
+        result.findings.append(note("imprecise", message, fix))

@@ -1,0 +1,56 @@
+"""A lock's `load`: how it is measured, for how long, and how many prompts that takes."""
+
+from collections.abc import Iterator
+
+from specctl.common.findings import Finding, note
+from specctl.lock.model import Lock
+
+_PRECISION, _MAX_SECONDS, _DRAINED_PASSES = 0.03, 180.0, 3
+_FEWEST_PROMPTS, _PROMPTS_PER_SLOT = 32, 4
+_POOL, _POOL_PER_SLOT = 1024, 16
+_SINCE_FORMAT_2 = {"drain", "precision", "max_seconds"}
+
+
+def complete_load(lock: Lock, is_given: bool, earlier: Lock | None) -> Iterator[Finding]:
+    """Write out the defaults of the way of measuring, and choose the lock's format.
+
+    A lock of format 1 stays one, and keeps its recipe draining, until a newer key is asked for.
+    `is_given` says that the recipe is itself a lock; `earlier` is the one beside it.
+    """
+    load = lock.load
+    if earlier and earlier.version == 1 and not _SINCE_FORMAT_2 & load.model_fields_set:
+        load.drain, lock.version = True, 1
+        message = "the lock is of format 1, so whole passes are timed, ramp and drain included"
+        fix = "`specctl lock --update` moves it to steady state; `load.drain: true` stays as it is."
+        yield note("drained-lock", message, fix, ("load",))
+    elif not (is_given and load.drain):
+        lock.version = 2
+    if load.drain or load.repeats:
+        fixed_by = "drain" if load.drain else "repeats"
+        for key in ("precision", "max_seconds"):
+            if getattr(load, key) is not None:
+                message = f"load.{key} has no effect, as load.{fixed_by} fixes the passes"
+                yield note("passes-fixed", message, "Remove one of them.", ("load", key))
+        load.precision = load.max_seconds = None
+        load.repeats = load.repeats or _DRAINED_PASSES
+    else:
+        load.precision = load.precision or _PRECISION
+        load.max_seconds = load.max_seconds or _MAX_SECONDS
+
+
+def fixed_prompts(concurrency: int) -> int:
+    """The default count where passes are fixed."""
+    return max(_FEWEST_PROMPTS, _PROMPTS_PER_SLOT * concurrency)
+
+
+def states_its_prompts(lock: Lock) -> bool:
+    """Whether one count serves every trial: a batch has a size, and training holds prompts out."""
+    return bool(lock.load.prompts or lock.load.drain or lock.train)
+
+
+def sample_size(lock: Lock) -> int:
+    """How many prompts to draw from each dataset. A trial takes the first of them."""
+    load = lock.load
+    if load.repeats or states_its_prompts(lock):
+        return load.prompts or fixed_prompts(max(load.concurrency))
+    return max(_POOL, _POOL_PER_SLOT * max(load.concurrency))

@@ -1,0 +1,46 @@
+"""The untimed requests around a trial's passes."""
+
+from collections.abc import Sequence
+
+from specctl.experiment.request import Request
+from specctl.experiment.setting import SERVED_NAME
+from specctl.experiment.workload import Workload
+from specctl.measure.bodies import request_bodies
+from specctl.measure.client import Client, RequestFailed
+
+_WARMUP_TOKENS = 32
+_PROFILE_TOKENS = 32
+_PROMPTS_COUNTED = 32
+
+
+def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
+    if workload.warmup:
+        count = max(workload.warmup, workload.concurrency)
+        chosen = [prompts[index % len(prompts)] for index in range(count)]
+        client.chat(request_bodies(workload, chosen, 0, _WARMUP_TOKENS), workload.concurrency)
+
+
+def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
+    """One short batch: traces grow by megabytes a step."""
+    bodies = request_bodies(workload, prompts[: workload.concurrency], 0, _PROFILE_TOKENS)
+    client.post("/start_profile", {})
+    client.chat(bodies, workload.concurrency)
+    client.post("/stop_profile", {})
+
+
+def length_problem(client: Client, workload: Workload, prompts: Sequence[Request]) -> str | None:
+    """Have the server count the longest prompts, template included."""
+    numbered = sorted(enumerate(prompts, 1), key=lambda pair: -len(str(pair[1])))
+    for number, prompt in numbered[:_PROMPTS_COUNTED]:
+        body = {"model": SERVED_NAME, "chat_template_kwargs": workload.chat_template_kwargs}
+        try:
+            counted = client.post("/tokenize", {**body, **prompt.body})
+            length, limit = int(counted["count"]), int(counted["max_model_len"])
+        except (RequestFailed, KeyError, TypeError):
+            return None  # The requests themselves will tell.
+        if length + workload.max_tokens > limit:
+            return (
+                f"prompt {number} of `{workload.dataset}` has {length} tokens, and with "
+                f"{workload.max_tokens} tokens of answer does not fit in {limit}"
+            )
+    return None

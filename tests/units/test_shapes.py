@@ -1,0 +1,54 @@
+"""Load shapes, in simulated time."""
+
+import asyncio
+import random
+
+import pytest
+
+from benchmarks.simulation import SimulatedLoop
+from specctl.experiment.samples import Answer
+from specctl.measure.shapes import Steady
+
+
+def drive(slots, wanted, failing=None):
+    """The shape after its run, and how many requests were open around each measured one."""
+    chance, open_now, seen, edges = random.Random(slots), set(), [], []
+
+    async def send(body):
+        number = int(body)
+        open_now.add(number)
+        try:
+            await asyncio.sleep(chance.lognormvariate(0, 1.5))
+            if 0 <= number < wanted:
+                seen.append(len(open_now))
+        finally:
+            open_now.remove(number)
+        return Answer(tokens=number, error="refused" if number == failing else None)
+
+    async def at_edge():
+        edges.append(len(open_now))
+
+    shape = Steady(lambda n: b"%d" % n, slots, lambda sent, _: sent < wanted, at_edge)
+    with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+        runner.run(shape(send))
+    assert not open_now
+    return shape, seen + edges
+
+
+@pytest.mark.parametrize("slots", [1, 2, 16])
+@pytest.mark.parametrize("wanted", [1, 5, 100])
+def test_every_measured_request_ends_in_a_full_loop(slots, wanted):
+    shape, open_counts = drive(slots, wanted)
+
+    assert [answer.tokens for answer in shape.answers] == list(range(wanted))
+    assert set(open_counts) == {slots}
+    assert bool(shape.unmeasured) == (slots > 1)
+
+
+@pytest.mark.parametrize("failing", [-1, -6, 0, 7, 49])
+def test_a_failed_request_ends_the_pass_and_is_never_lost(failing):
+    shape, _ = drive(4, 50, failing)
+
+    assert [*filter(None, (a.error for a in shape.answers)), *shape.unmeasured_errors] == [
+        "refused"
+    ]
