@@ -1,23 +1,21 @@
 """Do the method, the draft and the target belong together?"""
 
-import re
 from collections.abc import Iterator
-from fnmatch import fnmatch
 
+from specctl.checks import built_in, layouts
 from specctl.checks.view import CandidateView
 from specctl.common import paths
 from specctl.common.findings import Finding, error, finding, note, warning
+from specctl.lock.subfolders import SUBFOLDER_BY_METHOD
 from specctl.methods.architectures import gives_hidden_states
 from specctl.methods.catalog import BASELINE, METHODS
-from specctl.methods.checkpoint import Checkpoint
-from specctl.methods.drafts import built_in_method, read_draft
+from specctl.methods.drafts import Draft, built_in_method, built_in_methods, read_draft
 
 Findings = Iterator[Finding]
 
 _TRAINED_FOR_IT = "Use a draft trained for this model: `specctl drafts MODEL` lists known ones."
 _DEFAULT_EAGLE3_TAPS = 3
-_QUANTIZED_TENSOR = re.compile(r"scale|qweight|packed|qzeros|blocks")
-_EXCLUDE_KEYS = ("ignore", "exclude", "exclude_modules", "modules_to_not_convert", "ignored_layers")
+_MOST_EAGLE_LAYERS = 4
 
 
 def draft_presence(view: CandidateView) -> Findings:
@@ -30,7 +28,12 @@ def draft_presence(view: CandidateView) -> Findings:
         yield warning("draft-unused", message, "Remove them.", view.at("n"))
     in_target = view.target is None or view.target.number("dspark_block_size")
     lacks_drafter = method.draft == "required" or (method.name == "dspark" and not in_target)
-    if lacks_drafter and not candidate.draft and not view.resolved.lock.train:
+    if not lacks_drafter or candidate.draft or view.resolved.lock.train:
+        return
+    if view.target is None and view.version in SUBFOLDER_BY_METHOD:
+        message = f"there is no `draft`, and the model's `{method.name}` subfolder was not read"
+        yield note("unchecked", message, "Add `draft:` if the model ships none.", view.at("method"))
+    elif "subfolder" not in candidate.speculative:  # One that is still there has its own finding.
         message = f"`{method.name}` needs a draft, and none is given"
         yield error("draft-missing", message, f"Add `draft:`. {_TRAINED_FOR_IT}", view.at("method"))
 
@@ -50,10 +53,12 @@ def target_is_a_model(view: CandidateView) -> Findings:
 
 def method_matches(view: CandidateView) -> Findings:
     draft, asked = view.draft, view.method
-    if not draft or asked.draft == "never" or draft.method == asked.name:
+    if not draft or asked.draft == "never" or asked.name in (draft.method, "dfly"):
         return
-    if draft.method == "draft_model" and built_in_method(draft.checkpoint) == asked.name:
-        return  # The drafter is taken from a whole model, such as an unquantized copy.
+    if _is_unmarked(draft, asked.name):
+        return
+    if asked.name == "mtp" and built_in_method(draft.checkpoint) == "dspark":
+        return  # built_in.native_mtp names the right method.
     # Without its tensor names, a one-layer config could be an EAGLE-3 head that does not say so.
     unsure = draft.method == "draft_model" and draft.checkpoint.layers == 1
     yield finding(
@@ -84,7 +89,7 @@ def sizes(view: CandidateView) -> Findings:
                 yield warning("vocabulary-differs", message, _TRAINED_FOR_IT, at)
         elif not view.candidate.speculative.get("use_heterogeneous_vocab"):
             yield error("vocabulary-mismatch", message, "Use a draft of the same family.", at)
-    if draft.method == "draft_model" and view.method.name != built_in_method(draft.checkpoint):
+    if draft.method == "draft_model" and not _is_unmarked(draft, view.method.name):
         return
     theirs, ours = draft.target_hidden_size, target.hidden_size
     if not (theirs and ours):
@@ -120,6 +125,8 @@ def taps(view: CandidateView) -> Findings:
             "Set the layer ids in its config.json to those it was trained with.",
             at,
         )
+        return
+    yield from layouts.eagle3_inputs(view, draft)
 
 
 def provenance(view: CandidateView) -> Findings:
@@ -153,70 +160,28 @@ def hidden_states(view: CandidateView) -> Findings:
         yield note("unchecked", message, "vLLM refuses it while loading if it does not.", at)
 
 
-def native_mtp(view: CandidateView) -> Findings:
-    target, at = view.target, view.at("method")
-    if view.method.name != "mtp" or view.candidate.draft or not target:
-        return
-    if target.config.get("model_type") == "deepseek_v41":
-        yield error(
-            "no-mtp-layers", "DeepSeek-V4.1 drafts with DSpark", "Use `method: dspark`.", at
-        )
-    elif not target.mtp_layers:
-        yield from _undeclared_mtp(view, target)
-    elif target.tensors is None:
-        message = "the target's tensors are not listed, so its MTP weights were not looked for"
-        yield note("unchecked", message, "Add model.safetensors.index.json to the folder.", at)
-    elif not target.mtp_tensors:
-        message = f"the config declares {target.mtp_layers} MTP layer(s), and the weights hold 0"
-        fix = "Use a checkpoint that kept them; many fine-tunes and quantized copies drop them."
-        yield error("mtp-weights-missing", message, fix, ("model",))
-    elif _mtp_quantized_by_mistake(target):
-        message = (
-            f"the target is quantized, and its MTP tensors (such as `{target.mtp_tensors[0]}`) "
-            "are not, yet its exclude list leaves them out"
-        )
-        fix = "Add the MTP modules to the exclude list in its quantization_config."
-        yield warning("mtp-not-excluded", message, fix, ("model",))
-
-
 def ngram_on_hybrid(view: CandidateView) -> Findings:
-    if view.method.name == "ngram" and view.target and view.target.has_linear_attention:
-        message = "`ngram` is reported to corrupt text on linear-attention targets such as this"
+    name = view.method.name
+    if name in ("ngram", "ngram_gpu") and view.target and view.target.has_linear_attention:
+        message = f"`{name}` is reported to corrupt text on linear-attention targets such as this"
         fix = "Prefer `mtp`; if you go on, keep temperature 0 so that the output is checked."
         yield warning("ngram-on-hybrid", message, fix, view.at("method"))
 
 
-def _undeclared_mtp(view: CandidateView, target: Checkpoint) -> Findings:
-    at, model_type = view.at("method"), str(target.config.get("model_type"))
-    # For a few families vLLM assumes a number of layers that the config does not state.
-    assumed = model_type.startswith(("mimo_v2", "minimax_m3", "longcat", "step3p", "inkling"))
-    if target.mtp_tensors or (assumed and not target.rules_out_mtp):
-        yield note("unchecked", "the target's config does not state its MTP layers", None, at)
-        return
-    fix = "Give a `draft`, or use another method."
-    if model_type.startswith("gemma4"):
-        fix = "Gemma 4 drafts with an assistant: add `draft:` with the model's `-assistant`."
-    yield error("no-mtp-layers", "`mtp` has no draft, and the target has 0 MTP layers", fix, at)
+def gpu_only(view: CandidateView) -> Findings:
+    if view.method.needs_gpu and view.resolved.engine.is_cpu_build:
+        message = f"`{view.method.name}` cannot run on the CPU engine: it needs CUDA or Triton"
+        yield error("cpu-unsupported", message, "Use `ngram`, or a GPU image.", view.at("method"))
 
 
-def _mtp_quantized_by_mistake(target: Checkpoint) -> bool:
-    settings, tensors = target.quantization, target.mtp_tensors
-    if (
-        not settings
-        or "quantized_layers" in settings
-        or any(map(_QUANTIZED_TENSOR.search, tensors))
-    ):
+def _is_unmarked(draft: Draft, method: str) -> bool:
+    """Whether what looks like a plain model can be a draft for this method all the same."""
+    checkpoint = draft.checkpoint
+    if draft.method != "draft_model":
         return False
-    lists = [settings.get(key) for key in _EXCLUDE_KEYS]
-    patterns = [str(entry) for entries in lists if isinstance(entries, list) for entry in entries]
-    layers = {match[0] for name in tensors if (match := re.search(r"layers\.\d+\b", name))}
-    # A `re:` pattern is not run: it comes from a download, and could take for ever.
-    return not any(
-        re.search("mtp|nextn", pattern)
-        or any("mtp" not in tensors[0] and layer in pattern.replace("\\", "") for layer in layers)
-        or all(fnmatch(name, f"{pattern}*") for name in tensors)
-        for pattern in patterns
-    )
+    if method == "eagle":  # Most are a Llama's config beside pickled weights, which are not read.
+        return checkpoint.tensors is None and (checkpoint.layers or 1) <= _MOST_EAGLE_LAYERS
+    return method in built_in_methods(checkpoint)  # a whole model, such as an unquantized copy
 
 
 def _last_part(name: str) -> str:
@@ -231,6 +196,8 @@ CHECKS = (
     taps,
     provenance,
     hidden_states,
-    native_mtp,
     ngram_on_hybrid,
+    gpu_only,
+    *built_in.CHECKS,
+    *layouts.CHECKS,
 )

@@ -89,8 +89,8 @@ def _speculation(flags: dict[str, Any], server: Server) -> dict[str, Any]:
         del config[key]
     draft, revision = config.pop("model", None), config.pop("revision", None)
     method = method_named(str(config.pop("method", "")))
-    if str(draft).strip("[]") in ("ngram", "suffix"):
-        method, draft = str(draft).strip("[]"), None
+    if str(draft).strip("[]") in ("ngram", "ngram_gpu", "suffix"):
+        method, draft = method or str(draft).strip("[]"), None
     if method and method not in METHODS:
         raise InputError(
             f"specctl does not run the method `{method}`", f"It has {', '.join(METHODS)}."

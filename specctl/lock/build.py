@@ -16,11 +16,12 @@ from specctl.lock import prompts as datasets
 from specctl.lock.candidates import complete_candidates
 from specctl.lock.derive import derive_settings
 from specctl.lock.folders import hash_content, hash_folder
-from specctl.lock.hub import Hub, split_revision
+from specctl.lock.hub import Hub, split_revision, split_subfolder
 from specctl.lock.load import complete_load, sample_size, states_its_prompts
 from specctl.lock.metadata import read_folder
 from specctl.lock.model import Lock, LockedDataset
 from specctl.lock.resolved import MODEL, EngineFacts, Resolved, draft_role
+from specctl.lock.subfolders import follow_subfolder
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.drafts import read_draft
 from specctl.methods.flags import local_files
@@ -72,9 +73,9 @@ class _Builder:
         self._engine()
         lock.model, self.out.target = self._checkpoint(lock.model, ("model",))
         for index, candidate in enumerate(candidates):
+            at = follow_subfolder(self.out, candidate, ("candidates", index))
             if candidate.draft:
-                at = ("candidates", index, "draft")
-                candidate.draft, checkpoint = self._checkpoint(candidate.draft, at)
+                candidate.draft, checkpoint = self._checkpoint(candidate.draft, at, is_draft=True)
                 if checkpoint:
                     self.out.drafts[candidate.draft] = read_draft(checkpoint)
         complete_candidates(self.out, self.purpose.searching)
@@ -110,29 +111,37 @@ class _Builder:
         if lock.engine and lock.engine not in ("cpu", "system"):
             lock.engine = str(paths.absolute(lock.engine, self.folder))
 
-    def _checkpoint(self, reference: str, at: KeyPath) -> tuple[str, Checkpoint | None]:
+    def _checkpoint(
+        self, reference: str, at: KeyPath, is_draft: bool = False
+    ) -> tuple[str, Checkpoint | None]:
         if paths.is_local(reference):
             folder = paths.absolute(reference, self.folder)
             with self._pinning(reference, at):
                 return str(folder), read_folder(folder)
             return str(folder), None
-        repository, _ = split_revision(reference)
+        name, _ = split_revision(reference)
+        repository = split_subfolder(name)[0] if is_draft else name
         with self._pinning(reference, at):
-            commit = self._commit(reference, self.hub)
+            with self._naming_folder(reference):
+                commit = self._commit(repository + reference.removeprefix(name), self.hub)
             with self._pinning(None, at):
-                return f"{repository}@{commit}", self.hub.checkpoint(repository, commit)
-            return f"{repository}@{commit}", None
+                return f"{name}@{commit}", self.hub.checkpoint(name, commit)
+            return f"{name}@{commit}", None
         return reference, None
+
+    @contextmanager
+    def _naming_folder(self, reference: str) -> Iterator[None]:
+        try:
+            yield
+        except Unresolved as failure:
+            if os.path.isdir(self.folder / reference):  # noqa: PTH112
+                failure.fix = f"To name the folder beside the recipe, write `./{reference}`."
+            raise
 
     def _commit(self, reference: str, hub: Hub, kind: str = "model") -> str:
         key = reference if kind == "model" else f"{kind}s/{reference}"
         kept = self.earlier.pins.revisions if self.earlier else {}
-        try:
-            commit = kept.get(key) or hub.commit(*split_revision(reference), kind)
-        except Unresolved as failure:
-            if kind == "model" and os.path.isdir(self.folder / reference):  # noqa: PTH112
-                failure.fix = f"To name the folder beside the recipe, write `./{reference}`."
-            raise
+        commit = kept.get(key) or hub.commit(*split_revision(reference), kind)
         for name, known in ((key, commit), *self.given.revisions.items()):
             if known == commit and split_revision(name)[1] != commit:
                 self.pins.revisions[name] = commit

@@ -4,7 +4,7 @@ from specctl.common import limits
 from specctl.common.findings import KeyPath, error, note
 from specctl.lock.resolved import Resolved
 from specctl.methods.catalog import BASELINE, METHODS
-from specctl.methods.drafts import built_in_method
+from specctl.methods.drafts import NRule, built_in_method, dfly_block_tokens
 from specctl.recipe.model import Candidate
 
 
@@ -28,8 +28,15 @@ def complete_candidates(resolved: Resolved, searching: bool) -> None:
 def _usable(resolved: Resolved, candidate: Candidate, values: list[int]) -> list[int]:
     """The default values of N that suit this draft: within its block, and legal."""
     draft, rule = resolved.draft_of(candidate), resolved.n_rule_of(candidate)
-    if draft and draft.block_tokens and max(values) > draft.block_tokens:
-        values = [*(n for n in values if n < draft.block_tokens), draft.block_tokens]
+    block = draft.block_tokens if draft else None
+    if candidate.method == "dfly" and resolved.target:
+        block = dfly_block_tokens(resolved.target)
+    return suitable_n(values, block, rule)
+
+
+def suitable_n(values: list[int], block: int | None, rule: NRule) -> list[int]:
+    if block and max(values) > block:
+        values = [*(n for n in values if n < block), block]
     if min(values) < rule.least <= limits.MAX_N:
         values = [rule.least, *(n for n in values if n > rule.least)]
     return [n for n in values if rule.divides(n)]
@@ -43,6 +50,7 @@ def _infer_method(resolved: Resolved, candidate: Candidate, at: KeyPath) -> str 
         return method
     fix = f"Add `method:` with one of {', '.join(METHODS)}."
     if draft:
+        fix = "Use another draft: `specctl drafts MODEL` lists known ones."
         message = f"the draft is for `{draft.method}`, which specctl does not run"
         resolved.findings.append(error("method-unknown", message, fix, (*at, "draft")))
     elif candidate.draft or resolved.target is None:

@@ -8,17 +8,40 @@ from pathlib import Path
 
 from specctl.common import paths
 from specctl.common.files import hash_data, read_cached, write_cached
+from specctl.common.progress import log
 from specctl.common.unresolved import Offline, Unreachable, Unresolved
 from specctl.lock.metadata import CONFIG, read_folder
 from specctl.methods.checkpoint import Checkpoint
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _REPOSITORY = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+_SUBFOLDER = re.compile(r"\w[\w.=+-]{0,95}(/\w[\w.=+-]{0,95}){0,7}", re.ASCII)
+# Part of a cache entry's key. Raise it when more is read or downloaded, to renew what is cached.
+_EDITION = "2"
 
 
 def split_revision(reference: str) -> tuple[str, str]:
     repository, _, revision = reference.partition("@")
     return repository, revision or "main"
+
+
+def split_subfolder(name: str) -> tuple[str, str]:
+    """`OWNER/NAME/SUBFOLDER` as the repository and the subfolder, which may be empty."""
+    parts = name.split("/", 2)
+    if len(parts) == 3 and is_subfolder(parts[2]):
+        return "/".join(parts[:2]), parts[2]
+    return name, ""
+
+
+def is_subfolder(path: str) -> bool:
+    """Whether it stays inside a checkpoint, and means the same as a download pattern."""
+    return bool(_SUBFOLDER.fullmatch(path))
+
+
+def _folder_of(name: str, commit: str) -> Path:
+    """Where a repository, or a subfolder of one, is or would be on this machine."""
+    repository, subfolder = split_subfolder(name)
+    return _snapshot(repository, commit) / subfolder
 
 
 def is_commit(revision: str) -> bool:
@@ -56,35 +79,51 @@ class Hub:
         write_cached(entry, [commit, time.time()])
         return commit
 
-    def checkpoint(self, repository: str, commit: str) -> Checkpoint:
-        entry = _entry("checkpoint", repository, commit)
+    def checkpoint(self, name: str, commit: str) -> Checkpoint:
+        """`name` is a repository, or a subfolder of one."""
+        entry = _entry("checkpoint", name, commit, _EDITION)
         if known := read_cached(entry):
             return Checkpoint(**known)
-        if self.offline:
-            if not (_snapshot(repository, commit) / CONFIG).is_file():
-                raise Offline(f"`{repository}`")
-            return read_folder(_snapshot(repository, commit))
-        from specctl.lock import hub_client
-
-        checkpoint = hub_client.checkpoint(repository, commit)
+        try:
+            checkpoint = self._fetch_checkpoint(name, commit)
+        except Unreachable:
+            if older := read_cached(_entry("checkpoint", name, commit)):
+                return Checkpoint(**older)
+            if not (self.offline and (_folder_of(name, commit) / CONFIG).is_file()):
+                raise
+            return read_folder(_folder_of(name, commit))
         write_cached(entry, asdict(checkpoint))
         return checkpoint
 
-    def weights(self, repository: str, commit: str) -> Path:
-        """The folder that holds the repository at that commit, downloaded if need be."""
-        folder = _snapshot(repository, commit)
-        entry = _entry("files", repository, commit)
-        files = read_cached(entry)
-        if files and all((folder / name).is_file() for name in files):
+    def _fetch_checkpoint(self, name: str, commit: str) -> Checkpoint:
+        if self.offline:
+            raise Offline(f"`{name}`")
+        from specctl.lock import hub_client
+
+        repository, subfolder = split_subfolder(name)
+        return hub_client.checkpoint(repository, commit, subfolder)
+
+    def weights(self, name: str, commit: str) -> Path:
+        """The folder that holds the checkpoint at that commit, downloaded if need be."""
+        folder = _folder_of(name, commit)
+        entry = _entry("files", name, commit, _EDITION)
+        if _holds(folder, read_cached(entry)):
             return folder
         if self.offline:
             if (folder / CONFIG).is_file() and has_weights(folder):
                 return folder
             fix = "Run once without --offline or HF_HUB_OFFLINE."
-            raise Unreachable("unchecked", f"the weights of `{repository}` are not cached", fix)
+            raise Unreachable("unchecked", f"the weights of `{name}` are not cached", fix)
         from specctl.lock import hub_client
 
-        folder, files = hub_client.download(repository, commit)
+        repository, subfolder = split_subfolder(name)
+        try:
+            folder, files = hub_client.download(repository, commit, subfolder)
+        except Unreachable:
+            if not _holds(folder, read_cached(_entry("files", name, commit))):
+                raise
+            log.warning("The hub is out of reach, so %s is used as it was downloaded.", name)
+            return folder
         write_cached(entry, files)
         return folder
 
@@ -101,6 +140,10 @@ class Hub:
 
 def has_weights(folder: Path) -> bool:
     return any(file.suffix in (".safetensors", ".bin", ".pt", ".gguf") for file in folder.iterdir())
+
+
+def _holds(folder: Path, files: list[str] | None) -> bool:
+    return bool(files) and all((folder / name).is_file() for name in files or ())
 
 
 def _entry(*key: str) -> Path:

@@ -5,6 +5,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -20,17 +21,20 @@ from specctl.common.unresolved import Unreachable, Unresolved
 from specctl.lock.metadata import (
     CONFIG,
     INDEX,
+    QUANTIZATION,
     Shapes,
     assemble,
     read_json,
     require_within,
     weight_files,
+    with_quantization,
 )
 from specctl.methods.checkpoint import Checkpoint
 
 _TIMEOUT = 20
 _OTHER_FORMATS = (".onnx", ".onnx_data", ".gguf", ".h5", ".msgpack", ".ot", ".tflite")
 _PICKLED_WEIGHTS = (".bin", ".pt", ".pth")
+_READ_BESIDE_WEIGHTS = ("mask_embedding.pt",)  # Without it, a DFlash draft is silently worse.
 _SECOND_COPIES = ("original/", "onnx/", "metal/", "runs/")
 
 
@@ -40,37 +44,47 @@ def commit(repository: str, revision: str, kind: str) -> str:
         return str(info.sha)
 
 
-def checkpoint(repository: str, commit: str) -> Checkpoint:
+def checkpoint(repository: str, commit: str, subfolder: str = "") -> Checkpoint:
+    prefix = f"{subfolder}/" if subfolder else ""
+
     def fetch(name: str, limit: int) -> dict[str, object]:
-        require_within(f"{name} of `{repository}`", sizes[name] or 0, limit)
+        require_within(f"{prefix}{name} of `{repository}`", sizes[name] or 0, limit)
         with disable_progress_bars():
-            return read_json(Path(hf_hub_download(repository, name, revision=commit)), limit)
+            file = hf_hub_download(repository, prefix + name, revision=commit)
+        return read_json(Path(file), limit)
 
     with _explained(repository, commit):
-        sizes = _file_sizes(repository, commit)
+        everything = _file_sizes(repository, commit)
+        sizes = _under(prefix, everything)
         if CONFIG not in sizes:
-            fix = "Name a repository in the transformers or speculators format."
-            raise Unresolved("checkpoint-unreadable", f"`{repository}` has no {CONFIG}", fix)
+            raise _no_config(repository, prefix, _with_config(everything))
         config = fetch(CONFIG, limits.CONFIG_BYTES)
-        if INDEX in sizes:
-            return assemble(config, fetch(INDEX, limits.TENSOR_LIST_BYTES), {}, 0)
-        files = weight_files(sizes)
-        shapes = {k: v for name in files for k, v in _header(repository, commit, name).items()}
-        return assemble(config, None, shapes, sum(sizes[name] or 0 for name in files))
+        if QUANTIZATION in sizes:
+            config = with_quantization(config, fetch(QUANTIZATION, limits.CONFIG_BYTES))
+        index = fetch(INDEX, limits.TENSOR_LIST_BYTES) if INDEX in sizes else None
+        files = weight_files(sizes) if index is None else []
+        shapes = {k: v for f in files for k, v in _header(repository, commit, prefix + f).items()}
+        found = assemble(config, index, shapes, sum(sizes[name] or 0 for name in files))
+        return replace(found, subfolders=_with_config(sizes))
 
 
-def download(repository: str, commit: str) -> tuple[Path, list[str]]:
+def download(repository: str, commit: str, subfolder: str = "") -> tuple[Path, list[str]]:
     """Fetch what vLLM loads, without the copies in other formats that repositories carry."""
+    prefix = f"{subfolder}/" if subfolder else ""
     with _explained(repository, commit):
-        names = list(_file_sizes(repository, commit))
-        skipped: tuple[str, ...] = _OTHER_FORMATS
-        if any(name.endswith(".safetensors") for name in names):
-            skipped += _PICKLED_WEIGHTS
-        wanted = [n for n in names if not n.endswith(skipped) and not n.startswith(_SECOND_COPIES)]
-        log.info("Fetching %s@%s", repository, commit[:12])
+        names = list(_under(prefix, _file_sizes(repository, commit)))
+        skipped = _OTHER_FORMATS + (_PICKLED_WEIGHTS if weight_files(names) else ())
+        wanted = [
+            name
+            for name in names
+            if name in _READ_BESIDE_WEIGHTS
+            or not (name.endswith(skipped) or name.startswith(_SECOND_COPIES))
+        ]
+        log.info("Fetching %s@%s", f"{repository}/{subfolder}".rstrip("/"), commit[:12])
         with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
-            folder = snapshot_download(repository, revision=commit, allow_patterns=wanted)
-        return Path(folder), wanted
+            patterns = [prefix + name for name in wanted]
+            folder = snapshot_download(repository, revision=commit, allow_patterns=patterns)
+        return Path(folder, subfolder), wanted
 
 
 def dataset_file(repository: str, commit: str, name: str) -> Path:
@@ -81,6 +95,22 @@ def dataset_file(repository: str, commit: str, name: str) -> Path:
 def _file_sizes(repository: str, commit: str) -> dict[str, int | None]:
     info = HfApi().model_info(repository, revision=commit, files_metadata=True, timeout=_TIMEOUT)
     return {file.rfilename: file.size for file in info.siblings or ()}
+
+
+def _under(prefix: str, sizes: dict[str, int | None]) -> dict[str, int | None]:
+    return {name[len(prefix) :]: size for name, size in sizes.items() if name.startswith(prefix)}
+
+
+def _with_config(sizes: dict[str, int | None]) -> list[str]:
+    return sorted(name.rpartition("/")[0] for name in sizes if name.endswith(f"/{CONFIG}"))
+
+
+def _no_config(repository: str, prefix: str, subfolders: list[str]) -> Unresolved:
+    fix = "Name a repository in the transformers or speculators format."
+    if subfolders:
+        drafts = " or ".join(f"`{repository}/{name}`" for name in subfolders[:5])
+        fix = f"A draft may be a subfolder: write {drafts} as `draft`."
+    return Unresolved("checkpoint-unreadable", f"`{repository}` has no {prefix}{CONFIG}", fix)
 
 
 def _header(repository: str, commit: str, name: str) -> Shapes:

@@ -13,6 +13,7 @@ from specctl.methods.checkpoint import Checkpoint, positive
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
+QUANTIZATION = "hf_quant_config.json"  # ModelOpt's, which vLLM reads if the config states none
 _WHOLE = "model.safetensors"
 
 Shapes = Mapping[str, list[int] | None]
@@ -26,12 +27,21 @@ def read_folder(folder: Path) -> Checkpoint:
         fix = f"Name the folder that holds {CONFIG}."
         raise Unresolved("checkpoint-unreadable", f"{folder} has no {CONFIG}", fix)
     config = read_json(folder / CONFIG, limits.CONFIG_BYTES)
+    if (folder / QUANTIZATION).is_file():
+        config = with_quantization(config, read_json(folder / QUANTIZATION, limits.CONFIG_BYTES))
     has_index = (folder / INDEX).is_file()
     index = read_json(folder / INDEX, limits.TENSOR_LIST_BYTES) if has_index else None
     names = sorted(file.name for file in folder.iterdir() if file.is_file())
     files = [folder / name for name in weight_files(names, index)]
     shapes = {name: shape for file in files for name, shape in _header(file).items()}
-    return assemble(config, index, shapes, sum(file.stat().st_size for file in files))
+    checkpoint = assemble(config, index, shapes, sum(file.stat().st_size for file in files))
+    inner = sorted(file.parent.name for file in folder.glob(f"*/{CONFIG}"))
+    return replace(checkpoint, subfolders=inner)
+
+
+def with_quantization(config: dict[str, Any], side_file: dict[str, Any]) -> dict[str, Any]:
+    is_stated = Checkpoint(config).quantization
+    return config if is_stated else {**config, "quantization_config": side_file}
 
 
 def weight_files(names: Iterable[str], index: Mapping[str, Any] | None = None) -> list[str]:

@@ -1,7 +1,7 @@
 """What any checkpoint's config and tensor list say about it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ class Checkpoint:
     # Name to shape, which is None where only an index was read. None: no list of tensors.
     tensors: Mapping[str, list[int] | None] | None = None
     weight_bytes: int | None = None
+    subfolders: Sequence[str] = ()  # those that hold a config of their own
 
     def section(self, key: str) -> Mapping[str, Any]:
         value = self.config.get(key)
@@ -64,8 +65,14 @@ class Checkpoint:
 
     @property
     def quantization(self) -> Mapping[str, Any]:
-        settings = self.get("quantization_config")
-        return settings if isinstance(settings, dict) else {}
+        settings = self.get("quantization_config") or self.get("compression_config")
+        if not isinstance(settings, dict):
+            return {}
+        inner = settings.get("quantization")  # ModelOpt's side file
+        if not isinstance(inner, dict):
+            return settings
+        # With no algorithm for the weights, only the KV cache is quantized.
+        return {"quant_method": "modelopt", **inner} if inner.get("quant_algo") else {}
 
     @property
     def has_linear_attention(self) -> bool:
@@ -90,6 +97,11 @@ class Checkpoint:
     @property
     def mtp_tensors(self) -> list[str]:
         return [name for name in self.tensors or () if self._is_mtp(name)]
+
+    @property
+    def has_classic_mtp(self) -> bool:
+        """Whether the tensors show an MTP layer's own norms, which a DSpark drafter lacks."""
+        return any(re.search(r"\.[eh]norm\.", name) for name in self.mtp_tensors)
 
     def is_telling(self, tensor: str) -> bool:
         """Whether a tensor says more than its twins in other layers and experts do."""

@@ -1,5 +1,6 @@
 """What kind of draft a checkpoint is, from its config and tensor names, in every layout."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,20 @@ from typing import Any
 from packaging.version import Version
 
 from specctl.methods import versions
+from specctl.methods.catalog import SERVED_AS
 from specctl.methods.checkpoint import Checkpoint, positive
+
+# The speculators algorithms that came late to vLLM.
+_ALGORITHM_ARRIVES = {"dflash2": versions.Releases("0.29.0"), "dspine": versions.Releases("0.35.0")}
+# A part of an architecture's name, in lower case, and the method that it gives away.
+_NAME_PARTS = {
+    "dspark": "dspark",
+    **dict.fromkeys(("dflash", "dspine", "lilicorr", "xpress", "museglimmerassistant"), "dflash"),
+    "eagle3": "eagle3",
+}
+_FIRST_EAGLE = re.compile(r"Eagle[A-Z]\w*(ForCausalLM|MTPModel)")
+# DFlash drafts with a head that picks among candidates, which only the V2 runner has.
+_WITH_SELECTOR = re.compile(r"dflash2|dspine|lilicorr|xpress", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -25,7 +39,8 @@ class Draft:
     block_tokens: int | None  # how many tokens one block yields
     releases: versions.Releases
     is_mixed_dflash: bool  # has both sliding and full attention layers
-    is_dflash2: bool
+    is_dflash2: bool  # or DSpine, which is built on it
+    algorithm: str | None = None  # only in the speculators layout
 
     @property
     def fc_width(self) -> int | None:
@@ -34,7 +49,9 @@ class Draft:
 
     def needs_v2_runner(self, version: Version | None) -> bool:
         by_version = version is None or version in versions.MIXED_DFLASH_NEEDS_V2
-        return self.is_dflash2 or (self.is_mixed_dflash and by_version)
+        names = self.algorithm or " ".join(self.checkpoint.architectures)
+        has_selector = self.is_dflash2 or bool(_WITH_SELECTOR.search(names))
+        return has_selector or (self.is_mixed_dflash and by_version)
 
 
 @dataclass(frozen=True)
@@ -52,9 +69,13 @@ def read_draft(checkpoint: Checkpoint) -> Draft:
     method, evidence = _identify(checkpoint)
     taps, tap_offset = _taps(checkpoint)
     is_assistant = "backbone_hidden_size" in checkpoint.config
-    is_dflash2 = "DFlash2DraftModel" in checkpoint.architectures
+    algorithm = _algorithm(checkpoint)
+    names = (algorithm or "", *checkpoint.architectures)
+    is_dflash2 = any(name.lower().startswith(("dflash2", "dspine")) for name in names)
     mixes_attention = {"sliding_attention", "full_attention"} <= set(checkpoint.layer_types)
     releases = versions.GEMMA4_ASSISTANT if is_assistant else versions.Releases()
+    if "DFlash2DraftModel" in checkpoint.architectures:
+        releases = versions.DFLASH2
     return Draft(
         checkpoint=checkpoint,
         method=method,
@@ -64,20 +85,32 @@ def read_draft(checkpoint: Checkpoint) -> Draft:
         ),
         taps=taps,
         tap_offset=tap_offset,
-        target_layers=checkpoint.number("num_target_layers"),
+        target_layers=_target_layers(checkpoint, taps),
         verifier=_verifier(checkpoint.section("speculators_config")),
         block_tokens=_block_tokens(checkpoint, method),
-        releases=versions.DFLASH2 if is_dflash2 else releases,
+        releases=_ALGORITHM_ARRIVES.get(algorithm or "", releases),
         is_mixed_dflash=method == "dflash" and mixes_attention,
         is_dflash2=is_dflash2,
+        algorithm=algorithm,
     )
 
 
+def built_in_methods(target: Checkpoint) -> list[str]:
+    """The methods of the drafters that ship inside the target."""
+    has_dspark = bool(target.number("dspark_block_size"))
+    # A DSpark drafter takes the place of the MTP layers, though the config still declares them.
+    has_mtp = target.mtp_layers and (not has_dspark or target.has_classic_mtp)
+    found = {"dspark": has_dspark, "mtp": has_mtp, "dfly": target.number("dfly_num_hidden_layers")}
+    return [method for method, is_there in found.items() if is_there]
+
+
 def built_in_method(target: Checkpoint) -> str | None:
-    """The method of a drafter that ships inside the target, if there is one."""
-    if target.number("dspark_block_size"):
-        return "dspark"
-    return "mtp" if target.mtp_layers else None
+    """The one that is used when a recipe names neither a method nor a draft."""
+    return next(iter(built_in_methods(target)), None)
+
+
+def dfly_block_tokens(target: Checkpoint) -> int | None:
+    return positive((target.number("dfly_block_size") or 0) - 1)  # less the anchor
 
 
 def n_rule(method: str | None, drafter: Checkpoint | None, version: Version | None) -> NRule:
@@ -97,38 +130,52 @@ def n_rule(method: str | None, drafter: Checkpoint | None, version: Version | No
     )
 
 
+def _algorithm(checkpoint: Checkpoint) -> str | None:
+    section = checkpoint.section("speculators_config")
+    declared = checkpoint.config.get("speculators_model_type") or section.get("algorithm")
+    return declared if isinstance(declared, str) else None
+
+
 def _identify(checkpoint: Checkpoint) -> tuple[str, str]:
+    """The method, and what gave it away: the surest sign first."""
     config = checkpoint.config
-    declared = config.get("speculators_model_type") or checkpoint.section("speculators_config").get(
-        "algorithm"
-    )
-    if isinstance(declared, str):
-        # P-EAGLE is served as EAGLE-3 with parallel drafting.
-        return declared.replace("peagle", "eagle3"), f"the speculators algorithm `{declared}`"
-    for method in ("dspark", "dflash", "eagle3"):
+    if algorithm := _algorithm(checkpoint):
+        return SERVED_AS.get(algorithm, algorithm), f"the speculators algorithm `{algorithm}`"
+    for part, method in _NAME_PARTS.items():
         for architecture in checkpoint.architectures:
-            if method in architecture.lower():
+            if part in architecture.lower():
                 return method, f"the architecture `{architecture}`"
     model_type = str(config.get("model_type"))
-    if model_type.endswith(("_assistant", "_mtp")):
+    is_block = "mask_token_id" in config and "target_layer_ids" in config
+    if model_type.endswith(("_assistant", "_mtp")) and not (is_block or "dflash_config" in config):
         return "mtp", f"the model type `{model_type}`"
-    if model_type in ("eagle", "medusa", "mlp_speculator"):
+    if model_type in ("medusa", "mlp_speculator"):
         return model_type, f"the model type `{model_type}`"
     tensors = {name.removeprefix("model.").split(".")[0] for name in checkpoint.tensors or ()}
     for method, marks in (
         ("dspark", ("markov_rank", "markov_head")),
-        ("dflash", ("dflash_config",)),
+        ("dflash", ("dflash_config", *(["target_layer_ids"] if is_block else []))),
         ("eagle3", ("draft_vocab_size", "eagle_config", "midlayer", "d2t")),
         ("mtp", ("backbone_hidden_size", "pre_projection")),
     ):
         for mark in marks:
             if mark in config or mark in tensors:
                 return method, f"`{mark}` in its {'config' if mark in config else 'tensors'}"
+    return _eagle_generation(checkpoint, "fc" in tensors)
+
+
+def _eagle_generation(checkpoint: Checkpoint, has_fc: bool) -> tuple[str, str]:
+    if checkpoint.config.get("model_type") == "eagle":
+        return "eagle", "the model type `eagle`"
+    if architecture := next(filter(_FIRST_EAGLE.fullmatch, checkpoint.architectures), None):
+        return "eagle", f"the architecture `{architecture}`"
+    # The first EAGLE fuses one hidden state with an embedding, and has no `hidden_norm`.
+    has_norm = any("hidden_norm" in name for name in checkpoint.tensors or ())
     if (width := _fc_width(checkpoint)) and checkpoint.hidden_size:
-        # The first EAGLE fuses one hidden state with an embedding, and has no `hidden_norm`.
-        has_norm = any("hidden_norm" in name for name in checkpoint.tensors or ())
         is_first = width == 2 * checkpoint.hidden_size and not has_norm
         return "eagle" if is_first else "eagle3", f"an `fc` weight {width} wide"
+    if has_fc and not has_norm:
+        return "eagle", "an `fc` weight, and no `hidden_norm`"
     return "draft_model", "no sign of a trained draft head"
 
 
@@ -148,10 +195,19 @@ def _taps(checkpoint: Checkpoint) -> tuple[tuple[int, ...] | None, int]:
         # These name the layer whose output is read.
         (checkpoint.section("dflash_config").get("target_layer_ids"), 1),
         (config.get("target_layer_ids"), 1),
+        (config.get("dspark_target_layer_ids"), int(config.get("model_type") != "deepseek_v41")),
+        (checkpoint.section("dflash_config").get("layer_ids"), 0),
+        (checkpoint.section("eagle_config").get("layer_ids"), 0),
     ):
         if ids and isinstance(ids, list) and all(map(_is_layer, ids)):
             return tuple(layer + offset for layer in ids), offset
     return None, 0
+
+
+def _target_layers(checkpoint: Checkpoint, taps: tuple[int, ...] | None) -> int | None:
+    stated = checkpoint.number("num_target_layers")
+    counts_taps = taps and stated == len(taps)  # as in Kimi K3's and Mistral's layouts
+    return checkpoint.number("target_num_hidden_layers") or (None if counts_taps else stated)
 
 
 def _is_layer(value: object) -> bool:

@@ -8,12 +8,14 @@ from pydantic_core import PydanticCustomError
 from specctl.common import limits
 from specctl.common.errors import suggest
 from specctl.common.model import StrictModel
-from specctl.methods.catalog import METHODS
+from specctl.methods.catalog import METHODS, OTHER_METHODS
 from specctl.methods.hardware import Platform
 from specctl.recipe.train import Train
 
 RECIPE_VERSION = 2
 CANDIDATE_KEYS = ("method", "draft", "n", "speculative")
+
+_DRAFT = "A hub id, id@revision, id/subfolder, or a folder."
 
 
 def mistake(message: str, fix: str, key: str = "") -> PydanticCustomError:
@@ -36,6 +38,12 @@ def _not_boolean(value: Any) -> Any:
 
 
 def _known_method(name: str) -> str:
+    if name in OTHER_METHODS:
+        message = f"specctl does not run vLLM's method `{name}`: {OTHER_METHODS[name]}"
+        raise mistake(message, f"Use one of {', '.join(METHODS)}.")
+    if name.lower().replace("-", "") == "peagle":
+        fix = "Write `method: eagle3` and `speculative: {parallel_drafting: true}`."
+        raise mistake("vLLM serves P-EAGLE as EAGLE-3, up to 0.33", fix)
     if name not in METHODS:
         raise mistake(f"there is no method `{name}`", suggest(name.lower(), METHODS))
     return name
@@ -74,7 +82,7 @@ class Candidate(StrictModel):
 
     name: Name | None = Field(None, description="Default: the method, made unique.")
     method: MethodName | None = Field(None, description="Default: read from the draft's config.")
-    draft: Text | None = Field(None, description="A hub id, id@revision, or a folder.")
+    draft: Text | None = Field(None, description=_DRAFT)
     n: Ns | None = Field(None, description="num_speculative_tokens: one value or a list.")
     speculative: Flags = Field({}, description="Other keys of --speculative-config.")
     serve: Flags = Field({}, description="Extra flags, which its baseline gets too.")
@@ -169,7 +177,7 @@ class Recipe(StrictModel):
     name: Name | None = Field(None, description="Names the MLflow experiment.")
     description: str | None = None
     model: Text = Field(description="A hub id, id@revision, or a folder (./, ../, / or ~).")
-    draft: Text | None = Field(None, description="A hub id, id@revision, or a folder.")
+    draft: Text | None = Field(None, description=_DRAFT)
     method: MethodName | None = Field(None, description="Default: read from the draft's config.")
     n: Ns | None = Field(None, description="num_speculative_tokens: one value or a list.")
     speculative: Flags = Field({}, description="Other keys of --speculative-config.")

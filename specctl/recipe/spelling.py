@@ -20,7 +20,7 @@ _TEXT_KEYS = {
 }
 _HUB_URL = re.compile(
     r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<id>[^/?#]+/[^/?#]+)"
-    r"(?:/(?:tree|blob|commit|resolve)/(?P<revision>[^/?#]+))?.*"
+    r"(?:/(?:tree|blob|commit|resolve)/(?P<revision>[^/?#]+))?(?P<path>[^?#]*).*"
 )
 
 
@@ -53,6 +53,15 @@ def hub_id(reference: str) -> str:
         return reference.strip().removeprefix("hf://")
     revision = unquote(url["revision"] or "main")
     return url["id"] if revision == "main" else f"{url['id']}@{revision}"
+
+
+def _draft_id(reference: str) -> str:
+    """A draft may be a subfolder of its repository: `.../tree/main/eagle3`."""
+    url = _HUB_URL.fullmatch(reference.strip())
+    if not (url and url["revision"] and "/tree/" in reference):
+        return hub_id(reference)
+    repository, at, revision = hub_id(reference).partition("@")
+    return f"{repository}{url['path'].rstrip('/')}{at}{revision}"
 
 
 def _section(section: Node) -> None:
@@ -179,7 +188,7 @@ def _env(env: Node) -> None:
 
 _REWRITES: dict[str, Callable[[Node], None]] = {
     "model": _text(hub_id),
-    "draft": _text(hub_id),
+    "draft": _text(_draft_id),
     "method": _text(method_named),
     "sha256": _text(lambda text: text.lower().removeprefix("sha256:")),
     "n": _counts,

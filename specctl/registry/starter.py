@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from specctl.common.errors import closest
 from specctl.common.progress import log
 from specctl.engine.gpus import all_gpus
@@ -13,13 +15,15 @@ from specctl.recipe import tree
 from specctl.recipe.model import Recipe
 from specctl.recipe.spelling import hub_id
 from specctl.registry.find import builtin_recipes, known_drafts, known_models
+from specctl.registry.own_drafters import own_drafters
 from specctl.registry.sources import open_source
 from specctl.render.templates import render
 
 SCHEMA_FILE = "specctl.schema.json"
 
 _DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_IMAGES = {"rocm": "vllm/vllm-openai-rocm:v0.27.1", "cuda": "vllm/vllm-openai:v0.27.1"}
+_VLLM = "0.27.1"
+_IMAGES = {"rocm": f"vllm/vllm-openai-rocm:v{_VLLM}", "cuda": f"vllm/vllm-openai:v{_VLLM}"}
 
 
 def schema() -> str:
@@ -33,14 +37,17 @@ def default_file(model: str | None) -> Path:
 
 
 def first_recipe(model: str | None) -> str:
-    """With every draft that is known for the model; with none, ngram, which needs none."""
+    """With the model's own drafters and every known draft; failing those, ngram."""
     model = hub_id(model or _DEMO_MODEL)
     is_demo, drafts = model == _DEMO_MODEL, known_drafts(model)
     if drafts:
         _, at, revision = model.partition("@")
         model = f"{drafts[0]['model']}{at}{revision}"  # with its owner, and in the hub's case
         drafts = [row for row in drafts if row["model"] == drafts[0]["model"]]
-    elif not is_demo:
+    offered = {(row["method"], row["draft"]) for row in drafts}
+    own = [] if is_demo else own_drafters(model, Version(_VLLM))
+    own = [row for row in own if (row["method"], row["draft"]) not in offered]
+    if not (drafts or own or is_demo):
         similar = closest(model, known_models())
         hint = f" The closest model with drafts is {similar}." if similar else ""
         log.warning("No draft is known for %s, so the recipe uses ngram.%s", model, hint)
@@ -48,7 +55,7 @@ def first_recipe(model: str | None) -> str:
     studied = next((row["recipe"] for row in drafts if row["recipe"] in builtin_recipes()), None)
     known = open_source(studied).recipe if studied else None
     serve = _portable(known.serve) if known else {}
-    rows = drafts or [{"method": "ngram", "draft": None, "recipe": None}]
+    rows = [*own, *drafts] or [{"method": "ngram", "draft": None, "recipe": None}]
     platform = next((gpu.platform for gpu in all_gpus()), "rocm")
     shared = {"serve": serve, "env": known.env if known and platform == "rocm" else {}}
     return render(
@@ -71,7 +78,7 @@ def _portable(serve: dict[str, Any]) -> dict[str, Any]:
 
 def _candidate(row: dict[str, Any], known: Recipe | None) -> dict[str, Any]:
     sweep = list(METHODS[row["method"]].sweep) if row["method"] else None
-    keys = {"method": row["method"], "draft": row["draft"], "n": sweep}
+    keys = {"method": row["method"], "draft": row["draft"], "n": row.get("n", sweep)}
     for candidate in known.all_candidates() if known else ():
         if (candidate.method, candidate.draft) == (row["method"], row["draft"]):
             keys |= {"speculative": candidate.speculative, "serve": _portable(candidate.serve)}

@@ -1,6 +1,7 @@
 """Each draft method on real vLLM, with tiny generated checkpoints."""
 
 import gzip
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from specctl.common import paths
 from specctl.engine.environments import cpu_env
 from specctl.engine.ready import cpu_executable
 from tests import tiny
-from tests.support import codes
+from tests.support import codes, require
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -62,26 +63,58 @@ def test_gemma4_mtp(cli, recipe, tmp_path):
     assert_partly_accepted_and_lossless(run["results"][1])
 
 
-@pytest.mark.dspark
-def test_dspark_under_the_triton_interpreter(cli, recipe, qwen3, tmp_path):
-    draft = tiny.dspark_draft(tmp_path / "draft")
-    assert "cpu-unsupported" in codes(
-        cli("validate", recipe(model=qwen3, draft=draft, n=7), "--json").json
+@pytest.mark.engine
+def test_eagle_from_a_subfolder_and_suffix_share_a_baseline(cli, recipe, tmp_path):
+    require(shutil.which("c++"), "building arctic-inference takes a C++ compiler")
+    target = tiny.qwen3_target(tmp_path / "target")
+    tiny.eagle_draft(target / "head")
+    vllm = cpu_executable(offline=False)
+    path = recipe(
+        model=target,
+        candidates=[{"speculative": {"subfolder": "head"}, "n": 3}, {"method": "suffix", "n": 8}],
+        engine=vllm,
+        serve={"enforce_eager": True, "dtype": "float32"},
+        env=cpu_env(eager=True)
+        | tiny.arctic_inference(paths.cache() / "arctic", vllm.with_name("python")),
+        load={"max_tokens": 96},  # several laps of the cycle, for suffix to find
     )
+    run = cli("apply", path, "--json").json
 
+    assert run["boots"] == 3
+    assert [result["method"] for result in run["results"]] == ["none", "eagle", "suffix"]
+    for result in run["results"][1:]:
+        assert_partly_accepted_and_lossless(result)
+        assert not codes(result) & {"baseline-differs", "method-differs"}
+
+
+@pytest.mark.dspark
+def test_what_needs_the_v2_runner_under_the_triton_interpreter(cli, recipe, qwen3, tmp_path):
+    lookup = {"prompt_lookup_min": 1, "prompt_lookup_max": 3}
+    candidates = [
+        {"draft": tiny.dspark_draft(tmp_path / "one"), "n": 7},
+        {"draft": tiny.dflash2_draft(tmp_path / "two"), "n": 7},
+        {"method": "ngram_gpu", "n": 4, "speculative": lookup},
+    ]
+    for candidate in candidates:
+        on_cpu = cli("validate", recipe(model=qwen3, **candidate), "--json")
+        assert "cpu-unsupported" in codes(on_cpu.json)
+
+    shim = tiny.triton_shim(paths.cache() / "triton-shim")
     path = recipe(
         model=qwen3,
-        draft=draft,
-        n=7,
+        candidates=candidates,
         engine=cpu_executable(offline=False),
         serve={"enforce_eager": True, "dtype": "float32"},
-        env=cpu_env(eager=True) | tiny.triton_shim(paths.cache() / "triton-shim"),
-        load={"prompts": 2, "warmup": 0},
+        env=cpu_env(eager=True) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "1"},
+        load={"prompts": 2, "warmup": 0, "max_tokens": 48},
     )
-    result = cli("apply", path, "--json").json["results"][1]
+    run = cli("apply", path, "--json").json
 
-    assert_partly_accepted_and_lossless(result)
-    assert "baseline-differs" not in codes(result)
+    assert run["boots"] == 4
+    assert [r["method"] for r in run["results"]] == ["none", "dspark", "dflash", "ngram_gpu"]
+    for result in run["results"][1:]:
+        assert_partly_accepted_and_lossless(result)
+        assert not codes(result) & {"baseline-differs", "method-differs"}
 
 
 @pytest.mark.engine

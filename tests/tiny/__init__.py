@@ -4,7 +4,9 @@ Nothing is trained: `cycle` explains how the weights are set by hand. No target 
 an end-of-text token, so every request needs `max_tokens`.
 """
 
-from .dflash import dflash_draft, dspark_draft
+from .arctic import arctic_inference
+from .dflash import dflash2_draft, dflash_draft, dspark_draft
+from .eagle import eagle_draft
 from .eagle3 import eagle3_draft
 from .gemma4 import gemma4_assistant, gemma4_target
 from .mimo import mimo_target
@@ -12,9 +14,12 @@ from .qwen3 import qwen3_target
 from .shim import triton_shim
 
 __all__ = [
+    "arctic_inference",
+    "dflash2_draft",
     "dflash_draft",
     "dspark_draft",
     "eagle3_draft",
+    "eagle_draft",
     "gemma4_assistant",
     "gemma4_target",
     "mimo_target",

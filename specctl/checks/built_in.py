@@ -1,0 +1,124 @@
+"""Does the target hold the drafter that the method looks for inside it?"""
+
+from collections.abc import Iterator
+
+from specctl.checks.view import CandidateView
+from specctl.common.findings import Finding, KeyPath, error, finding, note, warning
+from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.drafts import built_in_methods, dfly_block_tokens
+from specctl.methods.flags import parallel_size
+from specctl.methods.quantization import how_to_exclude_mtp, mtp_quantized_by_mistake
+
+Findings = Iterator[Finding]
+
+_GFX950 = ("MI350", "MI355")
+# The values that DFly takes for a key of the speculative config, besides none.
+_DFLY_TAKES: dict[str, tuple[object, ...]] = {
+    "attention_backend": (),
+    "enable_adaptive_verification": (False,),
+    "rejection_sample_method": ("standard", "synthetic"),
+    "kv_cache_dtype": ("auto", "bfloat16", "fp8_ds_mla"),
+}
+
+
+def native_mtp(view: CandidateView) -> Findings:
+    at = view.at("method")
+    drafter = view.draft.checkpoint if view.draft else None if view.candidate.draft else view.target
+    if (
+        view.method.name != "mtp"
+        or not drafter
+        or (view.draft and view.draft.method != "draft_model")
+    ):
+        return
+    if drafter.config.get("model_type") == "deepseek_v41":
+        message = "DeepSeek-V4.1 drafts with DSpark"
+        yield error("no-mtp-layers", message, "Use `method: dspark`.", at)
+    elif drafter.number("dspark_block_size") and not drafter.has_classic_mtp:
+        yield finding(
+            "warning" if drafter.tensors is None else "error",
+            "no-mtp-layers",
+            "the model's own drafter is DSpark (it has `dspark_block_size`), "
+            "whose weights `mtp` cannot load",
+            "Use `method: dspark`.",
+            at,
+        )
+    elif not view.draft:
+        yield from _mtp_weights(view, drafter)
+
+
+def dfly(view: CandidateView) -> Findings:
+    target, at = view.target, view.at("method")
+    if view.method.name != "dfly":
+        return
+    if view.candidate.draft:
+        message = "`dfly` drafts only with weights inside the model, but a draft is given"
+        yield error("draft-unused", message, "Remove `draft`.", view.at("draft"))
+    if target and "dfly" not in built_in_methods(target):
+        message = "the model has no DFly drafter: its config has no `dfly_num_hidden_layers`"
+        fix = f"Use `method: {next(iter(built_in_methods(target)), 'ngram')}`."
+        yield error("draft-missing", message, fix, at)
+    severity = error if view.version_is_known else warning
+    for refusal, fix, key in _dfly_refusals(view):
+        yield severity("method-unsupported", f"`dfly` {refusal}", fix, key)
+    block = dfly_block_tokens(target) if target else None
+    if block and (beyond := [str(n) for n in view.ns if n > block]):
+        message = f"N={', '.join(beyond)} is beyond the {block} tokens of the draft's block"
+        fix = f"The draft was not trained for the tail. Keep N at {block} or below."
+        yield warning("n-beyond-block", message, fix, view.at("n"))
+
+
+def _dfly_refusals(view: CandidateView) -> Iterator[tuple[str, str, KeyPath]]:
+    speculative, most = view.candidate.speculative, view.method.most_n
+    if most and max(view.ns, default=1) > most:
+        yield f"takes an N of at most {most}", f"Use N={most} or less.", view.at("n")
+    tensor = parallel_size(view.serve, "tensor")
+    for key, taken in {**_DFLY_TAKES, "draft_tensor_parallel_size": (tensor,)}.items():
+        if speculative.get(key) not in (None, *taken):
+            refusal = f"does not take `{key}: {speculative[key]}`"
+            yield refusal, "Remove the key.", view.at("speculative", key)
+    if view.serve.get("dtype") in ("float16", "half", "float32", "float"):
+        yield "runs only in bfloat16", "Use `dtype: bfloat16`.", view.at("serve", "dtype")
+    if view.target and view.target.config.get("model_type") == "hy_v4":
+        for kind in ("pipeline", "prefill_context", "decode_context"):
+            if view.serve.get(flag := f"{kind}_parallel_size", 1) != 1:
+                yield f"needs a `{flag}` of 1", "Remove the flag.", view.at("serve", flag)
+    if view.card and view.card.platform == "rocm" and not view.card.name.startswith(_GFX950):
+        refusal = f"on ROCm needs gfx950, which an {view.card.name} is not"
+        yield refusal, "Use an MI350X or MI355X, or another method.", view.at("method")
+
+
+def _mtp_weights(view: CandidateView, target: Checkpoint) -> Findings:
+    if not target.mtp_layers:
+        yield from _undeclared_mtp(view, target)
+    elif target.tensors is None:
+        message = "the target's tensors are not listed, so its MTP weights were not looked for"
+        fix = "Add model.safetensors.index.json to the folder."
+        yield note("unchecked", message, fix, view.at("method"))
+    elif not target.mtp_tensors:
+        message = f"the config declares {target.mtp_layers} MTP layer(s), and the weights hold 0"
+        fix = "Use a checkpoint that kept them; many fine-tunes and quantized copies drop them."
+        yield error("mtp-weights-missing", message, fix, ("model",))
+    elif mtp_quantized_by_mistake(target):
+        message = (
+            f"the target is quantized, and its MTP tensors (such as `{target.mtp_tensors[0]}`) "
+            "are not, yet its exclude list leaves them out"
+        )
+        yield warning("mtp-not-excluded", message, how_to_exclude_mtp(target), ("model",))
+
+
+def _undeclared_mtp(view: CandidateView, target: Checkpoint) -> Findings:
+    at, model_type = view.at("method"), str(target.config.get("model_type"))
+    # For a few families vLLM assumes a number of layers that the config does not state.
+    assumed = model_type.startswith(("mimo_v2", "minimax_m3", "longcat", "step3p", "inkling"))
+    if target.mtp_tensors or (assumed and not target.rules_out_mtp):
+        yield note("unchecked", "the target's config does not state its MTP layers", None, at)
+        return
+    fix = "Give a `draft`, or use another method."
+    if model_type.startswith("gemma4"):
+        fix = "Gemma 4 drafts with an assistant: add `draft:` with the model's `-assistant`."
+    elif own := built_in_methods(target):
+        fix = f"Use `method: {own[0]}`."
+    yield error("no-mtp-layers", "`mtp` has no draft, and the target has 0 MTP layers", fix, at)
+
+
+CHECKS = (native_mtp, dfly)
