@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from specctl.checks.view import CandidateView
 from specctl.common.findings import Finding, KeyPath, error, finding, note, warning
 from specctl.methods.checkpoint import Checkpoint
-from specctl.methods.drafts import built_in_methods, dfly_block_tokens
-from specctl.methods.flags import parallel_size
+from specctl.methods.drafts import built_in_methods
 from specctl.methods.quantization import how_to_exclude_mtp, mtp_quantized_by_mistake
 
 Findings = Iterator[Finding]
@@ -57,22 +56,21 @@ def dfly(view: CandidateView) -> Findings:
         message = "the model has no DFly drafter: its config has no `dfly_num_hidden_layers`"
         fix = f"Use `method: {next(iter(built_in_methods(target)), 'ngram')}`."
         yield error("draft-missing", message, fix, at)
-    severity = error if view.version_is_known else warning
     for refusal, fix, key in _dfly_refusals(view):
-        yield severity("method-unsupported", f"`dfly` {refusal}", fix, key)
-    block = dfly_block_tokens(target) if target else None
-    if block and (beyond := [str(n) for n in view.ns if n > block]):
-        message = f"N={', '.join(beyond)} is beyond the {block} tokens of the draft's block"
-        fix = f"The draft was not trained for the tail. Keep N at {block} or below."
-        yield warning("n-beyond-block", message, fix, view.at("n"))
+        yield finding(
+            "error" if view.version_is_known else "warning",
+            "method-unsupported",
+            f"`dfly` {refusal}",
+            fix,
+            key,
+        )
 
 
 def _dfly_refusals(view: CandidateView) -> Iterator[tuple[str, str, KeyPath]]:
     speculative, most = view.candidate.speculative, view.method.most_n
     if most and max(view.ns, default=1) > most:
         yield f"takes an N of at most {most}", f"Use N={most} or less.", view.at("n")
-    tensor = parallel_size(view.serve, "tensor")
-    for key, taken in {**_DFLY_TAKES, "draft_tensor_parallel_size": (tensor,)}.items():
+    for key, taken in _DFLY_TAKES.items():
         if speculative.get(key) not in (None, *taken):
             refusal = f"does not take `{key}: {speculative[key]}`"
             yield refusal, "Remove the key.", view.at("speculative", key)

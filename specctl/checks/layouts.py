@@ -41,15 +41,14 @@ def eagle3_inputs(view: CandidateView, draft: Draft) -> Findings:
 
 
 def speculators_algorithm(view: CandidateView) -> Findings:
-    algorithm, at = view.draft and view.draft.algorithm, view.at("draft")
-    severity = error if view.version_is_known else warning
+    algorithm = view.draft and view.draft.algorithm
     if algorithm == "eagle":
         message = "vLLM does not read a first-generation EAGLE in the speculators layout"
         fix = "Use the checkpoint that it was converted from, or an EAGLE-3 draft."
-        yield severity("draft-unsupported", message, fix, at)
+        yield _unsupported(view, message, fix)
     elif algorithm == "peagle" and view.version and view.version not in _PEAGLE:
         message = f"vLLM dropped P-EAGLE in {_PEAGLE.before}, and this is {view.version}"
-        yield severity("draft-unsupported", message, "Use vLLM 0.33.0, or another draft.", at)
+        yield _unsupported(view, message, "Use vLLM 0.33.0, or another draft.")
 
 
 def dspark_name(view: CandidateView) -> Findings:
@@ -64,9 +63,7 @@ def dspark_name(view: CandidateView) -> Findings:
     message = f"builds a {model_type} DSpark draft with the architecture `{name}` as DeepSeek-V4"
     rename = 'set "architectures" to ["Qwen3DSparkModel"] in its config.json'
     if (name, model_type) != ("DSparkDraftModel", "qwen3"):
-        severity = error if view.version_is_known else warning
-        fix = f"If its layers are Qwen3's, {rename}."
-        yield severity("draft-unsupported", f"vLLM {message}", fix, at)
+        yield _unsupported(view, f"vLLM {message}", f"If its layers are Qwen3's, {rename}.")
     elif view.version and view.version not in _GENERIC_DSPARK_NAME:
         fix = f"Use vLLM {_GENERIC_DSPARK_NAME.since} or later, or {rename}."
         yield error("engine-too-old", f"vLLM {view.version} {message}", fix, at)
@@ -105,6 +102,13 @@ def inherited_float16(view: CandidateView) -> Findings:
         f"the draft is cast to the target's float16, where {outcome}, and then nothing is accepted",
         "Set `dtype: bfloat16` under `serve`.",
         ("model",) if asked == "auto" else view.at("serve", "dtype"),
+    )
+
+
+def _unsupported(view: CandidateView, message: str, fix: str) -> Finding:
+    at = view.at("draft")
+    return finding(
+        "error" if view.version_is_known else "warning", "draft-unsupported", message, fix, at
     )
 
 

@@ -44,7 +44,7 @@ def how_to_exclude_mtp(target: Checkpoint) -> str:
     if method.startswith("modelopt"):
         key = "ignore" if "ignore" in settings else "exclude_modules"
         return f'Add "{module}*" to `{key}` in its quantization_config or hf_quant_config.json.'
-    return f"Add the modules under `{module}` to the exclude list in its quantization_config."
+    return f"Add the MTP modules (under `{module}`) to the exclude list in its quantization_config."
 
 
 def _excluded(settings: Mapping[str, Any]) -> list[str]:

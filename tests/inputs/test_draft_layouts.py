@@ -137,7 +137,6 @@ FAULTS = {
     "dfly with a draft": (
         "draft-unused", "error", "Remove", DFLY | {"draft": DFLASH}, {"draft": None}),
     "dfly n": ("method-unsupported", "error", "N=16", DFLY | {"n": 17}, {"n": 8}),
-    "dfly block": ("n-beyond-block", "warning", "at 8", DFLY | {"n": 9}, {"n": 8}),
     "dfly backend": (
         "method-unsupported", "error", "Remove",
         DFLY | {"speculative": {"attention_backend": "TRITON_MLA"}}, {"speculative": None}),

@@ -147,7 +147,7 @@ def test_an_export_names_a_subfolder_as_that_vllm_can(project, commit):
 def test_an_imported_command_locks(project, commit, cli, config, method, draft):
     config = json.dumps({**config, "num_speculative_tokens": 3})
     script = project.write("run.sh", f"docker run {image('0.35.0')} acme/big -sc '{config}'")
-    assert cli("import", "-o", project.path, script).status == 0
+    project.write(project.path.name, cli("import", script).out)
 
     project.write("prompts.txt", "Why?\n")
     (candidate,) = project.check(overrides=["dataset=./prompts.txt"]).resolved.lock.candidates

@@ -69,13 +69,13 @@ def test_eagle_from_a_subfolder_and_suffix_share_a_baseline(cli, recipe, tmp_pat
     target = tiny.qwen3_target(tmp_path / "target")
     tiny.eagle_draft(target / "head")
     vllm = cpu_executable(offline=False)
+    arctic = tiny.arctic_inference(paths.cache() / "arctic", vllm.with_name("python"))
     path = recipe(
         model=target,
         candidates=[{"speculative": {"subfolder": "head"}, "n": 3}, {"method": "suffix", "n": 8}],
         engine=vllm,
         serve={"enforce_eager": True, "dtype": "float32"},
-        env=cpu_env(eager=True)
-        | tiny.arctic_inference(paths.cache() / "arctic", vllm.with_name("python")),
+        env=cpu_env(eager=True) | arctic | {"VLLM_USE_V2_MODEL_RUNNER": "0"},
         load={"max_tokens": 96},  # several laps of the cycle, for suffix to find
     )
     run = cli("apply", path, "--json").json
