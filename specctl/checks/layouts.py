@@ -69,6 +69,19 @@ def dspark_name(view: CandidateView) -> Findings:
         yield error("engine-too-old", f"vLLM {view.version} {message}", fix, at)
 
 
+def n_fits_weights(view: CandidateView) -> Findings:
+    legal = view.draft and view.draft.legal_n
+    if view.draft and legal and (refused := [str(n) for n in view.ns if n not in legal]):
+        yield finding(
+            "error" if view.version_is_known else "warning",
+            "method-unsupported",
+            f"vLLM refuses N={', '.join(refused)} for a draft with {view.draft.evidence}, "
+            f"whose block yields {legal[-1]} tokens",
+            f"Use N={legal[-1]}{' or less' if len(legal) > 1 else ''}.",
+            view.at("n"),
+        )
+
+
 def partial_rotary(view: CandidateView) -> Findings:
     draft = view.draft
     if not (draft and draft.algorithm and draft.method in ("dflash", "dspark")):
@@ -123,4 +136,4 @@ def _part(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     return part if isinstance(part, dict) else {}
 
 
-CHECKS = (speculators_algorithm, dspark_name, partial_rotary, inherited_float16)
+CHECKS = (speculators_algorithm, dspark_name, n_fits_weights, partial_rotary, inherited_float16)

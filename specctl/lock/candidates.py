@@ -17,6 +17,14 @@ def complete_candidates(resolved: Resolved, searching: bool) -> None:
         if candidate.n is None and candidate.method not in (None, BASELINE):
             method = METHODS[str(candidate.method)]
             values = method.search if searching else method.sweep
+            draft = resolved.draft_of(candidate)
+            if (
+                draft
+                and draft.legal_n
+                and len(draft.legal_n) == 1
+                and draft.legal_n[0] <= limits.MAX_N
+            ):
+                values = draft.legal_n
             candidate.n = _usable(resolved, candidate, list(values))
         if candidate.name is None:
             stem = candidate.method or "unknown"

@@ -47,6 +47,15 @@ class Draft:
         """Input width of the layer that fuses the tapped states."""
         return _fc_width(self.checkpoint)
 
+    @property
+    def legal_n(self) -> range | None:
+        """For the few kinds whose weights tie N to the block; most run at any N."""
+        names = (self.algorithm or " ".join(self.checkpoint.architectures)).lower()
+        block = self.block_tokens
+        if block and ("dspine" in names or "Qwen3OmniDSparkModel" in self.checkpoint.architectures):
+            return range(block, block + 1)
+        return range(1, block + 1) if block and "lilicorr" in names else None
+
     def needs_v2_runner(self, version: Version | None) -> bool:
         by_version = version is None or version in versions.MIXED_DFLASH_NEEDS_V2
         names = self.algorithm or " ".join(self.checkpoint.architectures)

@@ -65,6 +65,12 @@ FAULTS = {
     "speculators dspine": (
         "engine-too-old", "error", "0.35",
         on("0.34.0", draft=speculators("dspine")), on("0.35.0")),
+    "dspine off its block": (
+        "method-unsupported", "error", "Use N=7.",
+        on("0.35.0", draft=speculators("dspine", block_size=8), n=[3, 7]), {"n": 7}),
+    "lilicorr beyond its block": (
+        "method-unsupported", "error", "N=15 or less",
+        on("0.35.0", draft={**DFLASH, "architectures": ["LiLiCorrDraftModel"]}, n=16), {"n": 3}),
     "speculators eagle": (
         "draft-unsupported", "error", "EAGLE-3",
         {"draft": speculators("eagle")}, {"draft": speculators("eagle3")}),
@@ -215,6 +221,11 @@ def test_the_advice_on_peagle_validates(project):
     assert "parallel_drafting: true" in only(project.findings(method="peagle"), "invalid-value").fix
     keys = {"draft": speculators("peagle"), "speculative": {"parallel_drafting": True}}
     assert problems(project.findings(method="eagle3", **keys)) == []
+
+
+def test_dspine_is_run_at_the_one_n_that_it_takes(project):
+    lock = project.lock(**on("0.35.0", draft=speculators("dspine", block_size=12)))
+    assert (lock.candidates[0].method, lock.candidates[0].n) == ("dflash", [11])
 
 
 def test_dfly_is_read_from_the_target_and_swept_within_its_block(project):
