@@ -6,6 +6,7 @@ method: dflash
 n: [3, 7, 15]
 speculative: {attention_backend: TRITON_ATTN}
 image: vllm/vllm-openai-rocm:v0.27.1
+serve: {max_cudagraph_capture_size: 2048}  # 128 requests of 16 tokens
 dataset: gsm8k
 load:
   concurrency: [1, 8, 32, 128]

@@ -10,6 +10,8 @@ hardware: MI300X
 serve:
   tensor_parallel_size: 2
   max_num_batched_tokens: 32768
+  # Ours, not the study's: on this image's V2 runner, the default, ROCM_ATTN, corrupts the output.
+  attention_backend: TRITON_ATTN
 env:
   VLLM_USE_V2_MODEL_RUNNER: "1"
 candidates:
@@ -20,5 +22,7 @@ candidates:
   - method: dflash
     draft: z-lab/Qwen3.6-27B-DFlash
     n: [3, 7, 11, 15]
+    speculative:
+      attention_backend: TRITON_ATTN
 dataset: [gsm8k, math500, humaneval, mbpp]
 load: {concurrency: [1, 32], max_tokens: 1024}

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from specctl.checks import attention
 from specctl.checks.view import CandidateView
-from specctl.common.findings import Finding, KeyPath, error, finding, note
-from specctl.lock.derive import RUNNER_VARIABLE, needs_v2_runner
+from specctl.common.findings import Finding, error, finding, note
 from specctl.methods import versions
 from specctl.methods.checkpoint import Checkpoint
-from specctl.methods.flags import lookup, parallel_size, whole_number
-from specctl.methods.hardware import CAUSAL_ONLY_BACKENDS, CUDA_ONLY_BACKENDS
+from specctl.methods.flags import parallel_size, whole_number
+from specctl.methods.runners import RUNNER_VARIABLE
+from specctl.methods.schedules import SCHEDULE_KEY, schedule_fault, schedule_handicap, tiers
 
 Findings = Iterator[Finding]
 
@@ -30,20 +31,18 @@ def engine_version(view: CandidateView) -> Findings:
 
 def runner(view: CandidateView) -> Findings:
     name, at = view.method.name, view.at("method")
-    env = view.resolved.lock.env_for(view.candidate)
+    env, needed = view.server.env, view.server.needed_runner
     is_cpu_build = view.resolved.engine.is_cpu_build
-    needs_v2 = needs_v2_runner(view.resolved, view.candidate)
-    needs_v1 = view.version in view.method.needs_v1_runner
-    if needs_v2 and is_cpu_build:
-        what = "DSpark" if name == "dspark" else "this DFlash draft"
+    if needed == "V2" and is_cpu_build:
+        what = "DSpark" if name == "dspark" else f"this `{name}` draft"
         message = f"{what} cannot run on the CPU engine: it needs the V2 model runner, and Triton"
         yield error("cpu-unsupported", message, "Use a GPU image.", at)
-    elif (needs_v2 or needs_v1) and env.get(RUNNER_VARIABLE) == ("0" if needs_v2 else "1"):
+    elif needed and env.get(RUNNER_VARIABLE) == ("0" if needed == "V2" else "1"):
         yield finding(
             "error" if view.version in versions.TWO_RUNNERS else "warning",
             "runner-conflict",
             f"{RUNNER_VARIABLE} is {env[RUNNER_VARIABLE]}, and `{name}` needs the "
-            f"{'V2' if needs_v2 else 'V1'} model runner here",
+            f"{needed} model runner here",
             "Remove the variable: the lock sets it for the candidate and its baseline.",
             view.at("env", RUNNER_VARIABLE),
         )
@@ -53,56 +52,62 @@ def runner(view: CandidateView) -> Findings:
         yield finding("error" if is_cpu_build else "note", "needs-package", message, fix, at)
 
 
-def attention(view: CandidateView) -> Findings:
-    serve = view.serve
-    for_target = serve.get("attention_backend") or lookup(serve, "attention_config.backend")
-    for_draft = view.candidate.speculative.get("attention_backend")
-    platform = view.resolved.engine.platform
-    on_rocm = platform == "rocm"
-    spellings = ("attention_backend", "attention_config.backend", "attention_config")
-    flag = next((flag for flag in spellings if flag in serve), spellings[0])
-    for backend, at in (
-        (for_target, view.at("serve", flag)),
-        (for_draft, view.at("speculative", "attention_backend")),
-    ):
-        if on_rocm and str(backend).upper() in CUDA_ONLY_BACKENDS:
-            message = f"the attention backend {backend} is CUDA only, and the engine is ROCm"
-            yield error("backend-unsupported", message, "Use TRITON_ATTN or ROCM_AITER_FA.", at)
-        elif platform == "cuda" and str(backend).upper().startswith("ROCM_"):
-            message = f"the attention backend {backend} is ROCm only, and the engine is CUDA"
-            yield error("backend-unsupported", message, "Use TRITON_ATTN or FLASH_ATTN.", at)
-    if not view.method.parallel:
+def schedule(view: CandidateView) -> Findings:
+    server, at = view.server, view.at("speculative", SCHEDULE_KEY)
+    ns = tiers(server.speculative)
+    if not (ns and view.ns) or server.platform == "cpu":
         return
-    fix = "Add `speculative: {attention_backend: TRITON_ATTN}`."
-    if str(for_draft).upper() in CAUSAL_ONLY_BACKENDS:
-        message = f"{for_draft} is causal only, and a {view.method.name} draft is not causal"
-        yield error(
-            "backend-unsupported", message, fix, view.at("speculative", "attention_backend")
-        )
-    elif on_rocm and not for_draft:
-        message = (
-            "the draft's attention backend is left to ROCm's default, "
-            "with which acceptance is reported to collapse once requests are batched"
-        )
-        yield note("draft-backend-default", message, fix, view.at("method"))
+    if fault := schedule_fault(
+        view.method.name,
+        max(view.ns),
+        min(ns),
+        server.serve,
+        server.runner,
+        view.version,
+        server.drafter,
+    ):
+        fix = f"Use vLLM {versions.SCHEDULE_SHRINKS_DRAFT.before} or later, or remove the schedule."
+        yield error("schedule-unsupported", fault, fix, at)
+    elif handicap := schedule_handicap(server.serve, server.runner):
+        fix = f"Use vLLM {versions.ONLY_V2_RUNNER.since} or later to compare them on equal terms."
+        yield note("schedule-slowed", handicap, fix, at)
 
 
-def parallelism(view: CandidateView) -> Findings:
-    tensor = parallel_size(view.serve, "tensor")
-    at_tensor = view.at("serve", "tensor_parallel_size")
-    at_draft = view.at("speculative", "draft_tensor_parallel_size")
+def tensor_parallelism(view: CandidateView) -> Findings:
+    tensor, name = parallel_size(view.serve, "tensor"), view.method.name
+    at = view.at("speculative", "draft_tensor_parallel_size")
     own = whole_number(view.candidate.speculative, "draft_tensor_parallel_size")
-    yield from _heads_divide("target", view.target, tensor, at_tensor)
-    if own not in (None, 1, tensor):
+    yield from _heads_divide(view, tensor)
+    if own in (None, tensor):
+        return
+    if own != 1:
         message = f"the draft's tensor parallel size is {own}, and the target's is {tensor}"
-        yield error("draft-parallelism", message, f"Use 1 or {tensor}.", at_draft)
-    elif view.method.name == "draft_model" and own not in (None, tensor):
-        on_v1 = view.version in view.method.needs_v1_runner
+        yield error("draft-parallelism", message, "Remove the key.", at)
+    elif name == "draft_model":
+        on_v1 = view.server.runner == "V1" or view.resolved.engine.is_cpu_build
         message = f"`draft_model` on the V1 runner needs the target's size, {tensor}, not {own}"
-        report = error if on_v1 or view.resolved.engine.is_cpu_build else note
-        yield report("draft-parallelism", message, "Remove the key.", at_draft)
-    elif view.draft:
-        yield from _heads_divide("draft", view.draft.checkpoint, own or tensor, at_tensor)
+        yield finding(
+            "error" if on_v1 else "note", "draft-parallelism", message, "Remove the key.", at
+        )
+    else:
+        message = f"draft_tensor_parallel_size has no effect: `{name}` runs on all {tensor} GPUs"
+        yield note("no-effect", message, "Remove the key.", at)
+
+
+def context_parallelism(view: CandidateView) -> Findings:
+    size = parallel_size(view.serve, "decode_context")
+    refusing = versions.K3_DSPARK_REFUSES_CONTEXT_PARALLEL
+    is_mla = view.draft and "K3DSparkModel" in view.draft.checkpoint.architectures
+    if size > 1 and is_mla and view.version in refusing:
+        yield error(
+            "draft-parallelism",
+            f"vLLM {view.version} refuses an MLA DSpark draft with decode context parallelism",
+            f"Use vLLM {refusing.before} or later, or remove decode_context_parallel_size.",
+            view.at("serve", "decode_context_parallel_size"),
+        )
+
+
+def pipeline_parallelism(view: CandidateView) -> Findings:
     pipeline = parallel_size(view.serve, "pipeline")
     has_draft_head = view.method.reads_hidden_states or view.method.name == "mtp"
     if pipeline > 1 and has_draft_head:
@@ -115,16 +120,38 @@ def parallelism(view: CandidateView) -> Findings:
             f"pipeline_parallel_size is {pipeline}: `{view.method.name}` supports that from "
             f"vLLM {versions.DRAFT_INHERITS_PIPELINE.before}, for some targets, "
             f"and this is {view.version or 'an unknown version'}",
-            "Use tensor parallelism, or a later vLLM.",
+            "Use tensor parallelism" + (", or a later vLLM." if lacks else " if it is refused."),
             view.at("serve", "pipeline_parallel_size"),
         )
 
 
-def _heads_divide(role: str, checkpoint: Checkpoint | None, size: int, at: KeyPath) -> Findings:
-    if checkpoint and checkpoint.heads and checkpoint.heads % size:
-        legal = ", ".join(str(n) for n in range(1, 17) if checkpoint.heads % n == 0)
-        message = f"the {role}'s {checkpoint.heads} attention heads do not divide by {size} GPUs"
-        yield error("heads-not-divisible", message, f"Use a tensor parallel size of {legal}.", at)
+def _heads_divide(view: CandidateView, size: int) -> Findings:
+    """A draft is split over the target's GPUs, whatever draft_tensor_parallel_size says."""
+    roles = {"target": view.target, "draft": view.draft.checkpoint if view.draft else None}
+    models = {role: model for role, model in roles.items() if model}
+    for role, model in models.items():
+        if model.heads and model.heads % size:
+            legal = [n for n in range(1, 17) if all(_splits(one, n) for one in models.values())]
+            yield error(
+                "heads-not-divisible",
+                f"the {role}'s {model.heads} attention heads do not divide by {size} GPUs",
+                f"Use a tensor parallel size of {', '.join(map(str, legal))}.",
+                view.at("serve", "tensor_parallel_size"),
+            )
 
 
-CHECKS = (engine_version, runner, attention, parallelism)
+def _splits(model: Checkpoint, size: int) -> bool:
+    """KV heads are divided between the GPUs, or else copied to as many each."""
+    kv_heads = model.number("num_key_value_heads") or size
+    return (model.heads or size) % size == 0 and max(kv_heads, size) % min(kv_heads, size) == 0
+
+
+CHECKS = (
+    engine_version,
+    runner,
+    *attention.CHECKS,
+    schedule,
+    tensor_parallelism,
+    context_parallelism,
+    pipeline_parallelism,
+)

@@ -1,18 +1,23 @@
 """Is each N legal and useful, and do the draft's tokens and the requests fit?"""
 
 from collections.abc import Iterator
+from typing import Any
 
 from specctl.checks.view import CandidateView
 from specctl.common.findings import Finding, error, finding, warning
 from specctl.methods import versions
 from specctl.methods.budget import default_budget, slots_per_sequence
-from specctl.methods.flags import whole_number
+from specctl.methods.checkpoint import positive
+from specctl.methods.flags import parallel_size, whole_number
+from specctl.methods.graphs import LIMIT_FLAG, SIZES_FLAG, largest_graph
 
 Findings = Iterator[Finding]
 
 # Text averages about four characters a token. These bound it from either side.
 _FEWEST_CHARACTERS_PER_TOKEN = 3
 _MOST_CHARACTERS_PER_TOKEN = 8
+_GRAPH_STEP = 16  # between the larger sizes that vLLM captures
+_POSITIONS = "max_position_embeddings"
 
 
 def legal_n(view: CandidateView) -> Findings:
@@ -30,7 +35,7 @@ def legal_n(view: CandidateView) -> Findings:
 
 
 def within_block(view: CandidateView) -> Findings:
-    block = view.draft.block_tokens if view.draft else None
+    block = view.server.block_tokens
     if block and (beyond := [str(n) for n in view.ns if n > block]):
         message = f"N={', '.join(beyond)} is beyond the {block} tokens of the draft's block"
         fix = f"It runs, but the draft was not trained for the tail. Keep N at {block} or below."
@@ -39,40 +44,79 @@ def within_block(view: CandidateView) -> Findings:
 
 def token_budget(view: CandidateView) -> Findings:
     serve, n = view.serve, max(view.ns, default=1)
-    default = default_budget(view.resolved.engine.platform, view.card)
+    default = default_budget(view.resolved.engine.platform, view.card, view.version)
     tokens = whole_number(serve, "max_num_batched_tokens")
     sequences = whole_number(serve, "max_num_seqs")
     concurrency = max(view.resolved.lock.load.concurrency)
+    slots = slots_per_sequence(view.candidate.method, n, view.candidate.speculative)
+    per_sequence = view.version is None or view.version in versions.BUDGET_PER_SEQUENCE
+
+    def reserved_for(sequences: int) -> int:
+        return slots * sequences if per_sequence else slots + (view.method.name == "dflash")
+
+    def enough_for(sequences: int) -> int:
+        reserved = reserved_for(sequences)
+        return max(sequences, reserved + max(tokens or 0, 2048) if reserved else 0)
+
     if sequences and sequences < concurrency:
         message = f"max_num_seqs is {sequences}, so requests queue at concurrency {concurrency}"
-        fix = f"Set max_num_seqs to {concurrency} or more."
-        yield warning("concurrency-capped", message, fix, view.at("serve", "max_num_seqs"))
+        fix = f"Set max_num_seqs to {concurrency}"
+        if tokens and (tokens < concurrency or tokens <= reserved_for(concurrency)):
+            fix += f", and max_num_batched_tokens to {enough_for(concurrency)}"
+        yield warning("concurrency-capped", message, f"{fix}.", view.at("serve", "max_num_seqs"))
     at = view.at("serve", "max_num_batched_tokens")
     if tokens and sequences and tokens < sequences:
         message = f"max_num_batched_tokens is {tokens}, below max_num_seqs, {sequences}"
-        yield error("token-budget", message, f"Set it to {sequences} or more.", at)
-    slots = slots_per_sequence(view.candidate.method, n, view.candidate.speculative)
-    per_sequence = view.version is None or view.version in versions.BUDGET_PER_SEQUENCE
+        yield error("token-budget", message, f"Set it to {enough_for(sequences)} or more.", at)
+        return
     sequences = sequences or default.sequences
-    reserved = slots * sequences if per_sequence else slots + (view.method.name == "dflash")
+    reserved = reserved_for(sequences)
     if tokens and slots and tokens <= reserved:
         yield finding(
             "error" if view.version_is_known else "warning",
             "token-budget",
             f"max_num_batched_tokens is {tokens}, and N={n} sets aside {reserved}"
             + (f" ({slots} for each of {sequences} sequences)" if per_sequence else ""),
-            f"Set max_num_batched_tokens to {reserved + max(tokens, 2048)}, or lower max_num_seqs.",
+            f"Set max_num_batched_tokens to {enough_for(sequences)}"
+            + (", or lower max_num_seqs." if per_sequence else "."),
             at,
         )
 
 
+def graphs(view: CandidateView) -> Findings:
+    """Only where the baseline keeps its graphs, since that is what skews a speed-up."""
+    serve, n = view.serve, max(view.ns, default=0)
+    limit = largest_graph(serve, view.resolved.engine.platform, view.card, view.version)
+    if not (limit and n and view.version_is_known):
+        return
+    replicas, most = parallel_size(serve, "data"), whole_number(serve, "max_num_seqs")
+    shares = [-(-concurrency // replicas) for concurrency in view.resolved.lock.load.concurrency]
+    batches = [min(share, most or share) for share in shares]
+    batch = max((batch for batch in batches if batch <= limit), default=0)
+    tokens = batch * (n + 1)
+    if tokens <= limit:
+        return
+    size = -(-tokens // _GRAPH_STEP) * _GRAPH_STEP
+    yield warning(
+        "beyond-graphs",
+        f"{batch} requests at N={n} make steps of {tokens} tokens, and vLLM's graphs end at "
+        f"{limit}: those steps run without, and the baseline's with, so a large N looks worse",
+        f"Add {size} to {SIZES_FLAG}."
+        if SIZES_FLAG in str(serve)
+        else f"Set {LIMIT_FLAG} to {size} under `serve`.",
+        ("load", "concurrency"),
+    )
+
+
 def context_length(view: CandidateView) -> Findings:
-    own = view.target.context if view.target else None
+    own = _target_context(view)
     limit = whole_number(view.serve, "max_model_len") or own
     answer = view.resolved.lock.load.max_tokens
     if not limit:
         return
-    fix = "Lower load.max_tokens, or raise max_model_len under `serve`."
+    has_room = own is None or limit < own
+    other = "raise max_model_len under `serve`" if has_room else "use shorter prompts"
+    fix = f"Lower load.max_tokens, or {other}."
     if answer >= limit:
         message = f"load.max_tokens is {answer}, leaving no room for a prompt in {limit} tokens"
         yield error("prompt-too-long", message, fix, ("load", "max_tokens"))
@@ -91,9 +135,8 @@ def context_length(view: CandidateView) -> Findings:
 
 
 def draft_context(view: CandidateView) -> Findings:
-    limit = view.draft.checkpoint.context if view.draft else None
-    own = view.target.context if view.target else None
-    served = whole_number(view.serve, "max_model_len") or own
+    limit = view.draft.checkpoint.context if view.draft else _built_in_context(view)
+    served = whole_number(view.serve, "max_model_len") or _target_context(view)
     characters = max(_longest_prompts(view).values(), default=0)
     answer = view.resolved.lock.load.max_tokens
     request = characters // _FEWEST_CHARACTERS_PER_TOKEN + answer
@@ -102,14 +145,45 @@ def draft_context(view: CandidateView) -> Findings:
     asserts = view.method.name == "eagle3" and view.version in versions.DRAFT_POSITIONS_ASSERT
     surely = characters // _MOST_CHARACTERS_PER_TOKEN + answer > limit
     outcome = f"vLLM {view.version} crashes there" if asserts else "acceptance drops there"
+    if not view.draft:
+        outcome = "hf_overrides reach the target only, so drafting stops or worsens there"
     yield finding(
         "error" if asserts and surely else "warning",
         "draft-context",
         f"the draft has {limit} positions, and requests reach about {request} tokens: {outcome}",
-        f"Keep prompt and load.max_tokens within {limit}"
-        + (", or use 0.27.1." if asserts else "."),
-        view.at("draft"),
+        f"Keep prompt and load.max_tokens within {limit}."
+        + (" From vLLM 0.27 it only costs acceptance." if asserts else ""),
+        view.at("draft") if view.draft else view.at("serve", "hf_overrides"),
     )
+
+
+def _target_context(view: CandidateView) -> int | None:
+    """None where overrides of the rotary embedding leave it open."""
+    overrides = _overrides(view)
+    if "factor" in overrides:
+        return None
+    return positive(overrides.get(_POSITIONS)) or (view.target.context if view.target else None)
+
+
+def _built_in_context(view: CandidateView) -> int | None:
+    """The positions of a drafter inside the target, where hf_overrides lengthen only the target."""
+    drafter, overrides = view.server.drafter, _overrides(view)
+    if "factor" in overrides and view.version in versions.DRAFT_GETS_ROPE_OVERRIDES:
+        return None
+    return drafter.context if drafter and {"factor", _POSITIONS} & set(overrides) else None
+
+
+def _overrides(view: CandidateView) -> dict[str, Any]:
+    """The values under hf_overrides by their last key, however they are nested or dotted."""
+    found = {}
+    pending = [item for item in view.serve.items() if item[0].startswith("hf_overrides")]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += value.items()
+        else:
+            found[str(key).rpartition(".")[2]] = value
+    return found
 
 
 def _longest_prompts(view: CandidateView) -> dict[str, int]:
@@ -119,4 +193,4 @@ def _longest_prompts(view: CandidateView) -> dict[str, int]:
     }
 
 
-CHECKS = (legal_n, within_block, token_budget, context_length, draft_context)
+CHECKS = (legal_n, within_block, token_budget, graphs, context_length, draft_context)

@@ -57,11 +57,10 @@ def estimate(view: CandidateView) -> Estimate | None:
     kv_cache = memory.kv_bytes(target, tokens, kv_element, tensor) / stages
     draft_weights = 0.0
     if draft := view.draft:
-        split = whole_number(view.candidate.speculative, "draft_tensor_parallel_size") or tensor
         has_embeddings = not view.method.reads_hidden_states
-        draft_weights = (memory.weight_bytes(draft.checkpoint, has_embeddings) or 0) / split
+        draft_weights = (memory.weight_bytes(draft.checkpoint, has_embeddings) or 0) / tensor
         if draft.method != "mtp":  # An assistant reads the target's cache.
-            kv_cache += memory.kv_bytes(draft.checkpoint, tokens, kv_element, split)
+            kv_cache += memory.kv_bytes(draft.checkpoint, tokens, kv_element, tensor)
     from_files = bool(target.weight_bytes)
     return Estimate(weights / gpus, draft_weights, kv_cache, tokens, gpus, from_files)
 

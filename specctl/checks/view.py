@@ -7,11 +7,13 @@ from packaging.version import Version
 
 from specctl.common.findings import KeyPath
 from specctl.lock.resolved import Resolved
+from specctl.lock.server import server_of
 from specctl.methods.catalog import BASELINE, METHODS, Method
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.drafts import Draft
 from specctl.methods.hardware import Card, card_named
 from specctl.methods.options import was_read
+from specctl.methods.server import Server
 from specctl.recipe.model import Candidate
 
 
@@ -39,6 +41,10 @@ class CandidateView:
     @property
     def serve(self) -> dict[str, Any]:
         return self.resolved.lock.serve_for(self.candidate)
+
+    @property
+    def server(self) -> Server:
+        return server_of(self.resolved, self.candidate)
 
     @property
     def ns(self) -> list[int]:

@@ -3,37 +3,53 @@ each baseline matches its candidate."""
 
 from typing import Any
 
+from specctl.common import paths
+from specctl.lock.model import Lock
 from specctl.lock.resolved import Resolved
+from specctl.lock.server import server_of
 from specctl.methods import versions
-from specctl.methods.budget import default_budget, slots_per_sequence
+from specctl.methods.backends import TRITON
+from specctl.methods.budget import default_budget, largest_default_tokens, slots_per_sequence
 from specctl.methods.catalog import METHODS
 from specctl.methods.flags import whole_number
 from specctl.methods.hardware import card_named
+from specctl.methods.runners import RUNNER_VARIABLE
+from specctl.methods.server import BACKEND_KEY
 from specctl.recipe.model import Candidate, Derived
-
-RUNNER_VARIABLE = "VLLM_USE_V2_MODEL_RUNNER"
 
 # Fixed, so that adding one N to a recipe leaves the other boots as they were.
 _SEQUENCES = 128
-_BUDGET = 8192
+_BLOCK_BUDGET = 8192
 _CPU_FLAGS = {
     "dtype": ("float32", "most CPUs emulate bfloat16 slowly"),
     "enforce_eager": (True, "compiling on a CPU takes longer than measuring"),
 }
 
 
-def derive_settings(resolved: Resolved, earlier: list[Derived]) -> list[Derived]:
+def derive_settings(
+    resolved: Resolved, earlier: list[Derived], beside: Lock | None = None
+) -> list[Derived]:
     """Add the derived settings to the lock, and return each with its reason.
 
-    `earlier` holds the reasons for what the lock already has.
+    `earlier` holds the reasons for what the lock already has. `beside` is the recipe's stored
+    lock: while the recipe is the same, it keeps what it derived, even if the rules have changed.
     """
+    is_kept = False
+    if beside and _has_same_inputs(beside, resolved):
+        is_kept, earlier, sections = True, beside.pins.derived, _sections(resolved.lock)
+        for old in earlier:
+            name, _, key = old.key.rpartition(".")
+            sections[name][key] = old.value
     deriver = _Deriver(resolved, earlier)
     if resolved.engine.is_cpu_build:
         for flag, (value, why) in _CPU_FLAGS.items():
             deriver.default(resolved.lock.serve, "serve", flag, value, why)
-    deriver.token_budget()
+    if not is_kept:
+        deriver.token_budget()
     for candidate in resolved.lock.candidates:
         deriver.runner(candidate)
+        if not (is_kept or resolved.source.recipe.pins):  # A lock never changes its backends.
+            deriver.attention(candidate)
         defaults = METHODS[candidate.method].defaults if candidate.method else {}
         for key, (number, why) in defaults.items():
             deriver.default(
@@ -42,23 +58,42 @@ def derive_settings(resolved: Resolved, earlier: list[Derived]) -> list[Derived]
     return sorted(deriver.derived.values(), key=lambda derived: derived.key)
 
 
-def needs_v2_runner(resolved: Resolved, candidate: Candidate) -> bool:
-    draft = resolved.draft_of(candidate)
-    by_method = candidate.method is not None and METHODS[candidate.method].needs_v2_runner
-    by_draft = (
-        draft and candidate.method == draft.method and draft.needs_v2_runner(resolved.version)
+def _sections(lock: Lock) -> dict[str, dict[str, Any]]:
+    sections: dict[str, dict[str, Any]] = {"serve": lock.serve}
+    for candidate in lock.candidates:
+        for name in ("serve", "env", "speculative"):
+            sections[f"{candidate.name}.{name}"] = getattr(candidate, name)
+    return sections
+
+
+def _settings(lock: Lock) -> dict[str, Any]:
+    sections = _sections(lock).items()
+    return {f"{name}.{key}": value for name, section in sections for key, value in section.items()}
+
+
+def _has_same_inputs(stored: Lock, resolved: Resolved) -> bool:
+    def place(name: str | None) -> object:
+        is_folder = name and paths.is_local(name)
+        return paths.absolute(str(name), resolved.source.folder) if is_folder else name
+
+    def inputs(lock: Lock) -> list[object]:
+        drafts = [(c.name, c.method, c.n, place(c.draft)) for c in lock.candidates]
+        engine = (lock.pins.vllm, lock.pins.platform, lock.engine == "cpu", lock.hardware)
+        return [place(lock.model), drafts, engine, lock.env, max(lock.load.concurrency)]
+
+    written = _settings(stored)
+    is_unedited = all(written.pop(old.key, None) == old.value for old in stored.pins.derived)
+    return (
+        is_unedited
+        and (written, inputs(stored)) == (_settings(resolved.lock), inputs(resolved.lock))
+        and resolved.pins.folders in ({}, stored.pins.folders)  # `validate` hashes none.
     )
-    return bool(by_method or by_draft)
 
 
 class _Deriver:
     def __init__(self, resolved: Resolved, earlier: list[Derived]) -> None:
         self.resolved, self.lock = resolved, resolved.lock
-        sections: dict[str, dict[str, Any]] = {"serve": self.lock.serve}
-        for candidate in self.lock.candidates:
-            sections[f"{candidate.name}.env"] = candidate.env
-            sections[f"{candidate.name}.speculative"] = candidate.speculative
-        now = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
+        now = _settings(self.lock)
         self.derived = {old.key: old for old in earlier if now.get(old.key) == old.value}
 
     def default(self, section: dict[str, Any], name: str, key: str, value: Any, why: str) -> None:
@@ -70,7 +105,7 @@ class _Deriver:
         lock, version = self.lock, self.resolved.version
         candidates = lock.candidates
         concurrency = max(lock.load.concurrency)
-        default = default_budget(self.resolved.engine.platform, card_named(lock.hardware))
+        default = default_budget(self.resolved.engine.platform, card_named(lock.hardware), version)
         slots = max(
             slots_per_sequence(c.method, max(c.n or [1]), c.speculative) for c in candidates
         )
@@ -95,9 +130,12 @@ class _Deriver:
         needed = 2 * max(slots, 1) * sequences
         is_block = any(c.method and METHODS[c.method].parallel for c in candidates)
         if not all(budgets) and (
-            needed > default.tokens or (is_block and default.tokens < _BUDGET)
+            needed > default.tokens or (is_block and default.tokens < _BLOCK_BUDGET)
         ):
-            budget = max(_BUDGET, 1 << (needed - 1).bit_length(), *map(self._whole_prompt, serves))
+            # Never less than vLLM might have chosen on the GPU that it finds.
+            is_known = card_named(lock.hardware) or self.resolved.engine.platform == "cpu"
+            least = _BLOCK_BUDGET if is_known else largest_default_tokens(version)
+            budget = max(least, 1 << (needed - 1).bit_length(), *map(self._whole_prompt, serves))
             why = "so that at least half the budget is left after the draft's share"
             self.default(lock.serve, "serve", "max_num_batched_tokens", budget, why)
 
@@ -112,17 +150,31 @@ class _Deriver:
         has_choice = version is None or version in versions.TWO_RUNNERS
         if not has_choice or self.resolved.engine.is_cpu_build or RUNNER_VARIABLE in self.lock.env:
             return
-        if needs_v2_runner(self.resolved, candidate):
+        needed = server_of(self.resolved, candidate).needed_runner
+        if needed == "V2":
             value, why = "1", "this draft forces the V2 model runner"
-        elif candidate.method and version in METHODS[candidate.method].needs_v1_runner:
-            value, why = "0", f"{candidate.method} runs only on the V1 model runner"
-        elif (
-            candidate.method == "eagle3"
-            and candidate.speculative.get("parallel_drafting")
-            and version
-        ):
-            value, why = "0", "parallel drafting with EAGLE runs only on the V1 model runner"
+        elif needed == "V1":
+            is_parallel = candidate.speculative.get("parallel_drafting")
+            what = f"parallel drafting with {candidate.method}" if is_parallel else candidate.method
+            value, why = "0", f"{what} runs only on the V1 model runner"
         else:
             return
         why += ", so its baseline gets it too"
         self.default(candidate.env, f"{candidate.name}.env", RUNNER_VARIABLE, value, why)
+
+    def attention(self, candidate: Candidate) -> None:
+        """Where vLLM's own choice breaks the KV cache, name a backend that does not."""
+        server = server_of(self.resolved, candidate)
+        if not (fault := server.layout_fault):
+            return
+        free = [
+            side
+            for side in (("target",) if server.ignores_draft_backend else server.sides)
+            if not server.named_backend(side) and not server.objection(TRITON, side)
+        ]
+        if server.naming(TRITON, *free).layout_fault:
+            return
+        for side in free:
+            name = "serve" if side == "target" else "speculative"
+            section, why = getattr(candidate, name), f"otherwise {fault}"
+            self.default(section, f"{candidate.name}.{name}", BACKEND_KEY, TRITON, why)

@@ -45,6 +45,41 @@ SUFFIX_NEEDS_ARCTIC = Releases(before="0.34")
 DYNAMIC_N = Releases("0.24")
 GEMMA4_ASSISTANT = Releases("0.21.0")
 DFLASH2 = Releases("0.28.0")
+# GPUs of 160 GiB or more get twice the token budget.
+LARGER_DEFAULT_BUDGET = Releases("0.28")
+K3_DSPARK_REFUSES_CONTEXT_PARALLEL = Releases("0.27", "0.29")
+# hf_overrides of the rotary embedding also reach a drafter inside the target.
+DRAFT_GETS_ROPE_OVERRIDES = Releases("0.35")
+
+# Which targets get the V2 runner unasked, beside those that runners.py names.
+V2_NOT_FOR_QUANTIZED = Releases(before="0.24")
+V2_FOR_DENSE = Releases("0.25")
+V2_FOR_ALL = Releases("0.29")
+ONLY_V2_RUNNER = Releases("0.34")
+
+# The V2 runner does not read speculative.attention_backend: for DFlash; for EAGLE and MTP.
+V2_IGNORES_BLOCK_BACKEND = Releases(before="0.25")
+V2_IGNORES_HEAD_BACKEND = Releases(before="0.30")
+DSPARK_INHERITS_BACKEND = Releases("0.28", "0.29")
+# Later, a block draft whose layers all slide is causal too, and then `is_causal` beats both.
+CAUSAL_ONLY_IF_STATED = Releases(before="0.26")
+IS_CAUSAL_UNREAD = Releases(before="0.28")
+
+# _restride_blocks_first_kv_cache_to_kv_first_storage asserts a shape that no backend has any more.
+V2_CANNOT_MIX_LAYOUTS = Releases("0.26", "0.29")
+# _reshape_kv_cache does not align ROCM_ATTN's pages with those of recurrent layers.
+V2_OVERWRITES_RECURRENT_STATE = Releases("0.27", "0.28")
+# For some head counts and block sizes, a kernel verifies drafts on a shuffled KV cache.
+SHUFFLE_MAY_VERIFY = Releases("0.31", "0.32")
+NO_DRAFT_KV_DTYPE = Releases(before="0.26")
+DRAFT_KV_DTYPE_BY_MODEL = Releases("0.34")
+
+GRAPHS_END_AT_512 = Releases(before="0.28")
+BLACKWELL_GRAPHS_END_AT_1024 = Releases("0.28", "0.35")
+SCHEDULE_NEEDS_V1 = Releases("0.24", "0.25")
+# CudaGraphManager._init_candidates applies the schedule to the draft's graphs too.
+SCHEDULE_SHRINKS_DRAFT = Releases("0.25", "0.32")
+MTP_MODULES_IN_ONE_STEP = Releases("0.28")
 
 
 def release(text: str | None) -> Version | None:

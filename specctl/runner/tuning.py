@@ -10,6 +10,8 @@ from specctl.common.findings import Finding, note
 from specctl.common.progress import count, duration
 from specctl.experiment.setting import Setting
 from specctl.methods import versions
+from specctl.methods.runners import RUNNER_VARIABLE
+from specctl.methods.schedules import SCHEDULE_KEY, schedule_fault, schedule_handicap, tiers
 from specctl.plan.boots import Boot, schedule
 from specctl.plan.matrix import TrialMatrix
 from specctl.plan.settings import baselines_of, setting_for
@@ -44,13 +46,10 @@ class Tuner:
             self._finish_interrupted(rounds)
             self._search(rounds)
             self._repeat_close_calls()
-            has_schedules = versions.release(self._lock.pins.vllm) in versions.DYNAMIC_N
-            if has_schedules and (best := tuning.schedule_setting(self._results(), self._limits)):
-                self._measure([best], rounds)
+            return self._try_schedule(rounds)
         except _Spent as spent:
             message = f"the search stopped early, at its budget of {spent}"
             return [note("budget-spent", message, "Raise it: what was measured is reused.")]
-        return []
 
     def _finish_interrupted(self, rounds: range) -> None:
         begun = {r.setting.key: r.setting for r in self._results() if r.status == "ok" and r.n}
@@ -72,6 +71,32 @@ class Tuner:
         boots = self._boots(contenders, range(extra, extra + 1))
         if len(self._run.boots()) + len(boots) <= len(self._matrix.boots()):
             self._measure(contenders, range(extra, extra + 1))
+
+    def _try_schedule(self, rounds: range) -> list[Finding]:
+        version = versions.release(self._lock.pins.vllm)
+        best = tuning.schedule_setting(self._results(), self._limits)
+        if not best or version not in versions.DYNAMIC_N:
+            return []
+        runner, lowest = self._model_runner(best), min(tiers(best.speculative))
+        if version in versions.SCHEDULE_NEEDS_V1 and RUNNER_VARIABLE not in best.env:
+            runner = "V1"  # vLLM falls back to it.
+        if fault := schedule_fault(best.method, best.n or 0, lowest, best.serve, runner, version):
+            message = f"the schedule {best.speculative[SCHEDULE_KEY]} was not tried: {fault}"
+            fix = f"Use vLLM {versions.SCHEDULE_SHRINKS_DRAFT.before} or later."
+            return [note("schedule-unsupported", message, fix)]
+        self._measure([best], rounds)
+        handicap = schedule_handicap(best.serve, runner)
+        is_slowed = version in versions.TWO_RUNNERS and self._lock.pins.platform != "cpu"
+        return [note("schedule-slowed", handicap)] if handicap and is_slowed else []
+
+    def _model_runner(self, scheduled: Setting) -> str | None:
+        """The one that the same server reported with a fixed N."""
+        same = (scheduled.method, scheduled.draft, scheduled.serve, scheduled.env)
+        for measured in self._run.measurements():
+            fixed, runner = measured.boot.setting, measured.boot.readback.runner
+            if (fixed.method, fixed.draft, fixed.serve, fixed.env) == same and runner:
+                return runner
+        return None
 
     def _measure(self, settings: Sequence[Setting], rounds: range) -> bool:
         boots = self._boots(settings, rounds)

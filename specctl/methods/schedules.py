@@ -1,0 +1,64 @@
+"""Where a schedule of N by batch size stops the boot, or is slowed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from packaging.version import Version
+
+from specctl.methods import versions
+from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.flags import parallel_size
+from specctl.methods.graphs import graph_mode
+
+SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
+
+
+def tiers(speculative: Mapping[str, Any]) -> list[int]:
+    """The N of each range of batch sizes."""
+    ranges = speculative.get(SCHEDULE_KEY)
+    rows = ranges if isinstance(ranges, list) else []
+    return [row[2] for row in rows if isinstance(row, list) and [*map(type, row)] == [int] * 3]
+
+
+def schedule_fault(
+    method: str,
+    n: int,
+    lowest: int,
+    serve: Mapping[str, Any],
+    runner: str | None,
+    version: Version | None,
+    drafter: Checkpoint | None = None,
+) -> str | None:
+    """Why a server whose schedule goes down from `n` to `lowest` cannot start, if it cannot."""
+    if runner != "V2":
+        return None
+    if version in versions.SCHEDULE_NEEDS_V1:
+        return f"the V2 model runner of vLLM {version} refuses a schedule"
+    is_dropped = parallel_size(serve, "data") > 1
+    if version not in versions.SCHEDULE_SHRINKS_DRAFT or graph_mode(serve) != "full" or is_dropped:
+        return None
+    # vLLM takes N - lowest from the tokens of a draft's step, as it does from the target's.
+    if _tokens_per_draft_step(method, n, drafter, version) > n - lowest:
+        return None
+    return (
+        f"on the V2 model runner of vLLM {version}, a schedule that goes from N={n} down to "
+        f"{lowest} leaves the graphs of `{method}` with no tokens, which ends the boot"
+    )
+
+
+def schedule_handicap(serve: Mapping[str, Any], runner: str | None) -> str | None:
+    if runner != "V1" or graph_mode(serve) != "full":
+        return None
+    return "on the V1 model runner a schedule runs without the full graphs that a fixed N has"
+
+
+def _tokens_per_draft_step(
+    method: str, n: int, drafter: Checkpoint | None, version: Version | None
+) -> int:
+    config = drafter.config if drafter else {}
+    if method == "dspark":
+        return n if config.get("sample_from_anchor", "speculators_config" not in config) else n + 1
+    modules = drafter.number("num_nextn_predict_layers") if drafter and method == "mtp" else None
+    if min(modules or 1, n) > 1 and version in versions.MTP_MODULES_IN_ONE_STEP:
+        return n + 1
+    return 1 if method in ("mtp", "eagle", "eagle3") else n + 1
