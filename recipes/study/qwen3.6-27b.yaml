@@ -10,8 +10,8 @@ hardware: MI300X
 serve:
   tensor_parallel_size: 2
   max_num_batched_tokens: 32768
-  # Ours, not the study's: on this image's V2 runner, the default, ROCM_ATTN, corrupts the output.
-  attention_backend: TRITON_ATTN
+# On this image the V2 runner corrupts a hybrid model's cache under ROCM_ATTN, the default,
+# so the lock adds `attention_backend: TRITON_ATTN`, which the study did not have.
 env:
   VLLM_USE_V2_MODEL_RUNNER: "1"
 candidates:
@@ -22,7 +22,5 @@ candidates:
   - method: dflash
     draft: z-lab/Qwen3.6-27B-DFlash
     n: [3, 7, 11, 15]
-    speculative:
-      attention_backend: TRITON_ATTN
 dataset: [gsm8k, math500, humaneval, mbpp]
 load: {concurrency: [1, 32], max_tokens: 1024}

@@ -43,7 +43,7 @@ def backends_serve(view: CandidateView) -> Findings:
 def draft_backend_is_used(view: CandidateView) -> Findings:
     server = view.server
     named, used = server.named_backend("draft"), server.backend("draft")
-    if named and server.ignores_draft_backend and named != used:
+    if named and "draft" in server.sides and server.ignores_draft_backend and named != used:
         message = f"vLLM gives this draft the target's attention backend setting, not {named}"
         fix = "Remove the key. The one under `serve` holds for both."
         report = warning if foreign(named, server.platform) else note
@@ -80,7 +80,7 @@ def draft_kv_dtype(view: CandidateView) -> Findings:
     may_be_spared = view.version in versions.DRAFT_KV_DTYPE_BY_MODEL and (
         kind == "MLA" or "recurrent" in server.attention("target").caches
     )
-    if view.method.name == "dfly" or (may_be_spared and not is_own):
+    if "draft" not in server.sides or (may_be_spared and not is_own):
         return
     yield finding(
         "error" if view.version_is_known else "warning",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from specctl.checks import attention
 from specctl.checks.view import CandidateView
 from specctl.common.findings import Finding, error, finding, note
@@ -19,14 +21,19 @@ def engine_version(view: CandidateView) -> Findings:
     if view.draft:
         needs.append((f"a draft with {view.draft.evidence}", view.draft.releases))
     at = ("image" if view.resolved.lock.image else "engine",)
+    refused = versions.MIXED_DFLASH_REFUSED
+    is_mixed = view.draft and view.draft.is_mixed_dflash
+    first = max((releases.since for _, releases in needs), key=Version)
+    if is_mixed and (view.version in refused or Version(first) in refused):
+        first = max(first, str(refused.before), key=Version)
+    fix = f"Use vLLM {first} or later."
     for what, releases in needs:
         if view.version and view.version not in releases:
             message = f"{what} needs vLLM {releases.since} or later, and this is {view.version}"
-            yield error("engine-too-old", message, f"Use vLLM {releases.since} or later.", at)
-    refused = versions.MIXED_DFLASH_REFUSED
-    if view.draft and view.draft.is_mixed_dflash and view.version in refused:
+            yield error("engine-too-old", message, fix, at)
+    if is_mixed and view.version in refused:
         message = f"vLLM {view.version} refuses a draft that mixes sliding and full attention"
-        yield error("engine-too-old", message, f"Use vLLM {refused.before} or later.", at)
+        yield error("engine-too-old", message, fix, at)
 
 
 def runner(view: CandidateView) -> Findings:
@@ -48,7 +55,7 @@ def runner(view: CandidateView) -> Findings:
         )
     if name == "suffix" and view.version in versions.SUFFIX_NEEDS_ARCTIC:
         message = f"`suffix` in vLLM {view.version} needs the package arctic-inference"
-        fix = "Use an engine or image that has it installed; vLLM itself does not require it."
+        fix = f"Use vLLM {versions.SUFFIX_NEEDS_ARCTIC.before} or later, or an engine that has it."
         yield finding("error" if is_cpu_build else "note", "needs-package", message, fix, at)
 
 
@@ -80,7 +87,7 @@ def tensor_parallelism(view: CandidateView) -> Findings:
     yield from _heads_divide(view, tensor)
     if own in (None, tensor):
         return
-    if own != 1:
+    if own != 1 or name == "dfly":
         message = f"the draft's tensor parallel size is {own}, and the target's is {tensor}"
         yield error("draft-parallelism", message, "Remove the key.", at)
     elif name == "draft_model":

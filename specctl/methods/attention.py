@@ -44,7 +44,9 @@ def block_attention(draft: Checkpoint, method: str, version: Version | None) -> 
 
 
 def _kind(checkpoint: Checkpoint) -> Kind | None:
-    if checkpoint.get("compress_ratios") or checkpoint.get("dspark_block_size"):
+    if checkpoint.get("compress_ratios") or str(checkpoint.get("model_type")).startswith(
+        "deepseek_v4"
+    ):
         return None  # DeepSeek-V4 brings backends of its own.
     if not checkpoint.number("kv_lora_rank"):
         return "plain" if checkpoint.heads else None

@@ -19,7 +19,7 @@ _SPLIT_SIZES = "decode_cudagraph_capture"  # from 0.35, in several keys that cou
 
 def graph_mode(serve: Mapping[str, Any]) -> Literal["none", "piecewise", "full"]:
     level = str(serve.get("optimization_level"))
-    by_level = {"0": "NONE", "1": "PIECEWISE"}.get(level)
+    by_level = {"0": "NONE", "1": "PIECEWISE"}.get(level, "FULL")
     mode = str(lookup(serve, "compilation_config.cudagraph_mode") or by_level).upper()
     if serve.get("enforce_eager") or mode == "NONE":
         return "none"

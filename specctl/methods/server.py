@@ -66,13 +66,17 @@ class Server:
     @property
     def block_tokens(self) -> int | None:
         """How many tokens the drafter was trained to propose at once."""
+        if self.drafter and self.method.name == "dfly":
+            return (self.drafter.number("dfly_block_size") or 1) - 1 or None  # less the anchor
         is_dspark = self.method.name == "dspark"
         built_in = self.drafter.number("dspark_block_size") if self.drafter and is_dspark else None
         return (self.draft.block_tokens if self.draft else None) or built_in
 
     @property
     def sides(self) -> tuple[Side, ...]:
-        return ("target",) if self.method.draft == "never" else ("target", "draft")
+        """Those that get a backend. DFly drafts on the target's."""
+        has_own = self.method.draft != "never" and self.method.name != "dfly"
+        return ("target", "draft") if has_own else ("target",)
 
     def attention(self, side: Side) -> Attention:
         if self.is_on("VLLM_MLA_DISABLE"):
@@ -107,6 +111,8 @@ class Server:
             return False
         if self.method.parallel:
             return self.version in versions.V2_IGNORES_BLOCK_BACKEND
+        if self.method.name == "draft_model":
+            return self.version in versions.V2_IGNORES_MODEL_BACKEND
         return self.version in versions.V2_IGNORES_HEAD_BACKEND
 
     def asked_backend(self, side: Side) -> str | None:

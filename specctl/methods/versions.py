@@ -57,9 +57,10 @@ V2_FOR_DENSE = Releases("0.25")
 V2_FOR_ALL = Releases("0.29")
 ONLY_V2_RUNNER = Releases("0.34")
 
-# The V2 runner does not read speculative.attention_backend: for DFlash; for EAGLE and MTP.
+# The V2 runner does not read speculative.attention_backend: for DFlash; EAGLE and MTP; a model.
 V2_IGNORES_BLOCK_BACKEND = Releases(before="0.25")
 V2_IGNORES_HEAD_BACKEND = Releases(before="0.30")
+V2_IGNORES_MODEL_BACKEND = Releases(before="0.34")
 DSPARK_INHERITS_BACKEND = Releases("0.28", "0.29")
 # Later, a block draft whose layers all slide is causal too, and then `is_causal` beats both.
 CAUSAL_ONLY_IF_STATED = Releases(before="0.26")
