@@ -87,7 +87,7 @@ def tensor_parallelism(view: CandidateView) -> Findings:
     yield from _heads_divide(view, tensor)
     if own in (None, tensor):
         return
-    if own != 1 or name == "dfly":
+    if own != 1:
         message = f"the draft's tensor parallel size is {own}, and the target's is {tensor}"
         yield error("draft-parallelism", message, "Remove the key.", at)
     elif name == "draft_model":
@@ -96,7 +96,7 @@ def tensor_parallelism(view: CandidateView) -> Findings:
         yield finding(
             "error" if on_v1 else "note", "draft-parallelism", message, "Remove the key.", at
         )
-    else:
+    elif "draft" in view.server.sides:
         message = f"draft_tensor_parallel_size has no effect: `{name}` runs on all {tensor} GPUs"
         yield note("no-effect", message, "Remove the key.", at)
 

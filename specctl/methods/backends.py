@@ -60,8 +60,7 @@ def objection(name: str, layers: Attention, kv_dtype: str, version: Version | No
     backend = BACKENDS.get(name)
     if backend is None or layers.kind is None:
         return None
-    # Where it has no sparse kernel, vLLM may run a sparse model's attention as dense.
-    if backend.kind != layers.kind and (backend.kind, layers.kind) != ("MLA", "sparse MLA"):
+    if backend.kind != layers.kind:
         return f"is for {backend.kind} attention, not {layers.kind}"
     if backend.head_sizes and (odd := set(layers.head_sizes) - set(backend.head_sizes)):
         return f"takes head sizes {', '.join(map(str, backend.head_sizes))}, not {max(odd)}"

@@ -83,9 +83,11 @@ class Server:
             return Attention()
         if side == "target":
             return read_attention(self.target)
+        layers = read_attention(self.drafter)
         if self.drafter and self.method.parallel:
-            return block_attention(self.drafter, self.method.name, self.version)
-        return read_attention(self.drafter)
+            layers = block_attention(self.drafter, self.method.name, self.version)
+        # A draft's config may carry its target's `index_topk` and not use it.
+        return replace(layers, kind=None) if self.draft and layers.kind == "sparse MLA" else layers
 
     def named_backend(self, side: Side) -> str | None:
         name = self.speculative.get(BACKEND_KEY)

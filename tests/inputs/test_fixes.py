@@ -177,7 +177,7 @@ FIXES = [
     Fix("no-mtp-layers", {"model": GEMMA, "method": "mtp"}, "`-assistant`", {"draft": ASSISTANT}),
     Fix("mtp-weights-missing", {"model": {**WITH_MTP, "_index": MTP_INDEX[:1]}}, "kept them",
         {"model": {**WITH_MTP, "_index": MTP_INDEX}}),
-    Fix("mtp-not-excluded", excluding("lm_head"), "Add the MTP modules", excluding("mtp.fc")),
+    Fix("mtp-not-excluded", excluding("lm_head"), "exclude list", excluding("mtp.fc")),
     Fix("ngram-on-hybrid", {**NGRAM, "model": HYBRID}, "`mtp`", {"method": "mtp"}),
     Fix("n-not-multiple", {"model": {**TARGET, "num_nextn_predict_layers": 3}, "n": 5},
         "N=6 (or 3)", {"n": [6, 3]}),

@@ -126,6 +126,8 @@ VERDICTS = [
     ("0.27.1", {"model": MLA, "draft": K3_DSPARK, **backends(draft=TRITON)},
      "error backend-unsupported"),
     ("0.27.1", {"model": MLA, "draft": K3_DSPARK, **backends(draft="TRITON_MLA")}, ""),
+    ("0.27.1", {"model": SPARSE, "method": "ngram", **backends("TRITON_MLA")},
+     "error backend-unsupported"),
     ("0.27.1", {"model": MLA, "draft": DSPARK, **backends("TRITON_MLA")}, ""),
     ("0.28.0", {"model": MLA, "draft": DSPARK, **backends("TRITON_MLA")},
      "error backend-unsupported"),
