@@ -34,6 +34,9 @@ pins: .venv/installed
 		--no-annotate --no-header --upgrade -o requirements-dev.txt
 
 .venv/installed: pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "specctl needs Python 3.11 or later, which $(PYTHON) is not. Install one, and name it:"; \
+		echo "    make $(or $(MAKECMDGOALS),demo) PYTHON=python3.11"; exit 1; } >&2
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c requirements-dev.txt -e ".[dev]"
 	$(BIN)/python -m compileall -q specctl
