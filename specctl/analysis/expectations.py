@@ -56,7 +56,7 @@ def _same_hardware(stated: str | None, machine: Machine | None) -> bool:
     if not (stated and machine):
         return False
     card, ours = card_named(stated), card_named(machine.hardware)
-    return card.name == ours.name if card and ours else stated == machine.hardware
+    return card.label == ours.label if card and ours else stated == machine.hardware
 
 
 def _letters(name: str) -> str:

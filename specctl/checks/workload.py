@@ -38,8 +38,9 @@ def hardware(resolved: Resolved, host: Host) -> Findings:
     elif platform and platform != card.platform:
         message = f"{card.name} needs a {card.platform} build of vLLM, and this one is {platform}"
         yield warning("hardware-differs", message, "Change `hardware` or the engine.", at)
-    elif host.gpu and host.gpu.name != card.name:
-        message = f"the recipe is meant for {card.name}, and this machine has {host.gpu.name}"
+    elif host.gpu and host.gpu.label != card.label:
+        has = f"a {host.gpu.label}" if host.gpu.is_partition else host.gpu.label
+        message = f"the recipe is meant for {card.label}, and this machine has {has}"
         yield warning("hardware-differs", message, "Expect other figures, or change it.", at)
 
 

@@ -68,7 +68,7 @@ def usable_gpus(
 ) -> list[Gpu]:
     """The GPUs that a run may claim. Empty on a CPU, and for GPUs that cannot be listed."""
     gpus = [gpu for gpu in machine.gpus if platform in (None, gpu.platform)]
-    if own := {name: env[name] for name in gpu_probe.VISIBILITY_VARIABLES if name in env}:
+    if own := {name: env[name] for name in gpu_probe.CHOOSING_VARIABLES if name in env}:
         chosen = {gpu.index for gpu in gpu_probe.granted(gpu_probe.all_gpus(), own)}
         gpus = [gpu for gpu in gpus if gpu.index in chosen]
     if asked is not None:
@@ -84,5 +84,7 @@ def usable_gpus(
         kind = {"rocm": "AMD GPU", "cuda": "NVIDIA GPU"}.get(str(platform), "GPU")
         message = f"the recipe needs {count(needed, kind)}, and {len(gpus)} can be used here"
         fix = "See `specctl doctor`. `validate` and `plan` need no GPU; nor does `engine: cpu`."
+        if own:
+            fix = f"Change {' and '.join(own)} under `env`: `specctl doctor` shows the numbers."
         raise ObstacleError(message, fix)
     return gpus

@@ -11,7 +11,7 @@ import psutil
 
 from specctl.common.secrets import redact
 from specctl.engine.container import start_container
-from specctl.engine.gpus import VISIBILITY_VARIABLES
+from specctl.engine.gpus import CHOOSING_VARIABLES
 from specctl.engine.launch import SUPERVISOR, Handle, Launch
 from specctl.engine.process import start_apptainer, start_process
 from specctl.engine.supervise import EXIT, LOG
@@ -95,7 +95,7 @@ def _await_end(server: Server) -> None:
 
 def _start(launch: Launch) -> Handle:
     if launch.gpus:  # These variables chose the GPUs, and their numbers mean other ones inside.
-        env = {k: v for k, v in launch.env.items() if k not in VISIBILITY_VARIABLES}
+        env = {k: v for k, v in launch.env.items() if k not in CHOOSING_VARIABLES}
         launch = replace(launch, env=env)
     if launch.engine.kind == "docker":
         return start_container(launch)

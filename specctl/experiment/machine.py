@@ -1,8 +1,9 @@
 """Where a trial ran: the machine, its GPUs, and what its server said of itself."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from specctl.common.model import Model
+from specctl.methods.hardware import Card, card_named, partition_label
 
 
 class Gpu(Model):
@@ -14,6 +15,23 @@ class Gpu(Model):
     gfx: str | None = None
     render_node: str | None = None
     ordinal: int | None = None  # its number in HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES
+    pci_address: str | None = None  # its card's, which partitions share
+    compute_partition: str | None = None  # SPX for a whole card; DPX, TPX, QPX or CPX
+    memory_partition: str | None = None  # NPS1, NPS2, ...
+
+    @property
+    def card(self) -> Card:
+        known = card_named(self.name)
+        return Card(known.name if known else self.name, self.platform, self.memory)
+
+    @property
+    def is_partition(self) -> bool:
+        """Its memory tells too, in a record that has no mode."""
+        return self.card.is_partition or self.compute_partition in ("DPX", "TPX", "QPX", "CPX")
+
+    @property
+    def hardware(self) -> str:
+        return partition_label(self.card.name, self.memory) if self.is_partition else self.name
 
 
 class Machine(Model):
@@ -30,11 +48,16 @@ class Machine(Model):
     @property
     def hardware(self) -> str:
         """What decides speed: two machines with the same text here are compared as equals."""
-        return self.gpus[0].name if self.gpus else f"{self.cpu}, {self.cores} cores"
+        return self.gpus[0].hardware if self.gpus else f"{self.cpu}, {self.cores} cores"
 
     @property
     def summary(self) -> str:
         return f"{len(self.gpus)} x {self.hardware}" if self.gpus else self.hardware
+
+    def identity(self) -> dict[str, Any]:
+        """What measurements are reused by. A GPU's id and memory already tell it from another."""
+        implied = {"__all__": {"pci_address", "compute_partition", "memory_partition"}}
+        return self.model_dump(mode="json", exclude={"memory": True, "gpus": implied})
 
 
 class Readback(Model):

@@ -15,6 +15,20 @@ class Card:
     platform: Platform
     memory: int
 
+    @property
+    def is_partition(self) -> bool:
+        """An Instinct that is split at all gives each part half of its memory at most."""
+        whole = CARDS.get(self.name)
+        return self.platform == "rocm" and whole is not None and self.memory < 0.6 * whole.memory
+
+    @property
+    def label(self) -> str:
+        return partition_label(self.name, self.memory) if self.is_partition else self.name
+
+
+def partition_label(name: str, memory: int) -> str:
+    return f"{round(memory / GIB)} GiB partition of {name}"
+
 
 def _cards(platform: Platform, gibibytes: dict[str, int]) -> dict[str, Card]:
     return {name: Card(name, platform, size * GIB) for name, size in gibibytes.items()}
@@ -29,6 +43,15 @@ CARDS = {
     ),
 }
 
+# By PCI device id, those of virtual functions included.
+AMD_DEVICES = {
+    **dict.fromkeys((0x740F, 0x7410), "MI210"),
+    **dict.fromkeys((0x74A1, 0x74B5, 0x74A9, 0x74BD), "MI300X"),
+    **dict.fromkeys((0x74A5, 0x74B9), "MI325X"),
+    **dict.fromkeys((0x75A0, 0x75B0), "MI350X"),
+    **dict.fromkeys((0x75A3, 0x75B3), "MI355X"),
+}
+
 CUDA_ONLY_BACKENDS = {"FLASH_ATTN", "FLASHINFER", "FLASH_ATTN_MLA", "FLASHINFER_MLA", "FLASHMLA"}
 CAUSAL_ONLY_BACKENDS = {"ROCM_AITER_UNIFIED_ATTN"}
 
@@ -37,6 +60,7 @@ def card_named(text: str | None) -> Card | None:
     """The card in `MI300X`, `8x mi300x`, `AMD Instinct MI300X OAM` or `NVIDIA A100-SXM4-40GB`."""
     upper = (text or "").upper().replace("RTX ", "RTX")
     upper = re.sub(r"H100[ _-]NVL", "H100NVL", upper)
+    upper = re.sub(r"(MI35[05])(?![A-Z0-9])", r"\1X", upper)  # Their firmware leaves the X out.
     words = re.split(r"[^A-Z0-9]+", re.sub(r"^\d+X", "", upper))
     card = next((CARDS[word] for word in words if word in CARDS), None)
     if card and (stated := re.search(r"(?<!\d)([1-9]\d{0,3}) ?GI?B", upper)):

@@ -17,7 +17,7 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setattr(gpus, "SYS", tmp_path / "sys")
     monkeypatch.setattr(gpus, "KFD", tmp_path / "dev" / "kfd")
     monkeypatch.setattr(claims, "CLAIMS", tmp_path)
-    for name in (*gpus.VISIBILITY_VARIABLES, "ROCR_VISIBLE_DEVICES"):
+    for name in gpus.CHOOSING_VARIABLES:
         monkeypatch.delenv(name, raising=False)
 
     def write(path, text):
@@ -84,6 +84,22 @@ def test_a_baseline_and_its_candidate_get_the_same_idle_gpus(cli, scripted, node
     assert [(r["gpus"], r["peak_gpu_memory"]) for r in run["results"]] == [([2, 3], GIB // 4)] * 2
     assert "GPU 0" in cli("apply", scripted(), "--gpus", "0-1").err
     assert cli("apply", scripted(serve={"tensor_parallel_size": 4})).status == 3
+
+
+@pytest.mark.parametrize(("shell", "inherited", "hip"), [(None, None, "3"), ("2,3", "2,3", "1")])
+def test_a_recipe_chooses_its_gpu_with_rocr_as_with_hip(
+    cli, scripted, node, monkeypatch, shell, inherited, hip
+):
+    if shell:
+        monkeypatch.setenv("ROCR_VISIBLE_DEVICES", shell)
+    recipe = scripted(method="none", n=None, env={"ROCR_VISIBLE_DEVICES": "3"})
+    run = cli("apply", recipe, "--json").json
+
+    (env,) = (boot["env"] for boot in scripted.boots())
+    assert run["results"][0]["gpus"] == [3]
+    assert (env.get("ROCR_VISIBLE_DEVICES"), env["HIP_VISIBLE_DEVICES"]) == (inherited, hip)
+    refused = cli("apply", scripted(hardware="MI300X", env={"ROCR_VISIBLE_DEVICES": "7"}))
+    assert (refused.status, "Change ROCR_VISIBLE_DEVICES under `env`" in refused.err) == (3, True)
 
 
 def test_a_busy_gpu_is_a_finding_on_the_trial(cli, scripted, node, monkeypatch):
