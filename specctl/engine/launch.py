@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 from specctl.common import paths
 from specctl.common.files import files_under, hash_data
 from specctl.common.model import Model
+from specctl.engine.compile_cache import CACHE_ROOT, cache_env
 from specctl.experiment.machine import Gpu
 from specctl.methods.hardware import Platform
 
@@ -35,6 +36,7 @@ class Launch:
     inputs: dict[str, Path]  # a place relative to `folder`, and what is to appear there
     folder: Path
     gpus: Sequence[Gpu]
+    cache_folder: str | None = None  # within vLLM's cache, for code that others must not load
 
 
 class Handle(Protocol):
@@ -74,8 +76,8 @@ def container_mounts(launch: Launch) -> list[Mount]:
 
 
 def container_env(launch: Launch) -> dict[str, str]:
-    caches = {"VLLM_CACHE_ROOT": f"{CACHE}/vllm", "TRITON_CACHE_DIR": f"{CACHE}/triton"}
-    return {**caches, **launch.env}
+    env = {CACHE_ROOT: f"{CACHE}/vllm", "TRITON_CACHE_DIR": f"{CACHE}/triton", **launch.env}
+    return env | cache_env(env[CACHE_ROOT], launch.cache_folder)
 
 
 def container_command(launch: Launch) -> list[str]:

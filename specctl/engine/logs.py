@@ -1,14 +1,22 @@
 """Reading a server's log: what vLLM chose, and why it died."""
 
 import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from specctl.common.limits import GIB
 from specctl.experiment.machine import Readback
 
+# From these releases on, the log no longer says that async scheduling, or the V2 runner, is on.
+_ASYNC_UNSAID, _ONLY_V2 = (0, 27), (0, 34)
+
 _PREFIX = re.compile(r"^(\x1b\[[\d;]*m|\([\w-]+ pid=\d+\) ?|[A-Z]+ [\d-]+ [\d:]+ \[\S+\] )+")
 _EXCEPTION = re.compile(r"(?:[\w.]*(?:Error|Exception)(?:: .*)?|.*: error: .+|malloc\(\).*)$")
 # These only say that something went wrong in another process.
-_ECHOES = re.compile(r"See root cause|See stack trace|EngineDead|failed to start|KeyboardInterrupt")
+_ECHOES = re.compile(
+    r"See root cause|(See|check the) stack trace|EngineDead|failed to start|KeyboardInterrupt"
+)
+_ASYNC_OFF = r"Async(hronous)? scheduling .*disabled|'async_scheduling': False"
 _HINTS = (
     (
         r"HF_HUB_OFFLINE|[Oo]ffline ?[Mm]ode|name resolution|is unreachable|ConnectionError",
@@ -23,7 +31,14 @@ _HINTS = (
 )
 
 
-def read_back(log: str) -> Readback:
+class Raised(NamedTuple):
+    text: str
+    traceback: list[str]
+
+
+def read_back(log: str, version: str | None = None, argv: Sequence[str] = ()) -> Readback:
+    """`version` is what the server reports, and `argv` what it was started with."""
+
     def find(pattern: str) -> str | None:
         found = re.search(pattern, log)
         return found[1] if found and found[1] != "None" else None
@@ -36,16 +51,20 @@ def read_back(log: str) -> Readback:
     )
     n, weights = find(r"num_spec_tokens=(\d+)"), find(r"Model loading took ([\d.]+) ?GiB")
     cache = find(r"KV cache size: ([\d,]+) tokens")
-    runner = "V2" if "Using V2 Model Runner" in log else "V1" if re.search(config, log) else None
-    # On a CPU, vLLM turns it off without a word.
-    turned_off = re.search(r"Async(hronous)? scheduling .*disabled| device_config=cpu", log)
+    series = _series(version or find(r"Initializing a V1 LLM engine \(v(.*?)\)"))
+    device = find(config + r" device_config=(\w+)")
+    is_v2 = "Using V2 Model Runner" in log or series >= _ONLY_V2
+    # On a CPU, vLLM turns it off without a word. Elsewhere it is on unless a warning says not.
+    is_off = device == "cpu" or "--no-async-scheduling" in argv or re.search(_ASYNC_OFF, log)
+    is_on = "scheduling is enabled" in log or (device is not None and series >= _ASYNC_UNSAID)
     return Readback(
+        vllm=version,
         method=find(r"SpeculativeConfig\(method='(\w+)'"),
         n=int(n) if n else None,
-        device=find(config + r" device_config=(\w+)"),
-        runner=runner,
+        device=device,
+        runner="V2" if is_v2 else "V1" if re.search(config, log) else None,
         attention=list(dict.fromkeys(backends)),
-        async_scheduling=False if turned_off else ("scheduling is enabled" in log) or None,
+        async_scheduling=False if is_off else is_on or None,
         dtype=find(config + r" dtype=torch\.(\w+)"),
         quantization=find(config + r" quantization=([\w-]+)"),
         kv_cache_dtype=find(config + r" kv_cache_dtype=(\w+)"),
@@ -56,14 +75,23 @@ def read_back(log: str) -> Readback:
 
 def root_cause(log: str) -> str | None:
     """The first exception that is not an echo of another, or else the last line."""
-    raw = [line for line in log.splitlines() if "WARNING" not in line[:80]]
-    lines = [text for line in raw if (text := _PREFIX.sub("", line).rstrip())]
+    if first := next(exceptions(log), None):
+        return first.text
+    return lines[-1][:600] if (lines := _lines(log)) else None
+
+
+def exceptions(log: str) -> Iterator[Raised]:
+    """Those that are neither an echo of another nor the cause of the next."""
+    lines, start = _lines(log), None
     for index, line in enumerate(lines):
+        if line.startswith("Traceback (most recent"):
+            start = index
         is_chained = any("above exception" in later for later in lines[index + 1 : index + 2])
         if _EXCEPTION.match(line) and not _ECHOES.search(line) and not is_chained:
             details = lines[index + 1 : index + 3] if "validation error" in line else []
-            return " ".join(map(str.strip, [line, *details])).partition(" [type=")[0][:600]
-    return lines[-1][:600] if lines else None
+            text = " ".join(map(str.strip, [line, *details])).partition(" [type=")[0][:600]
+            yield Raised(text, [] if start is None else lines[start:index])
+            start = None
 
 
 def hint_for(cause: str) -> str | None:
@@ -72,4 +100,14 @@ def hint_for(cause: str) -> str | None:
 
 def compiled_kernels(log: str) -> list[str]:
     """Those that vLLM's JIT monitor reports."""
-    return re.findall(r"JIT compilation during inference: ([\w.]*\w)", log)
+    return re.findall(r"JIT compilation during inference: (\S+?)\.?(?!\S)", log)
+
+
+def _lines(log: str) -> list[str]:
+    raw = [line for line in log.splitlines() if "WARNING" not in line[:80]]
+    return [text for line in raw if (text := _PREFIX.sub("", line).rstrip())]
+
+
+def _series(version: str | None) -> tuple[int, ...]:
+    """Its first two numbers, which a development build has too."""
+    return tuple(int(number) for number in re.findall(r"\d+", version or "")[:2])

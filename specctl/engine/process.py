@@ -12,7 +12,8 @@ import psutil
 
 from specctl.common.errors import ObstacleError
 from specctl.engine import launch as launching
-from specctl.engine.gpus import VISIBILITY_VARIABLES, visibility
+from specctl.engine.compile_cache import cache_env, host_root
+from specctl.engine.gpus import ROCR_VISIBLE, VISIBILITY_VARIABLES, visibility
 from specctl.engine.launch import Launch
 from specctl.engine.supervise import LOG
 
@@ -64,6 +65,7 @@ def start_process(launch: Launch) -> Process:
     # vLLM runs tools such as ninja from its own environment.
     path = os.pathsep.join((str(executable.parent), os.environ.get("PATH", "")))
     env = {**_inherited(launch), "PATH": path, **launch.env, **visibility(launch.gpus)}
+    env |= cache_env(host_root(env), launch.cache_folder)
     supervisor = [sys.executable, "-I", "-S", str(launching.SUPERVISOR)]
     return Process([*supervisor, str(executable), *launch.argv[1:]], env, launch.folder)
 
@@ -87,7 +89,7 @@ def start_apptainer(launch: Launch) -> Process:
         command += ["--mount", f'type=bind,"src={source}",dst={mount.target}{access}']
     # The image is read-only, so whatever is written under HOME goes to the cache.
     inside = ["env", f"HOME={launching.CACHE}", *launching.container_command(launch)]
-    granted = {name: os.environ[name] for name in ("ROCR_VISIBLE_DEVICES",) if name in os.environ}
+    granted = {name: os.environ[name] for name in (ROCR_VISIBLE,) if name in os.environ}
     variables = {**launching.container_env(launch), **granted, **visibility(launch.gpus)}
     passed = {f"APPTAINERENV_{name}": value for name, value in variables.items()}
     env = {**_inherited(launch), **passed}

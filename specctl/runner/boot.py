@@ -13,6 +13,7 @@ from specctl.common.findings import Finding, error, warning
 from specctl.common.progress import duration, log, status
 from specctl.engine import logs, workspace
 from specctl.engine.claims import is_busy
+from specctl.engine.compile_cache import cache_folder
 from specctl.engine.gpus import use_of
 from specctl.engine.interference import Interference
 from specctl.engine.launch import Launch
@@ -30,6 +31,7 @@ from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
 from specctl.record.store import new_id
 from specctl.runner.kit import Invocation, environment, with_secrets
 from specctl.runner.references import References
+from specctl.runner.siblings import Siblings
 from specctl.runner.trial import Trial, prompts_for
 
 _LABEL_FILE = "label"
@@ -65,6 +67,7 @@ class _Attempt:
     def __init__(self, invocation: Invocation, boot: Boot, gpus: Sequence[Gpu]) -> None:
         self.invocation, self.kit, self.boot, self.gpus = invocation, invocation.kit, boot, gpus
         self.run_folder, self.references = RunFolder(invocation.run), References(invocation.scratch)
+        self.siblings = Siblings(invocation.scratch)
         self.engine = self.kit.engine_of(boot.setting)
         self.has_started = False
         self.interference: Interference | None = None
@@ -85,11 +88,13 @@ class _Attempt:
 
     def run(self, left: list[Workload], while_booting: Callable[[], None]) -> None:
         """Takes from `left` each workload that gets an outcome."""
-        self._check_idle()
-        self.run_folder.save_boot(self.record)
+        if found := self.siblings.ruled_out(self.boot.setting):
+            self._fail_all(left, found)
         self._skip_ruled_out(left)
         if not left:
             return
+        self._check_idle()
+        self.run_folder.save_boot(self.record)
         with workspace.Workspace("boot") as place:
             (place.folder / _LABEL_FILE).write_text(self.boot.setting.label)
             log_copy = self.folder / LOG
@@ -103,10 +108,10 @@ class _Attempt:
         try:
             self._wait_until_ready(server, client, left[0])
         except EngineLost as lost:
-            failure = self._explain("boot-failed", lost, server)
-            while left:
-                self._finish(left, Outcome(workload=left[0], ok=False, findings=[failure]))
+            self._fail_all(left, self._explain("boot-failed", lost, server))
+            self.siblings.note_failure(self.boot.setting, str(lost), self.folder / LOG)
             return
+        self.siblings.note_ready(self.boot.setting, server.log())
         try:
             for workload in left:
                 self._check_length(client, workload)
@@ -129,7 +134,9 @@ class _Attempt:
             (folder / command.PROFILES).chmod(0o777)
         names = command.inputs_of(self.boot.setting)
         inputs = {place: self.kit.inputs[name] for place, name in names.items()}
-        return Launch(self.engine, self.record.argv, env, inputs, folder, self.gpus)
+        draft = self.boot.setting.draft
+        cache = cache_folder(self.boot.setting, self.kit.inputs[draft.name] if draft else None)
+        return Launch(self.engine, self.record.argv, env, inputs, folder, self.gpus, cache)
 
     def _wait_until_ready(self, server: Server, client: Client, workload: Workload) -> None:
         """Ready means that it has answered a real request. The socket is in a folder that only
@@ -153,9 +160,10 @@ class _Attempt:
             self._require_alive(server, client)
             raise EngineLost(f"refused its first request ({answer.error})")
         self.record.boot_seconds = time.monotonic() - started
-        self.record.readback = logs.read_back(server.log())
+        version = None
         with suppress(RequestFailed, ValueError, KeyError, TypeError):
-            self.record.readback.vllm = str(json.loads(client.get("/version"))["version"])
+            version = str(json.loads(client.get("/version"))["version"])
+        self.record.readback = logs.read_back(server.log(), version, self.record.argv)
         self.run_folder.save_boot(self.record)
         log.info(
             "  %s: ready after %s", self.boot.setting.label, duration(self.record.boot_seconds)
@@ -181,6 +189,10 @@ class _Attempt:
         left.remove(outcome.workload)
         how = "done" if outcome.ok else f"failed: {outcome.findings[0].message}"
         log.info("  %s: %s: %s", self.boot.setting.label, outcome.workload.label, how)
+
+    def _fail_all(self, left: list[Workload], failure: Finding) -> None:
+        while left:
+            self._finish(left, Outcome(workload=left[0], ok=False, findings=[failure]))
 
     def _watcher(self, server: Server) -> Callable[[Client], None]:
         def watch(client: Client) -> None:

@@ -17,6 +17,7 @@ from specctl.plan.boots import Boot
 from specctl.plan.packing import next_to_start
 from specctl.runner.boot import carry_out
 from specctl.runner.kit import Invocation
+from specctl.runner.siblings import Siblings, family_of
 
 
 class Assignment(Model):
@@ -38,10 +39,12 @@ def run_in_parallel(invocation: Invocation, boots: Sequence[Boot], gpus: Sequenc
     cores = max(invocation.machine.cores, *(boot.setting.gpus for boot in boots))
     free = set(by_index or range(cores))
     waiting, workers, started = list(boots), list[_Worker](), 0
+    siblings = Siblings(invocation.scratch)
     try:
         while waiting or workers:
-            while choice := next_to_start(waiting, free):
-                boot, slots = waiting.pop(choice[0]), choice[1]
+            while choice := next_to_start(ready := _not_held(waiting, workers, siblings), free):
+                boot, slots = ready[choice[0]], choice[1]
+                waiting.remove(boot)
                 free -= set(slots)
                 where = f" on GPU {', '.join(map(str, slots))}" if gpus else ""
                 number = len(boots) - len(waiting)
@@ -61,6 +64,20 @@ def run_in_parallel(invocation: Invocation, boots: Sequence[Boot], gpus: Sequenc
         for worker in workers:
             worker.process.communicate()
     return started
+
+
+def _not_held(waiting: list[Boot], workers: list[_Worker], siblings: Siblings) -> list[Boot]:
+    """A boot waits while its baseline, or its candidate's first N, has yet to show that it starts.
+
+    So a fault that they share costs one boot, and the others find the compile cache filled.
+    """
+    starting = [worker.boot.setting for worker in workers]
+    unproven = {family_of(setting) for setting in starting if not siblings.any_was_ready(setting)}
+    return [
+        boot
+        for boot in waiting
+        if unproven.isdisjoint(map(family_of, (boot.setting, boot.setting.without_speculation())))
+    ]
 
 
 def work() -> int:

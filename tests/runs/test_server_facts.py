@@ -1,0 +1,101 @@
+"""Compile caches by N, and what is read from each release's log."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from specctl.engine.compile_cache import cache_folder
+from specctl.engine.launch import Engine, Launch, container_env
+from specctl.engine.logs import compiled_kernels, read_back
+from specctl.experiment.setting import Setting, Weights
+from tests.scripted.rig import CONFIG
+from tests.support import codes
+
+PLAIN = {"architectures": ["DFlashDraftModel"]}
+
+
+@pytest.mark.parametrize(
+    ("method", "config", "folder"),
+    [
+        ("dflash", {"architectures": ["DFlash2DraftModel"]}, "specctl-n7"),
+        ("dflash", {"architectures": ["LiLiCorrDraftModel"]}, "specctl-n7"),
+        ("dflash", {**PLAIN, "speculators_model_type": "dflash2"}, "specctl-n7"),
+        ("dflash", [], "specctl-n7"),
+        ("dflash", PLAIN, None),
+        ("eagle3", {}, None),
+    ],
+)
+def test_only_a_draft_that_may_compile_n_in_gets_its_own_cache(tmp_path, method, config, folder):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    setting = Setting(candidate="c", method=method, n=7, target=Weights(name="t", pin="t"))
+
+    assert cache_folder(setting, tmp_path) == folder
+
+
+def test_an_installed_engine_gets_it_within_the_users_cache(cli, scripted, monkeypatch):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", "/fast/vllm")
+    config = {**CONFIG, "architectures": ["DFlash2DraftModel"]}
+    (scripted.folder / "draft" / "config.json").write_text(json.dumps(config))
+    run = cli("apply", scripted(method="dflash", draft="./draft", n=[3, 7]), "--json").json
+
+    roots = [boot["env"]["VLLM_CACHE_ROOT"] for boot in scripted.boots()]
+    assert roots == ["/fast/vllm", "/fast/vllm/specctl-n3", "/fast/vllm/specctl-n7"]
+    assert not any("VLLM_CACHE_ROOT" in result["setting"]["env"] for result in run["results"])
+
+
+def test_a_container_gets_it_within_its_mounted_cache(tmp_path):
+    shared = Launch(Engine(kind="docker", location="image"), [], {}, {}, tmp_path, [])
+    own = replace(shared, cache_folder="specctl-n7")
+
+    assert container_env(shared)["VLLM_CACHE_ROOT"] == "/specctl/cache/vllm"
+    assert container_env(own)["VLLM_CACHE_ROOT"] == "/specctl/cache/vllm/specctl-n7"
+
+
+@pytest.mark.parametrize(
+    ("version", "line", "argv", "runner", "is_async"),
+    [
+        ("0.26.0", "Asynchronous scheduling is enabled.", [], "V1", True),
+        ("0.26.0", "Asynchronous scheduling is disabled.", [], "V1", False),
+        ("0.27.1", "Using V2 Model Runner", [], "V2", True),
+        ("0.27.1", "", ["--no-async-scheduling"], "V1", False),
+        (
+            "0.28.0",
+            "Async scheduling not supported with ngram and will be disabled.",
+            [],
+            "V1",
+            False,
+        ),
+        ("0.33.0", "Async scheduling is disabled because the V1 model runner", [], "V1", False),
+        ("0.34.0", "", [], "V2", True),
+        ("0.35.1rc1.dev7+gabc", "", [], "V2", True),
+    ],
+)
+def test_what_the_log_leaves_out_follows_from_the_version(version, line, argv, runner, is_async):
+    log = f"{line}\nInitializing a V1 LLM engine (v{version}) with config: a=1, device_config=cuda"
+    found = read_back(log, argv=argv)
+
+    assert (found.runner, found.async_scheduling) == (runner, is_async)
+
+
+def test_a_compiled_kernel_is_found_in_every_wording():
+    log = (
+        "Triton kernel JIT compilation during inference: a.b. This causes a latency spike\n"
+        "Triton autotune/warmup candidate JIT compilation during inference: c (key=1).\n"
+        "FlyDSL JIT compilation during inference: <unknown>. This causes a latency spike\n"
+        "Kernel JIT monitor activated: compilations during inference will be logged.\n"
+    )
+
+    assert compiled_kernels(log) == ["a.b", "c", "<unknown>"]
+
+
+@pytest.mark.parametrize(
+    ("script", "is_noted"),
+    [({}, True), ({"log": "Using V2 Model Runner"}, False), ({"version": "0.34.0"}, False)],
+)
+def test_seeds_are_noted_where_they_slow_sampling(cli, scripted, script, is_noted):
+    scripted.script(**script)
+    recipe = scripted(method="none", n=None, load={"temperature": [0, 1]})
+    results = cli("apply", recipe, "--json").json["results"]
+
+    assert ["seeded-sampling" in codes(result) for result in results] == [False, is_noted]
