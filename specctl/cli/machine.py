@@ -7,15 +7,25 @@ from specctl.cli.output import print_json
 from specctl.common.errors import ObstacleError
 from specctl.common.progress import count
 
+_EXAMPLE = "dflash"  # the built-in recipe that an AMD user runs first
+
 
 @click.command()
+@click.argument("recipe", required=False, shell_complete=options.complete_recipe)
+@click.option("--image", metavar="NAME:TAG", help="The image to hold against the GPUs.")
 @options.together(options.offline, options.as_json)
-def doctor(offline: bool, as_json: bool) -> int:
-    """Check this machine: GPUs, engines, folders and services."""
+def doctor(recipe: str | None, image: str | None, offline: bool, as_json: bool) -> int:
+    """Check this machine: GPUs, engines, folders and services.
+
+    With RECIPE or --image, fail unless that engine fits the GPUs. Without, AMD GPUs are held
+    against the image of the built-in recipe `dflash`.
+    """
+    from specctl.registry.sources import open_source
     from specctl.render.page import Page
     from specctl.runner.doctor import diagnose
 
-    diagnosis = diagnose(offline)
+    source = open_source(recipe or _EXAMPLE, [f"image={image}"] if image else [])
+    diagnosis = diagnose(offline, source, is_example=not (recipe or image))
     if as_json:
         print_json(diagnosis)
     else:
@@ -23,6 +33,10 @@ def doctor(offline: bool, as_json: bool) -> int:
         page.table(
             ["check", "status", "detail"], [[c.name, c.status, c.detail] for c in diagnosis.checks]
         )
+        if diagnosis.fixes:
+            page.heading("What to do")
+        for fix, names in diagnosis.fixes.items():
+            page.line(f"{', '.join(names)}: {fix}")
         page.show()
     return 0 if diagnosis.ok else ObstacleError.exit_code
 

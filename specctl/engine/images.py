@@ -5,6 +5,7 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import requests
 from docker.auth import resolve_repository_name
@@ -25,6 +26,7 @@ _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.v2+json"
 )
 _TIMEOUT = 10
+_REGISTRY_FAILURES = (requests.RequestException, DockerException, ValueError, LookupError)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,11 @@ class LocalImage:
     id: str
     digest: str | None  # None if it was never pushed or pulled
     labels: dict[str, str] = field(default_factory=dict)
-    variables: frozenset[str] = frozenset()
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return frozenset(self.env)
 
 
 def pullable(image: str) -> str:
@@ -50,8 +56,20 @@ def local_image(image: str) -> LocalImage | None:
     repository = parse_repository_tag(image.partition("@")[0])[0].removeprefix("docker.io/")
     digests = dict(entry.split("@") for entry in details.get("RepoDigests") or ())
     config = details.get("Config") or {}
-    variables = frozenset(entry.partition("=")[0] for entry in config.get("Env") or ())
-    return LocalImage(details["Id"], digests.get(repository), config.get("Labels") or {}, variables)
+    labels = config.get("Labels") or {}
+    return LocalImage(details["Id"], digests.get(repository), labels, _env_in(config))
+
+
+def registry_env(image: str) -> dict[str, str] | None:
+    """A public image's variables, without pulling it. None where the registry does not tell."""
+    with suppress(*_REGISTRY_FAILURES, AttributeError, TypeError):  # or JSON of another shape
+        manifest = _ask_registry("GET", image, f"manifests/{_reference(image)}").json()
+        if builds := manifest.get("manifests"):
+            ours = [one for one in builds if one["platform"]["architecture"] == "amd64"]
+            manifest = _ask_registry("GET", image, f"manifests/{ours[0]['digest']}").json()
+        blob = _ask_registry("GET", image, f"blobs/{manifest['config']['digest']}").json()
+        return _env_in(blob["config"])
+    return None
 
 
 def registry_digest(image: str) -> str | None:
@@ -59,8 +77,9 @@ def registry_digest(image: str) -> str | None:
     try:
         client = connect()
     except ObstacleError:
-        with suppress(requests.RequestException, DockerException, ValueError, KeyError):
-            return _anonymous_digest(image)
+        with suppress(*_REGISTRY_FAILURES):
+            answer = _ask_registry("HEAD", image, f"manifests/{_reference(image)}")
+            return answer.headers["Docker-Content-Digest"]
         return None
     with suppress(*DOCKER_FAILURES):
         return str(client.images.get_registry_data(image).id)
@@ -122,19 +141,27 @@ def _is_loopback(image: str) -> bool:
     return bool(re.match(r"(localhost|127\.0\.0\.1)[:/]", image))
 
 
-def _anonymous_digest(image: str) -> str:
-    repository, tag = parse_repository_tag(image)
-    host, name = resolve_repository_name(repository)
+def _env_in(config: dict[str, Any]) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+
+
+def _reference(image: str) -> str:
+    return parse_repository_tag(pullable(image))[1] or "latest"
+
+
+def _ask_registry(method: str, image: str, path: str) -> requests.Response:
+    """As an anonymous user."""
+    host, name = resolve_repository_name(parse_repository_tag(pullable(image))[0])
     if host == "docker.io":
         host, name = "registry-1.docker.io", name if "/" in name else f"library/{name}"
     scheme = "http" if _is_loopback(image) else "https"
-    url = f"{scheme}://{host}/v2/{name}/manifests/{tag or 'latest'}"
+    url = f"{scheme}://{host}/v2/{name}/{path}"
     headers = {"Accept": _MANIFESTS}
-    answer = requests.head(url, headers=headers, timeout=_TIMEOUT)
+    answer = requests.request(method, url, headers=headers, timeout=_TIMEOUT)
     if answer.status_code == 401:
         challenge = dict(re.findall(r'(\w+)="([^"]*)"', answer.headers["WWW-Authenticate"]))
         token = requests.get(challenge.pop("realm"), challenge, timeout=_TIMEOUT).json()["token"]
         headers["Authorization"] = f"Bearer {token}"
-        answer = requests.head(url, headers=headers, timeout=_TIMEOUT)
+        answer = requests.request(method, url, headers=headers, timeout=_TIMEOUT)
     answer.raise_for_status()
-    return answer.headers["Docker-Content-Digest"]
+    return answer
