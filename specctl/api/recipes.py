@@ -17,6 +17,7 @@ from specctl.recipe.model import Recipe
 from specctl.recipe.source import InvalidRecipe, Source
 from specctl.registry.consent import Trust, require_consent
 from specctl.registry.sources import RecipeLike, is_builtin, open_source
+from specctl.runner.options import RunOptions, Runtime
 from specctl.runner.preflight import Checked, check, require_no_errors, require_resolved
 
 
@@ -38,12 +39,30 @@ def load_recipe(recipe: str | os.PathLike[str], *, set: Sequence[str] = ()) -> R
 
 
 def validate(
-    recipe: RecipeLike, *, set: Sequence[str] = (), offline: bool = False, strict: bool = False
+    recipe: RecipeLike,
+    *,
+    set: Sequence[str] = (),
+    offline: bool = False,
+    strict: bool = False,
+    engine: bool = False,
+    trust: Trust = False,
+    runtime: Runtime = "docker",
 ) -> Validation:
-    """Find what would fail or mislead, with no GPU and no weights. `strict` fails on warnings."""
+    """Find what would fail or mislead, with no GPU and no weights. `strict` fails on warnings.
+
+    With `engine`, the recipe's own vLLM also builds every setting's config. That runs code, so
+    someone else's recipe may need `trust`. `runtime` is what runs an image.
+    """
     try:
-        purpose = Purpose(offline, metadata_only=True)
-        findings = check(open_source(recipe, set), purpose).findings
+        source = open_source(recipe, set)
+        if engine:
+            require_consent(source, trust)
+        checked = check(source, Purpose(offline, metadata_only=True))
+        findings = checked.findings
+        if engine:
+            from specctl.runner.asking import with_answers
+
+            findings = with_answers(checked, RunOptions(offline=offline, runtime=runtime))
     except FindingsError as failure:
         exit_code = 1 if isinstance(failure, InvalidRecipe) else failure.exit_code
         return Validation(ok=False, findings=failure.findings, exit_code=exit_code)

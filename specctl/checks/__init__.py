@@ -2,12 +2,33 @@
 
 from collections.abc import Iterator
 
-from specctl.checks import backends, budget, flags, memory, pairing, workload
+from specctl.checks import (
+    arrivals,
+    backends,
+    budget,
+    combinations,
+    flags,
+    memory,
+    pairing,
+    values,
+    variables,
+    workload,
+)
 from specctl.checks.view import CandidateView, Host
 from specctl.common.findings import Finding, tidy
 from specctl.lock.resolved import Resolved
 
-_CANDIDATE_CHECKS = (*pairing.CHECKS, *budget.CHECKS, *backends.CHECKS, *flags.CHECKS, memory.fit)
+_CANDIDATE_CHECKS = (
+    *pairing.CHECKS,
+    *budget.CHECKS,
+    *backends.CHECKS,
+    *flags.CHECKS,
+    *values.CHECKS,
+    *variables.CHECKS,
+    *combinations.CHECKS,
+    *arrivals.CHECKS,
+    memory.fit,
+)
 
 
 def preflight(resolved: Resolved, host: Host) -> list[Finding]:

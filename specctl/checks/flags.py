@@ -1,13 +1,14 @@
 """Are the keys under `serve` and `speculative` real, and in the right place?"""
 
 from collections.abc import Iterator
+from typing import Any
 
 from specctl.checks.view import CandidateView
 from specctl.common.errors import closest
 from specctl.common.findings import Finding, error, finding, warning
 from specctl.methods.catalog import UNFAITHFUL_SAMPLERS
-from specctl.methods.flags import MANAGED_FLAGS, whole_number
-from specctl.methods.options import known_options
+from specctl.methods.flags import MANAGED_FLAGS, flags_starting, whole_number
+from specctl.methods.options import Kind, arrives_in, known, known_options
 
 Findings = Iterator[Finding]
 
@@ -18,57 +19,73 @@ _MANAGED_KEYS = {
     "num_speculative_tokens": "Use the candidate's `n`.",
     "tensor_parallel_size": "vLLM calls it `draft_tensor_parallel_size`.",
 }
-_COUNTS = (
-    "tensor_parallel_size",
-    "pipeline_parallel_size",
-    "data_parallel_size",
-    "max_num_seqs",
-    "max_num_batched_tokens",
-)
+_ON_ALREADY = "Remove it: that is how vLLM behaves without it."
+# Flags that vLLM dropped before the oldest release read, and that published commands still carry.
+_REMOVED = {
+    "disable_log_requests": "Remove it: vLLM logs no requests unless it is asked to.",
+    "use_v2_block_manager": _ON_ALREADY,
+    "num_scheduler_steps": "Remove it: vLLM no longer has multi-step scheduling.",
+    "swap_space": "Remove it: vLLM no longer swaps to the CPU.",
+    "max_seq_len_to_capture": "Remove it: graphs no longer depend on a sequence's length.",
+    "enable_reasoning": "Remove it: `reasoning_parser` is enough.",
+    "rope_scaling": "Write it under `hf_overrides`, as `rope_parameters`.",
+    "guided_decoding_backend": "Use `structured_outputs_config.backend`.",
+    "task": "Remove it: vLLM reads the task from the model.",
+}
+_OPPOSITES = {"enable": "disable", "disable": "enable"}
 
 
 def names(view: CandidateView) -> Findings:
     own = view.resolved.engine.options
     options = own or known_options(view.version)
-    ever = known_options(None)
     is_certain = own is not None or view.version_is_known
     engine = f"vLLM {view.resolved.engine.version}" if is_certain else "vLLM, as far as known,"
-    for section, given, managed, known, once in (
-        ("serve", view.serve, MANAGED_FLAGS, options.serve, ever.serve),
-        (
-            "speculative",
-            view.candidate.speculative,
-            _MANAGED_KEYS,
-            options.speculative,
-            ever.speculative,
-        ),
-    ):
+    sections: tuple[tuple[Kind, dict[str, Any], dict[str, str], frozenset[str]], ...] = (
+        ("serve", view.serve, MANAGED_FLAGS, options.serve),
+        ("speculative", view.candidate.speculative, _MANAGED_KEYS, options.speculative),
+    )
+    for section, given, managed, real in sections:
         for key, value in given.items():
             name, at = key.partition(".")[0], view.at(section, key)
+            is_start = section == "serve" and len(flags_starting(name, real)) == 1
             if name in managed and value is not False:
                 yield error("misplaced-key", f"`{key}` is under `{section}`", managed[name], at)
-            elif name not in known:
-                meant = closest(name, known)
-                fix = f"Did you mean `{meant}`?" if meant else "Check vLLM's own list."
+            elif name not in real and not is_start:
                 yield finding(
                     "error" if is_certain else "warning",
                     "unknown-flag" if section == "serve" else "unknown-speculative-key",
                     f"{engine} has no `{name}` for `{section}`",
-                    "Another release has it: change the version." if name in once else fix,
+                    _instead(view, section, name, value, real - set(managed)),
                     at,
                 )
 
 
-def values(view: CandidateView) -> Findings:
-    for flag in _COUNTS:
-        if flag in view.serve and not whole_number(view.serve, flag):
-            message = f"`{flag}` cannot be {view.serve[flag]!r}"
-            yield error("invalid-value", message, "Give a whole number.", view.at("serve", flag))
-    share = view.serve.get("gpu_memory_utilization", 1)
-    if type(share) not in (int, float) or not 0 < share <= 1:
-        message = f"`gpu_memory_utilization` cannot be {share!r}"
-        at = view.at("serve", "gpu_memory_utilization")
-        yield error("invalid-value", message, "Give a fraction, such as 0.9.", at)
+def _instead(
+    view: CandidateView, section: Kind, name: str, value: Any, real: frozenset[str]
+) -> str:
+    if later := arrives_in(section, name, view.version):
+        return f"Use vLLM {later} or later, or remove it."
+    if name in known(section, None):
+        return "Remove it, or use an earlier vLLM: this one has dropped it."
+    if section == "serve" and name in _REMOVED:
+        return _REMOVED[name]
+    if section == "serve" and len(starting := flags_starting(name, real)) > 1:
+        return f"Write it out: {', '.join(starting[:6])}{', ...' * (len(starting) > 6)}."
+    # A flag that does the opposite is spelled nearly alike, and must not be taken for a typo.
+    verb, _, rest = name.partition("_")
+    verb = closest(verb, _OPPOSITES) or ""
+    opposite = f"{_OPPOSITES[verb]}_" if verb else None
+    others = {other for other in real if opposite and other.startswith(opposite)}
+    meant = closest(name, real)
+    if meant in others or f"{opposite}{rest}" in others:
+        subjects = {other.partition("_")[2]: other for other in others}
+        if rest in subjects and isinstance(value, bool):
+            return f"Write `{subjects[rest]}: {str(not value).lower()}`, or remove it."
+        meant = None
+    return f"Did you mean `{meant}`?" if meant else "Remove it, or check vLLM's own list."
+
+
+def speculation(view: CandidateView) -> Findings:
     speculative = view.candidate.speculative
     least = whole_number(speculative, "prompt_lookup_min")
     most = whole_number(speculative, "prompt_lookup_max")
@@ -83,4 +100,4 @@ def values(view: CandidateView) -> Findings:
         yield warning("unfaithful-sampler", message, "Remove it to measure the real thing.", at)
 
 
-CHECKS = (names, values)
+CHECKS = (names, speculation)

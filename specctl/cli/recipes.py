@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -68,8 +68,16 @@ def import_(source: tuple[str, ...], hardware: str | None) -> None:
 @options.together(
     options.recipes, options.overrides, options.strict, options.offline, options.as_json
 )
+@click.option("--engine", is_flag=True, help="Also have the recipe's own vLLM build each config.")
+@click.option(
+    "--runtime",
+    type=click.Choice(["docker", "apptainer"]),
+    default="docker",
+    help="With --engine: what runs `image`.",
+)
+@options.trust
 def validate(
-    recipes: tuple[str, ...], overrides: tuple[str, ...], strict: bool, offline: bool, as_json: bool
+    recipes: tuple[str, ...], overrides: tuple[str, ...], as_json: bool, **flags: Any
 ) -> int:
     """Find what would fail or mislead, with no GPU and no weights."""
     from specctl.api import recipes as api
@@ -80,7 +88,7 @@ def validate(
     page, verdicts = Page(), []
     for reference in expand_folders(recipes):
         try:
-            verdict = api.validate(reference, set=overrides, offline=offline, strict=strict)
+            verdict = api.validate(reference, set=overrides, **flags)
         except InputError as failure:
             found = error("recipe-unreadable", failure.message, failure.fix)
             verdict = api.Validation(ok=False, findings=[found], exit_code=failure.exit_code)

@@ -1,5 +1,6 @@
 """What can be learned about an installed vLLM from its files, without running it."""
 
+import ast
 import json
 import os
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from specctl.common.files import hash_data, hash_file
 from specctl.methods.hardware import Platform
-from specctl.methods.options import FLAG_SOURCES, SPECULATIVE_SOURCE, Options, parse_options
+from specctl.methods.options import Options
+from specctl.methods.vllm_source import FLAG_SOURCES, SPECULATIVE_SOURCE, class_fields, flag_names
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Installation:
     version: str
     package: Path
     distributions: list[str]
+    python: Path
 
     @property
     def platform(self) -> Platform | None:
@@ -35,17 +38,23 @@ def installation_of(executable: Path) -> Installation | None:
         for record in sorted(prefix.glob("lib*/python3*/*-packages/vllm-*.dist-info")):
             version = record.name.removeprefix("vllm-").removesuffix(".dist-info")
             names = sorted(path.stem for path in record.parent.glob("*.dist-info"))
-            return Installation(version, _editable_source(record) or record.parent / "vllm", names)
+            package = _editable_source(record) or record.parent / "vllm"
+            # Where the path is long or has spaces, the first line names a shell instead.
+            is_named = interpreter.name.startswith("python") and interpreter.is_file()
+            python = interpreter if is_named else prefix / "bin" / "python3"
+            return Installation(version, package, names, python)
     return None
 
 
 def options_in(package: Path) -> Options | None:
     """None where the source is not laid out as expected: a partial list would refuse wrongly."""
     files = [file for pattern in FLAG_SOURCES for file in package.glob(pattern)]
-    speculative = package / SPECULATIVE_SOURCE
-    if not speculative.is_file():
+    try:
+        flags = flag_names(ast.parse(file.read_bytes()) for file in files)
+        speculative = ast.parse((package / SPECULATIVE_SOURCE).read_bytes())
+    except (OSError, SyntaxError):  # It may be written for a later Python than ours.
         return None
-    options = parse_options((file.read_text() for file in files), speculative.read_text())
+    options = Options(flags, frozenset(class_fields(speculative, "SpeculativeConfig")))
     is_whole = {"max_model_len", "chat_template", "uds"} <= options.serve
     return options if is_whole and "method" in options.speculative else None
 

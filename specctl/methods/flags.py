@@ -1,23 +1,12 @@
 """`serve` mappings, and the command-line arguments that they stand for."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from specctl.methods.checkpoint import positive
+from specctl.methods.options import known
 
-_SHORT = {
-    "tp": "tensor_parallel_size",
-    "pp": "pipeline_parallel_size",
-    "dp": "data_parallel_size",
-    "dcp": "decode_context_parallel_size",
-    "pcp": "prefill_context_parallel_size",
-    "ep": "enable_expert_parallel",
-    "q": "quantization",
-    "cc": "compilation_config",
-    "ac": "attention_config",
-    "sc": "speculative_config",
-}
 _SPECULATION = "Use `method`, `draft`, `n` and `speculative`, so that the baseline goes without."
 _SOCKET = "Remove it: specctl talks to the server over a private Unix socket."
 # Flags that specctl sets, or cannot work with, and what to do instead.
@@ -32,15 +21,33 @@ MANAGED_FLAGS = {
     "config": "Bring its flags into the recipe with `specctl import FILE`.",
     "per_request_spec_decode_metrics": "Remove it: the baseline refuses it.",
 }
-# These have no `--no-` form.
-_SWITCHES = {"disable_log_stats", "headless", "aggregate_engine_logging"}
+# Under `serve`, these are far likelier a recipe's keys, wrongly indented, than short for a flag.
+_RECIPE_KEYS = ("n", "load")
 
 
 def flag_name(spelling: str) -> str:
-    """`--tensor-parallel-size` or `-tp` as `tensor_parallel_size`. A dotted tail is kept."""
+    """`--tensor-parallel-size`, `-tp` or `tensor-parallel` as `tensor_parallel_size`.
+
+    A dotted tail is kept, and so is a leading `no_`.
+    """
     head, dot, tail = spelling.strip().lstrip("-").partition(".")
     head = head.lower().replace("-", "_")
-    return _SHORT.get(head, head) + dot + tail
+    negation = "no_" if head.startswith("no_") else ""
+    if spelling not in _RECIPE_KEYS:
+        head = known("short", None).get(head) or negation + _whole(head.removeprefix(negation))
+    return head + dot + tail
+
+
+def _whole(start: str) -> str:
+    """vLLM takes any unambiguous start of a flag."""
+    if start in known("serve", None):
+        return start
+    flags = flags_starting(start, known("serve", None))
+    return flags[0] if len(flags) == 1 else start
+
+
+def flags_starting(start: str, flags: Iterable[str]) -> list[str]:
+    return sorted(flag for flag in flags if flag.startswith(start))
 
 
 def to_arguments(serve: Mapping[str, Any]) -> list[str]:
@@ -54,7 +61,7 @@ def to_arguments(serve: Mapping[str, Any]) -> list[str]:
             arguments += [f"--{flag}={text}"] if looks_like_flag else [f"--{flag}", text]
         elif isinstance(value, list):
             arguments += [f"--{flag}", *map(_as_text, value)]
-        elif value or name not in _SWITCHES:
+        elif value or known("serve", None).get(name) != {"type": "switch"}:  # It has no --no- form.
             arguments.append(f"--{flag}" if value else f"--no-{flag}")
     return arguments
 

@@ -1,24 +1,19 @@
-"""The flags of `vllm serve` and the keys of its speculative config, by release.
+"""What each vLLM release takes: flags, speculative keys, backends, architectures, variables.
 
-tools/update_vllm_options.py writes vllm_options.json from vLLM's source.
+tools/read_vllm.py writes vllm_options.json from vLLM's source. Each name there has spans of
+[first release, last release, what it takes].
 """
 
 import json
-import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 from packaging.version import Version
 
-# Relative to the `vllm` package.
-FLAG_SOURCES = ("engine/arg_utils.py", "entrypoints/cli_args.py", "entrypoints/*/cli_args.py")
-SPECULATIVE_SOURCE = "config/speculative.py"
-
-_FIELD = re.compile(r"^    ([a-z]\w*): ", re.MULTILINE)
-_FLAG = re.compile(r'add_argument\(\s*(?:"-\w+",\s*)?"--([a-z][\w-]*)"')
+Kind = Literal["serve", "short", "speculative", "backends", "drafts", "targets", "variables"]
 
 
 @dataclass(frozen=True)
@@ -27,38 +22,48 @@ class Options:
     speculative: frozenset[str]
 
 
-def parse_options(flag_sources: Iterable[str], speculative_source: str) -> Options:
-    """Read the names from vLLM's source text, which is far quicker than importing it."""
-    flags: set[str] = set()
-    for source in flag_sources:
-        flags.update(flag.replace("-", "_") for flag in _FLAG.findall(source))
-        flags.update(_fields(source, r"\w*FrontendArgs"))
-    return Options(frozenset(flags), frozenset(_fields(speculative_source, "SpeculativeConfig")))
-
-
 def was_read(version: Version | None) -> bool:
     """Whether specctl's tables cover this release."""
-    return version is not None and f"{version.major}.{version.minor}" in _table()["releases"]
+    return version is not None and _minor(version) in _table()["releases"]
 
 
 def known_options(version: Version | None) -> Options:
-    """A release's names; for one that was not read, the names of all that were."""
-    table = _table()
-    minor = Version(f"{version.major}.{version.minor}") if version and was_read(version) else None
-
-    def names(kind: str) -> frozenset[str]:
-        return frozenset(
-            name
-            for name, (first, last) in table[kind].items()
-            if minor is None or Version(first) <= minor <= Version(last)
-        )
-
-    return Options(names("serve"), names("speculative"))
+    return Options(frozenset(known("serve", version)), frozenset(known("speculative", version)))
 
 
-def _fields(source: str, class_pattern: str) -> list[str]:
-    bodies = re.findall(rf"^class {class_pattern}\b.*?(?=^    def |^\S|\Z)", source, re.M | re.S)
-    return [name for body in bodies for name in _FIELD.findall(re.sub(r'(?s)""".*?"""', "", body))]
+@cache
+def known(kind: Kind, version: Version | None) -> Mapping[str, Any]:
+    """A release's names, and what each takes. For one that was not read: the names of all that
+    were, each as it was last seen."""
+    if version is None or not was_read(version):
+        return {name: spans[-1][2] for name, spans in _table()[kind].items()}
+    return {
+        name: takes
+        for name, spans in _table()[kind].items()
+        for first, last, takes in spans
+        if _place(first) <= _place(_minor(version)) <= _place(last)
+    }
+
+
+def later_releases(version: Version | None) -> list[Version]:
+    """Those that were read, oldest first. None are known to follow an unknown version."""
+    if version is None or not was_read(version):
+        return []
+    return [Version(read) for read in _table()["releases"].values()][_place(_minor(version)) + 1 :]
+
+
+def arrives_in(kind: Kind, name: str, version: Version | None) -> Version | None:
+    """The first later release that has the name."""
+    return next((later for later in later_releases(version) if name in known(kind, later)), None)
+
+
+def _minor(version: Version) -> str:
+    return f"{version.major}.{version.minor}"
+
+
+@cache
+def _place(minor: str) -> int:
+    return list(_table()["releases"]).index(minor)
 
 
 @cache

@@ -26,6 +26,7 @@ from specctl.record.model import RunInfo
 from specctl.record.results import Run
 from specctl.render.templates import render
 from specctl.runner import reuse, slurm
+from specctl.runner.asking import require_accepted
 from specctl.runner.identity import new_run
 from specctl.runner.kit import Invocation, ServerKit, fetch_kit
 from specctl.runner.lifecycle import end_run, open_run
@@ -65,7 +66,9 @@ def run_on_cluster(
     if earlier := reuse.unchanged(info, options.fresh):
         return earlier
     slurm.states("specctl")  # Is Slurm there, before anything is downloaded?
-    kit = fetch_kit(resolved, replace(options, runtime=cluster.runtime))
+    options = replace(options, runtime=cluster.runtime)
+    require_accepted(resolved, matrix.settings, options)
+    kit = fetch_kit(resolved, options)
     with open_run(info, resolved, matrix, options.fresh) as (run, info):
         before = len(run.boots())
         info.status = "submitted"

@@ -19,6 +19,7 @@ from specctl.record.inputs import prompts_folder
 from specctl.record.model import RunInfo
 from specctl.record.results import Run
 from specctl.runner import reuse
+from specctl.runner.asking import require_accepted
 from specctl.runner.boot import carry_out
 from specctl.runner.identity import machine_for
 from specctl.runner.kit import Invocation, fetch_kit
@@ -85,6 +86,7 @@ def measure_here(
         return earlier
     machine, needed = machine_for(resolved), matrix.gpus
     gpus = usable_gpus(machine, resolved.engine.platform, options.gpus, needed, resolved.lock.env)
+    require_accepted(resolved, matrix.settings, options)
     kit = fetch_kit(resolved, options)  # before there is a run that a failure would leave empty
     with Workspace("session") as scratch, open_run(info, resolved, matrix, options.fresh) as opened:
         run, info = opened

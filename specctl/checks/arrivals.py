@@ -1,0 +1,83 @@
+"""Does the draft's or the target's architecture arrive only in a later vLLM?"""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from specctl.checks.view import CandidateView
+from specctl.common.findings import Finding, KeyPath, error, warning
+from specctl.methods.checkpoint import Checkpoint
+from specctl.methods.options import arrives_in, known, later_releases
+
+Findings = Iterator[Finding]
+
+# vLLM looks such a draft up under its architecture with this before it.
+_PREFIXES = {"eagle": "Eagle", "eagle3": "Eagle3", "dflash": "DFlash"}
+
+
+def method(view: CandidateView) -> Findings:
+    def has_it(version: Version | None) -> bool:
+        return view.method.name in known("speculative", version)["method"].get("choices", ())
+
+    if view.version in view.method.releases and not has_it(view.version):
+        first = next(filter(has_it, later_releases(view.version)), None)
+        if first:
+            yield _too_old(view, f"`{view.method.name}`", first)
+
+
+def target(view: CandidateView) -> Findings:
+    if view.target and not any(flag.startswith("hf_") for flag in view.serve):
+        drafts_for_itself = view.method.draft == "optional" and not view.candidate.draft
+        yield from _whole_model(view, "target", view.target, drafts_for_itself)
+
+
+def draft(view: CandidateView) -> Findings:
+    given = view.draft
+    if not given or view.version not in given.releases or view.version not in view.method.releases:
+        return  # Another check has said so.
+    if view.method.name == "draft_model":
+        yield from _whole_model(view, "draft", given.checkpoint, needs_native=False)
+    # The speculators format names an algorithm, from which vLLM takes the architecture.
+    elif not given.checkpoint.section("speculators_config"):
+        prefix, ever = _PREFIXES.get(view.method.name, ""), known("drafts", None)
+        names = [prefix + n if prefix + n in ever else n for n in given.checkpoint.architectures]
+        if first := _first_with(names, view.version):
+            what = f"a draft with the architecture `{given.checkpoint.architectures[0]}`"
+            yield _too_old(view, what, first)
+
+
+def _whole_model(view: CandidateView, role: str, model: Checkpoint, needs_native: bool) -> Findings:
+    implementation = view.serve.get("model_impl")
+    first = _first_with(model.architectures, view.version)
+    if not first or implementation == "transformers":
+        return
+    what = f"the {role}'s architecture `{model.architectures[0]}`"
+    if needs_native or (role == "target" and implementation == "vllm"):
+        yield _too_old(view, what, first)
+    else:
+        message = (
+            f"{what} arrives in vLLM {first}: {view.version} refuses it, "
+            "or falls back to the implementation in Transformers"
+        )
+        yield warning("engine-too-old", message, f"Use vLLM {first} or later.", _at(view))
+
+
+def _first_with(architectures: list[str], version: Version | None) -> Version | None:
+    """None if this release has one of them, or no later one does."""
+    if any(a in known("drafts", version) or a in known("targets", version) for a in architectures):
+        return None
+    firsts = [arrives_in("drafts", name, version) for name in architectures]
+    firsts += [arrives_in("targets", name, version) for name in architectures]
+    return min(filter(None, firsts), default=None)
+
+
+def _too_old(view: CandidateView, what: str, first: Version) -> Finding:
+    message = f"{what} needs vLLM {first} or later, and this is {view.version}"
+    return error("engine-too-old", message, f"Use vLLM {first} or later.", _at(view))
+
+
+def _at(view: CandidateView) -> KeyPath:
+    return ("image" if view.resolved.lock.image else "engine",)
+
+
+CHECKS = (method, target, draft)
