@@ -6,7 +6,8 @@ A description has some of these, and is empty where anything may do:
     choices   the only values; with `loose`, case and dashes do not matter
     optional  takes None
     ge, gt, le, lt
-    keys      the only keys of a JSON value
+    of        the type of a list's items
+    keys      the only keys of a JSON value; `inner` describes some of them
 """
 
 import ast
@@ -21,7 +22,7 @@ from specctl.methods.vllm_source import (
 )
 
 # Every server builds these. The bounds of others, such as LoRA's, hold only where they are used.
-ALWAYS_BUILT = ("Model", "Cache", "Scheduler", "Parallel", "Load", "Speculative")
+ALWAYS_BUILT = ("Model", "Cache", "Scheduler", "Parallel", "Load", "Speculative", "UVAOffload")
 
 
 @cache
@@ -120,11 +121,25 @@ class Types:
         if name in ("bool", "int", "float", "str"):
             return {**takes, "type": name}
         if name in ("list", "set", "tuple"):
-            return {**takes, "type": "list"}
+            of_whole = ast.unparse(field.annotation).startswith("list[int]")
+            return {**takes, "type": "list", **({"of": "int"} if of_whole else {})}
         if name in self.classes and self._forbids_other_keys(self.classes[name]):
             keys = [f.target.id for f in self.classes[name].body if isinstance(f, ast.AnnAssign)]
-            return {**takes, "type": "json", "keys": " ".join(sorted(keys))}
+            inner = self._inner_choices(self.classes[name])
+            return {**takes, "type": "json", "keys": " ".join(sorted(keys)), "inner": inner}
         return {}
+
+    def _inner_choices(self, node):
+        """Of the fields that no validator rewrites first."""
+        methods = [method for method in node.body if isinstance(method, ast.FunctionDef)]
+        decorators = " ".join(ast.unparse(d) for method in methods for d in method.decorator_list)
+        return {
+            name: {"choices": takes["choices"]}
+            for name, field in fields_of(node).items()
+            if repr(name) not in decorators
+            and "SkipValidation" not in ast.unparse(field.annotation)
+            and "choices" in (takes := self._of_field(field))
+        }
 
     def _forbids_other_keys(self, node):
         text = ast.unparse(node)

@@ -123,6 +123,9 @@ def method_keys(view: CandidateView) -> Findings:
     for key, method in _ONLY_FOR.items():
         if keys.get(key) is True and name != method:
             yield _refused(view, f"{key} with `{name}`", "Remove it.", key, "speculative")
+    if keys.get("dspark_draft_topk") and name in ("eagle3", "dflash", "mtp", "draft_model"):
+        key = "dspark_draft_topk"
+        yield _refused(view, f"{key} with `{name}`", "Remove it.", key, "speculative")
     for key, (least, most) in _SUFFIX_RANGES.items() if name == "suffix" else ():
         value = keys.get(key)
         if isinstance(value, int | float) and not least <= value <= (most or value):

@@ -35,17 +35,25 @@ def serve_values(view: CandidateView) -> Findings:
         if not takes or name in MANAGED_FLAGS:
             continue
         if inner or (isinstance(value, dict) and "keys" in takes):
-            keys = takes.get("keys", "").split()
-            inner_keys = [inner.partition(".")[0].removesuffix("+")] if inner else value
-            for wrong in (k for k in inner_keys if k not in keys):
-                message = f"`{name}` has no key `{wrong}`"
-                yield _invalid(view, message, suggest(wrong, keys), view.at("serve", key))
+            nested = {inner: value} if inner else value
+            yield from _inside(view, name, nested, takes, view.at("serve", key))
         elif fix := _flag_fault(name, value, takes):
             for later in later_releases(view.version) if "choices" in takes else ():
                 if value in known("serve", later).get(name, {}).get("choices", ()):
                     fix += f" vLLM {later} has `{value}`."
                     break
             yield _invalid(view, f"`{name}` cannot be {value!r}", fix, view.at("serve", key))
+
+
+def _inside(
+    view: CandidateView, flag: str, nested: Mapping[str, Any], takes: Takes, at: KeyPath
+) -> Findings:
+    keys = takes.get("keys", "").split()
+    for key, value in nested.items():
+        if (first := key.partition(".")[0].removesuffix("+")) not in keys:
+            yield _invalid(view, f"`{flag}` has no key `{first}`", suggest(first, keys), at)
+        elif fix := _json_fault(value, takes["inner"].get(key, {})):
+            yield _invalid(view, f"`{flag}.{key}` cannot be {value!r}", fix, at)
 
 
 def speculative_values(view: CandidateView) -> Findings:
@@ -90,7 +98,8 @@ def _flag_fault(name: str, value: Any, takes: Takes) -> str | None:
         return None if isinstance(value, bool) else "Give true or false."
     words = to_arguments({name: value})[1:] or ([value] if isinstance(value, str) else [])
     if kind == "list":
-        return None if words else "Give one or more values."
+        faults = (_number_fault(word, {"type": takes.get("of")}) for word in words)
+        return next(filter(None, faults), None) if words else "Give one or more values."
     if kind == "json":
         is_text = len(words) == 1 and words[0].lstrip().startswith(("{", "None"))
         return None if is_text else "Give it a mapping of keys."
@@ -142,6 +151,8 @@ def _number_fault(word: str, takes: Takes) -> str | None:
         number = None
     if number is not None and all(holds(number, bound) for holds, _, bound in bounds):
         return None
+    if is_real and takes.get("le") == 1:
+        return "Give a fraction, such as 0.9."
     limits = " and ".join(f"{words} {bound:g}" for _, words, bound in bounds)
     return f"Give a {'' if is_real else 'whole '}number{f', {limits}' if limits else ''}."
 

@@ -107,6 +107,8 @@ def is_refusal(failure: BaseException) -> bool:
     if trace is None:
         return False
     package = str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
+    if package == "enum":  # A name that is not among its choices.
+        return True
     was_raised = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
     return was_raised and package in ("vllm", "transformers")
 

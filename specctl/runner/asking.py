@@ -31,7 +31,7 @@ from specctl.runner.options import RunOptions
 from specctl.runner.preflight import Checked
 from specctl.runner.refusals import findings_of, not_asked, variations
 
-_DOUBT_LASTS = 24 * 3600  # seconds for which an engine that could not tell is not asked again
+_DOUBT_LASTS = 3600  # seconds for which an engine that could not tell is not asked again
 
 
 def with_answers(checked: Checked, options: RunOptions) -> list[Finding]:

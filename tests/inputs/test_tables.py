@@ -27,7 +27,8 @@ def on(version):
 # The code, the key on the finding's line, words of its fix, the fault, and that fix carried out.
 # fmt: off
 FAULTS = [
-    ("unknown-flag", "disable_log_requests", "Remove it", serve(disable_log_requests=True), serve()),
+    ("unknown-flag", "disable_log_requests", "Remove it",
+     serve(disable_log_requests=True), serve()),
     ("unknown-flag", "disable_prefix_caching", "`enable_prefix_caching: false`",
      serve(disable_prefix_caching=True), serve(enable_prefix_caching=False)),
     ("unknown-flag", "enable_sliding_window", "`disable_sliding_window: false`",
@@ -46,6 +47,12 @@ FAULTS = [
     ("invalid-value", "compilation_config", "`cudagraph_mode`",
      {"serve": {"compilation_config.cuda_graph_mode": "PIECEWISE"}},
      {"serve": {"compilation_config.cudagraph_mode": "PIECEWISE"}}),
+    ("invalid-value", "structured_outputs_config", "xgrammar",
+     serve(structured_outputs_config={"backend": "regex"}),
+     serve(structured_outputs_config={"backend": "xgrammar"})),
+    ("flag-conflict", "dspark_draft_topk", "Remove",
+     {"method": "eagle3", "draft": EAGLE3, **on("0.32.0"), **speculative(dspark_draft_topk=8)},
+     speculative()),
     ("invalid-value", "attention_backend", "`TRITON_ATTN`",
      serve(attention_backend="TRITON_ATN"), serve(**TRITON)),
     ("invalid-value", "draft_sample_method", "greedy, probabilistic",
@@ -62,7 +69,8 @@ FAULTS = [
      serve(enable_auto_tool_choice=True, tool_call_parser="hermes")),
     ("flag-conflict", "attention_backend", "Keep one",
      serve(**TRITON, attention_config={"backend": "TRITON_ATTN"}), serve(**TRITON)),
-    ("flag-conflict", "max_model_len", "8192", serve(max_model_len=8193), serve(max_model_len=8192)),
+    ("flag-conflict", "max_model_len", "8192",
+     serve(max_model_len=8193), serve(max_model_len=8192)),
     ("flag-conflict", "max_num_batched_tokens", "4096",
      serve(enable_chunked_prefill=False, max_model_len=4096, max_num_batched_tokens=2048),
      serve(enable_chunked_prefill=False, max_model_len=4096, max_num_batched_tokens=4096)),
