@@ -181,6 +181,6 @@ def test_a_wrapper_is_not_run(scripted):
 
 def test_a_gpu_image_is_not_pulled_where_there_is_no_gpu(recipe, monkeypatch):
     monkeypatch.setattr("specctl.runner.asking.make_ready", lambda *_: pytest.fail("pulled"))
-    monkeypatch.setattr("specctl.engine.machine.all_gpus", list, raising=False)
+    monkeypatch.setattr("specctl.engine.machine.all_gpus", list)
     path = recipe(engine=None, image="vllm/vllm-openai:v0.27.1")
     assert "needs a GPU" in only(validate(path, engine=True).findings, "unchecked").message
