@@ -154,7 +154,8 @@ def hidden_states(view: CandidateView) -> Findings:
     needs = f"the hidden states that {view.method.name} needs"
     if gives is False and view.version_is_known and "model_impl" not in view.serve:
         message = f"in vLLM {view.version}, `{architecture}` does not hand over {needs}"
-        yield error("no-hidden-states", message, "Use `ngram` or `draft_model`.", at)
+        fix = "Use `ngram` with no `draft`, or `draft_model` with a small model as the draft."
+        yield error("no-hidden-states", message, fix, at)
     elif not gives:
         message = f"it is not known whether `{architecture}` hands over {needs}"
         yield note("unchecked", message, "vLLM refuses it while loading if it does not.", at)
@@ -164,7 +165,8 @@ def ngram_on_hybrid(view: CandidateView) -> Findings:
     name = view.method.name
     if name in ("ngram", "ngram_gpu") and view.target and view.target.has_linear_attention:
         message = f"`{name}` is reported to corrupt text on linear-attention targets such as this"
-        fix = "Prefer `mtp`; if you go on, keep temperature 0 so that the output is checked."
+        better = "`mtp`" if view.target.mtp_layers else "a trained draft"
+        fix = f"Prefer {better}; if you go on, keep temperature 0 so that the output is checked."
         yield warning("ngram-on-hybrid", message, fix, view.at("method"))
 
 

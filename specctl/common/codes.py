@@ -20,12 +20,15 @@ PreflightCode = Literal[
     "hidden-size-mismatch", "vocabulary-mismatch", "vocabulary-differs", "layer-out-of-range",
     "aux-count-mismatch", "other-target", "no-hidden-states", "no-mtp-layers",
     "mtp-weights-missing", "mtp-not-excluded", "ngram-on-hybrid", "n-not-multiple",
+    "draft-unsupported", "method-unsupported", "draft-rotary", "draft-dtype",
     "n-below-block", "n-beyond-block", "token-budget", "concurrency-capped", "prompt-too-long",
     "draft-context", "engine-too-old", "cpu-unsupported", "runner-conflict", "needs-package",
     "backend-unsupported", "draft-backend-default", "heads-not-divisible", "draft-parallelism",
     "pipeline-parallel", "misplaced-key", "empty-flag", "unknown-flag",
     "unknown-speculative-key", "unfaithful-sampler", "hardware-differs", "memory-estimate",
     "memory-tight", "out-of-memory",
+    "kv-layout", "draft-kv-dtype", "no-effect", "beyond-graphs", "schedule-unsupported",
+    "schedule-slowed",
 ]
 MeasuringCode = Literal[
     "boot-failed", "engine-died", "requests-failed", "empty-responses", "foreign-traffic",
@@ -35,6 +38,7 @@ MeasuringCode = Literal[
     "no-baseline", "too-few-samples", "output-mismatch", "output-inconclusive",
     "low-occupancy", "imprecise", "token-count-mismatch", "counters-unreadable", "counter-reset",
     "impossible-acceptance", "nan-logprobs", "kernel-compiled", "other-work", "failed-elsewhere",
+    "seeded-sampling",
 ]
 # fmt: on
 Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]

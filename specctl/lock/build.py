@@ -83,7 +83,7 @@ class _Builder:
         self._files()
         self.out.findings += complete_load(lock, bool(self.out.source.recipe.pins), self.earlier)
         self._datasets()
-        self.pins.derived = derive_settings(self.out, self.given.derived)
+        self.pins.derived = derive_settings(self.out, self.given.derived, self.earlier)
         return self.out
 
     @contextmanager

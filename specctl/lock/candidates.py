@@ -3,8 +3,9 @@
 from specctl.common import limits
 from specctl.common.findings import KeyPath, error, note
 from specctl.lock.resolved import Resolved
+from specctl.lock.server import server_of
 from specctl.methods.catalog import BASELINE, METHODS
-from specctl.methods.drafts import NRule, built_in_method, dfly_block_tokens
+from specctl.methods.drafts import NRule, built_in_method
 from specctl.recipe.model import Candidate
 
 
@@ -35,11 +36,8 @@ def complete_candidates(resolved: Resolved, searching: bool) -> None:
 
 def _usable(resolved: Resolved, candidate: Candidate, values: list[int]) -> list[int]:
     """The default values of N that suit this draft: within its block, and legal."""
-    draft, rule = resolved.draft_of(candidate), resolved.n_rule_of(candidate)
-    block = draft.block_tokens if draft else None
-    if candidate.method == "dfly" and resolved.target:
-        block = dfly_block_tokens(resolved.target)
-    return suitable_n(values, block, rule)
+    block = server_of(resolved, candidate).block_tokens
+    return suitable_n(values, block, resolved.n_rule_of(candidate))
 
 
 def suitable_n(values: list[int], block: int | None, rule: NRule) -> list[int]:

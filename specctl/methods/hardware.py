@@ -1,4 +1,4 @@
-"""GPUs by name, and attention backends by platform."""
+"""GPUs by name."""
 
 import re
 from dataclasses import dataclass
@@ -51,9 +51,6 @@ AMD_DEVICES = {
     **dict.fromkeys((0x75A0, 0x75B0), "MI350X"),
     **dict.fromkeys((0x75A3, 0x75B3), "MI355X"),
 }
-
-CUDA_ONLY_BACKENDS = {"FLASH_ATTN", "FLASHINFER", "FLASH_ATTN_MLA", "FLASHINFER_MLA", "FLASHMLA"}
-CAUSAL_ONLY_BACKENDS = {"ROCM_AITER_UNIFIED_ATTN"}
 
 
 def card_named(text: str | None) -> Card | None:

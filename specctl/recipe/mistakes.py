@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 from specctl.common.errors import closest, suggest
 from specctl.common.findings import Finding, KeyPath, error
 from specctl.common.secrets import redact
+from specctl.methods.flags import MANAGED_FLAGS
 from specctl.methods.options import known_options
 from specctl.recipe.model import Load, Recipe
 
@@ -77,6 +78,8 @@ def _where_it_belongs(at: KeyPath) -> str:
     options = known_options(None)
     if key in Recipe.model_fields:
         return "Move it to the top level."
+    if key in MANAGED_FLAGS and "serve" in siblings:
+        return MANAGED_FLAGS[key]
     for section, keys in (
         ("load", set(Load.model_fields)),
         ("serve", options.serve),

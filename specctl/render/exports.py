@@ -62,7 +62,7 @@ def export(deployment: Deployment, form: str) -> str:
     ]
     if not setting.is_baseline:
         # A draft does not inherit --revision, not even one inside the target.
-        inside_target = revision if setting.method in ("mtp", "dspark") else {}
+        inside_target = revision if setting.method in ("mtp", "dspark", "dfly") else {}
         draft, pinned = located(setting.draft, "draft") if setting.draft else (None, inside_target)
         config = json.dumps({**speculative_config(setting, draft), **pinned})
         flags.append(["--speculative-config", config])

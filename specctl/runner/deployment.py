@@ -13,8 +13,11 @@ from specctl.lock.resolved import Resolved
 from specctl.methods.budget import Budget, slots_per_sequence
 from specctl.methods.catalog import METHODS
 from specctl.methods.flags import whole_number
+from specctl.methods.server import BACKEND_KEY
+from specctl.methods.versions import version_in_tag
 from specctl.plan.settings import baselines_of, settings_of
 from specctl.render.exports import Deployment
+from specctl.runner.subfolders import for_export
 
 _BUDGET_FLAGS = ("max_num_seqs", "max_num_batched_tokens")
 
@@ -26,6 +29,8 @@ def deployment_of(
     lock: Lock, setting: Setting, files: dict[str, Path], image: str | None, remarks: list[str]
 ) -> Deployment:
     pins = lock.pins
+    setting, fetching = for_export(setting, version_in_tag(image) if image else pins.vllm)
+    remarks += fetching
     env, executable = setting.env, "vllm" if lock.engine in (None, "system") else str(lock.engine)
     if lock.engine == "cpu" and not image:
         executable = str(environments.environment_folder("cpu") / "bin" / "vllm")
@@ -67,7 +72,10 @@ def stated_setting(resolved: Resolved, choice: Choice) -> Setting:
 def _as_written(setting: Setting, derived: dict[str, Any]) -> Setting:
     def written(section: str, keys: dict[str, Any]) -> dict[str, Any]:
         return {
-            k: v for k, v in keys.items() if f"{setting.candidate}.{section}.{k}" not in derived
+            k: v
+            for k, v in keys.items()
+            # Without a derived backend, the server would fail or corrupt its output.
+            if k == BACKEND_KEY or f"{setting.candidate}.{section}.{k}" not in derived
         }
 
     sections = {"env": setting.env, "speculative": setting.speculative}

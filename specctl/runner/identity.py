@@ -31,7 +31,7 @@ def new_run(
 ) -> RunInfo:
     """Describe a run that is not stored yet. `cluster` stands in for this machine."""
     resolved, lock = checked.resolved, checked.resolved.lock
-    where = cluster or machine_for(resolved).model_dump(mode="json", exclude={"memory"})
+    where = cluster or machine_for(resolved).identity()
     placing = {"gpus": options.gpus, "parallel": options.parallel}
     how = [lock.network, lock.private, options.profile, options.runtime, placing, __version__]
     scope = hash_data([where, identity(resolved), how])[:16]

@@ -106,7 +106,7 @@ def test_each_runner_gets_a_baseline_and_equal_ones_are_shared(project, cli):
         ({"draft": {**DFLASH, "block_size": 10}}, "dflash", [3, 7, 9]),
         ({"model": WITH_MTP}, "mtp", [1, 2, 3, 4, 5]),
         ({"model": {**TARGET, "num_nextn_predict_layers": 2}}, "mtp", [1, 2, 4]),
-        ({"model": {**TARGET, "dspark_block_size": 5}}, "dspark", [5, 7, 11, 15]),
+        ({"model": {**TARGET, "dspark_block_size": 5}}, "dspark", [5]),
     ],
 )
 def test_method_and_n_default_to_what_suits_the_checkpoint(project, keys, method, ns):

@@ -41,7 +41,8 @@ class Fault:
 
 def tapping(*layers, width=3):
     tensors = {"fc.weight": [4096, width * 4096]}
-    return {**EAGLE3, "eagle_aux_hidden_state_layer_ids": [*layers], "_tensors": tensors}
+    taps = {"eagle_aux_hidden_state_layer_ids": [*layers], "num_aux_hidden_states": len(layers)}
+    return {**EAGLE3, **taps, "_tensors": tensors}
 
 
 def verified_by(name):
@@ -113,10 +114,10 @@ FAULTS = {
     "method": Fault(
         "method-mismatch", "error", "method", ("dflash", "Qwen3DSparkModel", "method: dspark"),
         {"draft": DSPARK, "method": "dflash", "n": 7}, {"method": "dspark"}),
-    "first eagle": Fault(
-        "method-unknown", "error", "draft", ("`eagle`",),
-        {"draft": {**TARGET, "_tensors": {"fc.weight": [4096, 8192]}}},
-        {"draft": {**TARGET, "_tensors": {"fc.weight": [4096, 12288]}}}),
+    "medusa": Fault(
+        "method-unknown", "error", "draft", ("`medusa`",),
+        {"draft": {**TARGET, "model_type": "medusa"}},
+        {"draft": {**TARGET, "_tensors": {"fc.weight": [4096, 8192]}}}),
     "draft as model": Fault(
         "target-is-draft", "error", "model", ("DFlashDraftModel",),
         {"model": DFLASH, **NGRAM}, {"model": TARGET}),
@@ -183,7 +184,7 @@ FAULTS = {
         {**NGRAM, "serve": {"attention_backend": "ROCM_ATTN"}, "image": "vllm/vllm-openai:v0.27.1"},
         ON_32),
     "draft's cuda backend": Fault(
-        "backend-unsupported", "error", "attention_backend", ("flashinfer", "ROCm"),
+        "backend-unsupported", "error", "attention_backend", ("FLASHINFER", "ROCm"),
         {"draft": DFLASH, **backend("flashinfer")}, backend("triton_attn")),
     "causal backend": Fault(
         "backend-unsupported", "error", "attention_backend", ("UNIFIED_ATTN", "dflash"),

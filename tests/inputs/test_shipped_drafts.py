@@ -136,6 +136,16 @@ def test_an_export_names_a_subfolder_as_that_vllm_can(project, commit):
     assert remark.endswith(f"{fetch} {early.draft.name.removesuffix('/eagle3')}")
 
 
+def test_an_exported_subfolder_imports_as_the_same_draft(project, commit, cli):
+    path = project.recipe(model="acme/big", draft="acme/big/eagle3", n=3, image=image("0.35.0"))
+    assert "hf download acme/big" in cli("export", path, "--image", image("0.32.0")).out
+    script = project.write("run.sh", cli("export", path).out)
+
+    project.write(path.name, cli("import", script).out)
+    (candidate,) = project.check(overrides=["dataset=./prompts.txt"]).resolved.lock.candidates
+    assert candidate.draft == f"acme/big/eagle3@{commit}"
+
+
 @pytest.mark.parametrize(
     ("config", "method", "draft"),
     [

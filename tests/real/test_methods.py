@@ -151,7 +151,7 @@ def test_a_real_boot_that_fails_gives_its_root_cause(cli, recipe, qwen3, tmp_pat
             "speculative": {"draft_tensor_parallel_size": 3},
         },
     ]
-    path = recipe(model=qwen3, candidates=candidates, waive="draft-parallelism")
+    path = recipe(model=qwen3, candidates=candidates, waive="draft-parallelism, engine-refused")
     baseline, lossy, refused = cli("apply", path, "--json").json["results"]
 
     assert baseline["status"] == "ok"

@@ -107,7 +107,8 @@ def test_builtin_recipes_validate_against_the_real_configs(cli, shared, tmp_path
 
 def test_each_method_has_an_example():
     examples = (paths.bundled("recipes") / "examples").glob("*.yaml")
-    assert {load_recipe(path).method for path in examples} >= set(METHODS) - {BASELINE}
+    # No published checkpoint with a DFly drafter is known.
+    assert {load_recipe(path).method for path in examples} >= set(METHODS) - {BASELINE, "dfly"}
 
 
 def test_drafts_come_from_recipes_the_catalogue_and_registries(cli, team):

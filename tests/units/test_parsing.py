@@ -131,5 +131,5 @@ def test_what_a_gpu_server_says_about_itself_is_read_back():
     assert (found.weights_bytes, found.kv_cache_tokens, found.async_scheduling) == (
         2**31,
         1234,
-        None,
+        True,
     )
