@@ -7,9 +7,10 @@ from math import log
 from specctl.analysis.advice import TIE, by_workload, ranking, within_limits
 from specctl.analysis.search import Observation, Sweeps, next_n, predict
 from specctl.analysis.stats import paired_spread
-from specctl.experiment.setting import SCHEDULE_KEY, Setting
+from specctl.experiment.setting import Setting
 from specctl.methods.catalog import METHODS
 from specctl.methods.flags import parallel_size
+from specctl.methods.schedules import SCHEDULE_KEY
 from specctl.recipe.model import Candidate
 from specctl.record.model import LatencyLimits
 from specctl.record.results import Recommendation, Result

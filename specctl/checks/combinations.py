@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from specctl.checks.view import CandidateView
 from specctl.common.findings import Finding, Severity, finding
-from specctl.lock.derive import RUNNER_VARIABLE
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.flags import lookup, parallel_size, whole_number
+from specctl.methods.runners import RUNNER_VARIABLE
 from specctl.methods.versions import Releases
 
 Findings = Iterator[Finding]

@@ -90,7 +90,9 @@ def exceptions(log: str) -> Iterator[Raised]:
         if _EXCEPTION.match(line) and not _ECHOES.search(line) and not is_chained:
             details = lines[index + 1 : index + 3] if "validation error" in line else []
             text = " ".join(map(str.strip, [line, *details])).partition(" [type=")[0][:600]
-            yield Raised(text, [] if start is None else lines[start:index])
+            traceback = [] if start is None else lines[start:index]
+            if not any(frame.endswith("in _has_module") for frame in traceback):  # vLLM goes on.
+                yield Raised(text, traceback)
             start = None
 
 

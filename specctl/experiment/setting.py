@@ -9,9 +9,9 @@ from specctl.common.files import hash_data
 from specctl.common.model import Model
 from specctl.methods.catalog import BASELINE
 from specctl.methods.flags import gpus_needed
+from specctl.methods.schedules import SCHEDULE_KEY
 
 SERVED_NAME = "model"
-SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
 
 
 class Weights(Model):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from specctl.common import paths
 from specctl.common.files import hash_file
-from specctl.lock.hub import split_revision
+from specctl.lock.hub import split_revision, split_subfolder
 from specctl.lock.metadata import CONFIG
 from specctl.methods.checkpoint import Checkpoint
 
@@ -41,10 +41,12 @@ def _snapshot(name: str, offline: bool) -> Path | None:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    repository, commit = split_revision(name)
+    path, commit = split_revision(name)
+    repository, subfolder = split_subfolder(path)
+    patterns = [str(Path(subfolder, wanted)) for wanted in _WANTED]
     with suppress(OSError, ValueError, httpx2.HTTPError), disable_progress_bars():
         folder = snapshot_download(
-            repository, revision=commit, allow_patterns=list(_WANTED), local_files_only=offline
+            repository, revision=commit, allow_patterns=patterns, local_files_only=offline
         )
-        return Path(folder)
+        return Path(folder, subfolder)
     return None

@@ -118,10 +118,6 @@ def built_in_method(target: Checkpoint) -> str | None:
     return next(iter(built_in_methods(target)), None)
 
 
-def dfly_block_tokens(target: Checkpoint) -> int | None:
-    return positive((target.number("dfly_block_size") or 0) - 1)  # less the anchor
-
-
 def n_rule(method: str | None, drafter: Checkpoint | None, version: Version | None) -> NRule:
     """`drafter` is the draft, or the target if it drafts for itself."""
     if drafter and method == "mtp" and "backbone_hidden_size" not in drafter.config:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from specctl.analysis.trials import pairs_by_unit
 from specctl.analysis.tuning import scheduled
 from specctl.common.errors import InputError
-from specctl.experiment.setting import SCHEDULE_KEY, Setting
+from specctl.experiment.setting import Setting
 from specctl.lock.model import Lock
+from specctl.methods.schedules import SCHEDULE_KEY
 from specctl.plan.matrix import TrialMatrix
 from specctl.plan.settings import setting_for
 from specctl.recipe.source import Source, read_source

@@ -35,7 +35,13 @@ from tests.inputs.servers import (
 WITHOUT_A_FIX = {"version-unknown", "memory-estimate"}
 NOT_FROM_VALIDATE = {"lock-drift", "dataset-unreachable"}
 # The fix is no edit of what `validate` reads.
-FIXED_ELSEWHERE = {"format-too-new", "drained-lock"}
+FIXED_ELSEWHERE = {
+    "format-too-new",
+    "drained-lock",
+    "flag-conflict",
+    "unknown-variable",
+    "engine-refused",
+}
 
 
 class Fix(NamedTuple):

@@ -133,3 +133,12 @@ def test_what_a_gpu_server_says_about_itself_is_read_back():
         1234,
         True,
     )
+
+
+def test_an_optional_module_that_failed_to_import_is_not_the_cause():
+    def traceback(function, module):
+        frame = f'  File "vllm/x.py", line 1, in {function}'
+        return f"Traceback (most recent call last):\n{frame}\nImportError: no {module}\n"
+
+    log = traceback("_has_module", "torchcodec") + traceback("<module>", "orjson")
+    assert root_cause(log) == "ImportError: no orjson"
