@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from specctl.common.files import hash_data
@@ -12,21 +12,30 @@ Messages = list[dict[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What a row asks of the model. The workload adds the sampling values."""
+    """What a row asks of the model, in a chat completion's terms."""
 
     messages: Messages
+    shaping: dict[str, Any] = field(default_factory=dict)  # such as `tools` and `stop`
+    sampling: dict[str, Any] = field(default_factory=dict)  # the row's own, under `replay`
+    turn: int | None = None  # from 1. A conversation's turns stand together, in order
+    reference: str | None = None  # the right answer, which is never sent
 
     @property
     def body(self) -> dict[str, Any]:
-        """Its part of a chat completion's body."""
-        return {"messages": self.messages}
+        """Its part of a request's body, but for the sampling values."""
+        return {"messages": self.messages, **self.shaping}
 
     @property
     def characters(self) -> int:
         return sum(len(message["content"] or "") for message in self.messages)
 
+    @property
+    def stored(self) -> dict[str, Any]:
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        return {name: value for name, value in values.items() if value not in (None, {})}
+
     def to_line(self) -> bytes:
-        return json.dumps(self.body).encode() + b"\n"
+        return json.dumps(self.stored).encode() + b"\n"
 
     @classmethod
     def from_line(cls, line: bytes) -> "Request":
@@ -34,5 +43,5 @@ class Request:
 
 
 def hash_requests(requests: Iterable[Request]) -> str:
-    """The pin of a lock's prompts."""
-    return hash_data([request.messages for request in requests])
+    """The pin of a lock's prompts. Bare messages hash as they do in format 1."""
+    return hash_data([one.stored if len(one.stored) > 1 else one.messages for one in requests])

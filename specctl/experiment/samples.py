@@ -16,6 +16,8 @@ class Answer:
     token_ids: "array[int]" = field(default_factory=lambda: array("i"))
     text: str = ""
     tokens: int = 0
+    chunks: int = 0  # that held tokens: as a rule, one for each of the engine's steps
+    tool_calls: list[dict[str, str]] = field(default_factory=list)  # `name` and `arguments`
     finish_reason: str | None = None
     ttft: float | None = None  # seconds from sending to the first token
     latency: float | None = None
@@ -77,6 +79,11 @@ class Pass(Model):
     miscounted: int = 0  # answers whose `usage` is not the number of their token ids
     counters_error: str | None = None
     compiled: list[str] = []  # kernels that the server built meanwhile
+    chunks: list[int] = []
+    unmeasured_chunks: int = 0
+    prompt_tokens: list[int] = []
+    turns: list[int] = []  # empty unless conversations were replayed
+    most_tokens: int | None = None  # the largest `max_tokens` that was sent
     starved_share: float = 0  # of its time, in which other programs left no core free
     other_gpu_percent: int = 0  # how busy a GPU stayed once the server was idle
 

@@ -4,11 +4,19 @@ from typing import Any
 
 from specctl.common.files import hash_data
 from specctl.common.model import Model
+from specctl.experiment.request import Request
 
 # Stored results are filed under a hash of these. Any other field counts only where it is set.
 _ALWAYS_IN_KEY = {
     *("dataset", "prompts", "prompts_sha256", "concurrency", "temperature", "max_tokens"),
     *("top_p", "seed", "ignore_eos", "chat_template_kwargs", "warmup", "repeats"),
+}
+_PLAIN_SAMPLING = {
+    "top_k": 0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
 }
 
 
@@ -31,6 +39,12 @@ class Workload(Model):
     precision: float | None = None
     max_seconds: float | None = None
     every_prompt: bool = False  # The recipe gave their number, so precision does not cut it.
+    replay: bool = False  # Rows bring sampling values of their own.
+
+    def sampling_of(self, request: Request) -> dict[str, Any]:
+        """Every value is given, since the model's generation_config.json would fill gaps."""
+        ours = self.model_dump(include={"temperature", "top_p", "max_tokens"})
+        return _PLAIN_SAMPLING | ours | request.sampling
 
     @property
     def key(self) -> str:

@@ -52,7 +52,9 @@ class AnswerStream:
     def _take(self, event: dict[str, Any]) -> None:
         answer = self.answer
         for choice in event.get("choices") or ():
-            answer.token_ids.extend(choice.get("token_ids") or ())
+            if ids := choice.get("token_ids"):
+                answer.token_ids.extend(ids)
+                answer.chunks += 1
             delta = choice.get("delta") or {}
             piece = delta.get("content") or delta.get("reasoning") or delta.get("reasoning_content")
             if piece:

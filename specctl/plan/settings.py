@@ -62,6 +62,7 @@ def workloads_of(lock: Lock) -> list[Workload]:
     return [
         Workload(
             dataset=name,
+            replay=replay,
             prompts=prompts(name, concurrency),
             every_prompt=bool(load.prompts and load.precision),
             prompts_sha256=pins[name].sha256 if name in pins else None,
@@ -69,7 +70,7 @@ def workloads_of(lock: Lock) -> list[Workload]:
             temperature=temperature,
             **shared,
         )
-        for name in (dataset.name for dataset in lock.dataset)
+        for name, replay in ((dataset.name, dataset.replay) for dataset in lock.dataset)
         for temperature in load.temperature
         for concurrency in load.concurrency
     ]

@@ -97,6 +97,7 @@ class Dataset(StrictModel):
     column: Text | None = Field(None, description="The field that holds the prompt.")
     template: str | None = Field(None, description="The message; {text} stands for the prompt.")
     sha256: Sha256 | None = Field(None, description="The hash that the file must have.")
+    replay: bool = Field(False, description="Each row's own sampling values beat `load`'s.")
 
     @model_validator(mode="after")
     def _template_has_a_place(self) -> Self:

@@ -12,6 +12,7 @@ from specctl.experiment.figures import Percentiles
 from specctl.experiment.machine import Machine
 from specctl.experiment.samples import Divergence
 from specctl.experiment.setting import Setting
+from specctl.experiment.slices import Slice
 from specctl.experiment.workload import Workload, workload_label
 from specctl.methods.catalog import BASELINE
 from specctl.recipe.model import Expectation
@@ -59,6 +60,8 @@ class Result(Model):
     cache_hit_rate: float | None = None
     occupancy: float | None = None
     measured_prompts: int | None = None
+    acceptance_by_turn: list[Slice] | None = None
+    acceptance_by_context: list[Slice] | None = None
     kv_cache_tokens: int | None = None
     kv_cache_draft_share: float | None = None
     assumed_drift: float | None = None  # between boots, where the interval allows for it unseen
