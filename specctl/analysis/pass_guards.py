@@ -15,7 +15,7 @@ _STARVED = 0.2  # of a pass's time
 
 def pass_guards(measured: Measurement) -> Findings:
     for timed in measured.passes:
-        yield from _broken(timed, measured.outcome.workload.max_tokens)
+        yield from _broken(timed, timed.most_tokens or measured.outcome.workload.max_tokens)
     yield from _disturbed(measured.passes)
     yield from _strained(measured)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from specctl.common.limits import size
 from specctl.common.model import Model
 from specctl.experiment.samples import Samples
+from specctl.experiment.slices import Slice, by_context, by_turn
 
 
 class Place(Flag):
@@ -67,14 +68,10 @@ def _per_position(samples: Samples) -> list[float] | None:
     return [count / drafts for count in counts] if drafts and counts else None
 
 
-def _tokens_per_step(samples: Samples) -> float | None:
-    """Every step yields one token of the target's own, also one for which ngram had no draft."""
-    if not samples.speculates:
-        return 1.0
-    counters, tokens = samples.counters, samples.counted_tokens
-    if counters.accepted is None or not tokens:
-        return None
-    return tokens / max(tokens - counters.accepted, counters.drafts or 0, 1)
+def _slices_text(slices: Sequence[Slice]) -> str:
+    spans = (f"{s.first}-{s.last}" if s.first < s.last else str(s.first) for s in slices)
+    pairs = zip(spans, slices, strict=True)
+    return ", ".join(f"{span}: {one.tokens_per_step:.1f}" for span, one in pairs)
 
 
 def _percentiles(seconds: Sequence[float]) -> Percentiles | None:
@@ -110,10 +107,14 @@ _TABLE = (
     Figure("per_position", "accepted by position, %", "fraction",
            lambda shares: " ".join(f"{100 * share:.0f}" for share in shares), DETAIL | CSV,
            "higher", _per_position),
+    Figure("acceptance_by_turn", "tokens/step by turn", "tokens", _slices_text, DETAIL | REPORT,
+           "higher", by_turn, title="Tokens per step, by turn"),
+    Figure("acceptance_by_context", "by prompt tokens", "tokens", _slices_text, DETAIL | REPORT,
+           "higher", by_context, title="Tokens per step, by prompt tokens"),
     Figure("tokens_per_step", "tokens/step", "tokens", "{:.2f}".format, Place(0), "higher",
-           _tokens_per_step),
+           lambda s: s.tokens_per_step),
     Figure("steps_per_s", "steps/s", "steps/s", "{:.1f}".format, MLFLOW, "higher",
-           lambda s: s.tokens_per_s / step if (step := _tokens_per_step(s)) else None),
+           lambda s: s.tokens_per_s / s.tokens_per_step if s.tokens_per_step else None),
     Figure("output_tokens", "tokens", "tokens", str, MLFLOW, derive=lambda s: s.tokens),
     Figure("cache_hit_rate", "cache hits", "fraction", "{:.0%}".format, Place(0),
            derive=lambda s: s.counters.cache_hit_rate),

@@ -80,7 +80,6 @@ class Pass(Model):
     counters_error: str | None = None
     compiled: list[str] = []  # kernels that the server built meanwhile
     chunks: list[int] = []
-    unmeasured_chunks: int = 0
     prompt_tokens: list[int] = []
     turns: list[int] = []  # empty unless conversations were replayed
     most_tokens: int | None = None  # the largest `max_tokens` that was sent
@@ -107,9 +106,15 @@ class Samples:
         return sum(rest, first)
 
     @property
-    def counted_tokens(self) -> int | None:
-        """The tokens that `counters` are about, those of unmeasured requests included."""
-        return self.counters.generated if any(one.window for one in self.passes) else self.tokens
+    def tokens_per_step(self) -> float | None:
+        """Every step yields one token of the target's own, also where ngram had no draft."""
+        if not self.speculates:
+            return 1.0
+        counters = self.counters  # A window's include those of unmeasured requests.
+        tokens = counters.generated if any(one.window for one in self.passes) else self.tokens
+        if counters.accepted is None or not tokens:
+            return None
+        return tokens / max(tokens - counters.accepted, counters.drafts or 0, 1)
 
     @property
     def occupancy(self) -> float:

@@ -7,7 +7,7 @@ from specctl.common.model import Model
 from specctl.experiment.samples import Pass, Samples
 
 _SHORTEST_CONTEXT = 256
-_CHUNKS_OFF_BY = 0.05  # of the steps that the server counted
+_LONGEST_CHUNK = 1.1  # times the tokens per step that the server counted
 
 
 class Slice(Model):
@@ -57,16 +57,7 @@ def _slices(
 
 
 def _chunks_are_steps(samples: Samples) -> bool:
-    """Not so where vLLM merged steps for a reader that lagged, or a parser held tokens back."""
-    streamed = counted = 0
-    for one in samples.passes:
-        generated, accepted, drafts = (
-            one.counters.generated,
-            one.counters.accepted,
-            one.counters.drafts,
-        )
-        if not generated or accepted is None:
-            return False
-        streamed += sum(one.chunks) + one.unmeasured_chunks
-        counted += max(generated - accepted, drafts or 0)
-    return streamed >= (1 - _CHUNKS_OFF_BY) * counted
+    """Not so where vLLM merged steps for a reader that lagged."""
+    per_step = samples.tokens_per_step
+    chunks = sum(sum(one.chunks) for one in samples.passes)
+    return per_step is not None and samples.tokens <= _LONGEST_CHUNK * per_step * chunks

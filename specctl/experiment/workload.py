@@ -43,7 +43,7 @@ class Workload(Model):
 
     def sampling_of(self, request: Request) -> dict[str, Any]:
         """Every value is given, since the model's generation_config.json would fill gaps."""
-        ours = self.model_dump(include={"temperature", "top_p", "max_tokens"})
+        ours = {"temperature": self.temperature, "top_p": self.top_p, "max_tokens": self.max_tokens}
         return _PLAIN_SAMPLING | ours | request.sampling
 
     @property

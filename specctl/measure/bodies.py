@@ -2,8 +2,9 @@
 
 import json
 import uuid
+from bisect import bisect
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
 
 from specctl.experiment.request import Request
 from specctl.experiment.setting import SERVED_NAME
@@ -16,35 +17,38 @@ class Bodies:
     """Numbers past the last prompt go round again, and negative ones count back from it."""
 
     def __init__(self, workload: Workload, prompts: Sequence[Request], number: int = 0) -> None:
-        self._prompts, self._salt = prompts, uuid.uuid4().hex
+        self._workload, self._prompts, self._salt = workload, prompts, uuid.uuid4().hex
         self._first_seed = workload.seed + number * _SEED_STRIDE
-        self._max_tokens = workload.max_tokens
-        # Every sampling value is sent, since the model's generation_config.json would fill gaps.
-        self._shared: dict[str, Any] = {
-            "model": SERVED_NAME,
-            "temperature": workload.temperature,
-            "top_p": workload.top_p,
-            "top_k": 0,
-            "min_p": 0.0,
-            "repetition_penalty": 1.0,
-            "presence_penalty": 0.0,
-            "frequency_penalty": 0.0,
-            "ignore_eos": workload.ignore_eos,
-            "chat_template_kwargs": workload.chat_template_kwargs,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            "return_token_ids": True,
-        }
+        self._starts = [at for at, one in enumerate(prompts) if not at or (one.turn or 1) == 1]
+        # A prompt that is no turn of a conversation is one by itself.
+        self.conversations = [range(*ends) for ends in pairwise([*self._starts, len(prompts)])]
+
+    def turns_of(self, conversation: int) -> list[int]:
+        lap, place = divmod(conversation, len(self.conversations))
+        return [lap * len(self._prompts) + index for index in self.conversations[place]]
 
     def __call__(self, index: int, max_tokens: int | None = None) -> bytes:
         lap, place = divmod(index, len(self._prompts))
-        own = {
-            "max_tokens": min(self._max_tokens, max_tokens or self._max_tokens),
-            "seed": abs(self._first_seed + index),
-            # No request finds its own prompt in the prefix cache, from another lap or pass.
-            "cache_salt": f"{self._salt}{lap or ''}",
+        prompt, workload = self._prompts[place], self._workload
+        sampling = {"seed": abs(self._first_seed + index), **workload.sampling_of(prompt)}
+        sampling["max_tokens"] = min(sampling["max_tokens"], max_tokens or sampling["max_tokens"])
+        # No request finds its own prompt in the prefix cache, from another lap or pass.
+        salt = f"{self._salt}{lap or ''}"
+        ours = {
+            "model": SERVED_NAME,
+            "ignore_eos": workload.ignore_eos,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "return_token_ids": True,
+            "cache_salt": f"{salt}.{bisect(self._starts, place)}" if prompt.turn else salt,
         }
-        return json.dumps({**self._shared, **self._prompts[place].body, **own}).encode()
+        return json.dumps({**templated(workload, prompt), **sampling, **ours}).encode()
+
+
+def templated(workload: Workload, prompt: Request) -> dict[str, object]:
+    """All that the chat template sees. A row's own arguments are laid over the recipe's."""
+    arguments = workload.chat_template_kwargs | prompt.shaping.get("chat_template_kwargs", {})
+    return {**prompt.body, "chat_template_kwargs": arguments}
 
 
 def request_bodies(

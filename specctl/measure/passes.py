@@ -3,14 +3,15 @@
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Counters, Pass
 from specctl.experiment.workload import Workload
-from specctl.measure.bodies import Bodies, request_bodies
+from specctl.measure.bodies import Bodies
 from specctl.measure.client import Client
 from specctl.measure.counters import CounterReader
-from specctl.measure.shapes import Send, Steady, drain
+from specctl.measure.shapes import Send, Steady, Turns, drain
 
 Wanted = Callable[[int, Sequence[Answer]], bool]
 # Gets the counters' growth each second: True ends the pass, False the looking, None neither.
@@ -34,21 +35,22 @@ def timed_pass(
 ) -> tuple[Pass, list[Answer]]:
     """Measure the prompts in order: all of them, or in steady state as many as are `wanted`."""
     reader, edges = CounterReader(client), list[Counters]()
+    bodies, slots = Bodies(workload, prompts, number), workload.concurrency
 
     async def at_edge() -> None:
         edges.append(await reader.now())
 
     steady = Steady(
-        _staggered(Bodies(workload, prompts, number), workload),
-        workload.concurrency,
+        partial(_staggered_turns, bodies, workload),
+        slots,
         lambda sent, answers: sent < len(prompts) and wanted(sent, answers),
         at_edge,
     )
-    batch = request_bodies(workload, prompts, number) if workload.drain else []
+    batch = [bodies(index) for index in range(len(prompts))] if workload.drain else []
     before = reader.when_idle()
 
     def load(send: Send) -> Awaitable[list[Answer]]:
-        shape = drain(send, batch, workload.concurrency) if workload.drain else steady(send)
+        shape = drain(send, batch, slots, bodies.conversations) if batch else steady(send)
         return _unless_hopeless(shape, reader, before, hopeless) if hopeless else shape
 
     try:
@@ -62,7 +64,7 @@ def timed_pass(
     if hopeless and hopeless(grown):
         raise Abandoned(grown)
     timed = Pass(
-        seconds=steady.slot_seconds / workload.concurrency or wall,
+        seconds=steady.slot_seconds / slots or wall,
         wall_seconds=wall,
         client_cpu_seconds=cpu,
         counters=grown,
@@ -75,6 +77,10 @@ def timed_pass(
         errors=[*errors, *steady.unmeasured_errors],
         miscounted=sum(len(answer.token_ids) not in (0, answer.tokens) for answer in answers),
         unmeasured_requests=steady.unmeasured,
+        chunks=[answer.chunks for answer in answers],
+        prompt_tokens=[len(answer.prompt_ids) for answer in answers],
+        turns=[prompt.turn for prompt in prompts[: len(answers)] if prompt.turn],
+        most_tokens=max(one.sampling.get("max_tokens", workload.max_tokens) for one in prompts),
     )
     return timed, answers
 
@@ -84,15 +90,12 @@ def answer_hash(answer: Answer) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _staggered(bodies: Bodies, workload: Workload) -> Callable[[int], bytes]:
+def _staggered_turns(bodies: Bodies, workload: Workload, conversation: int) -> Turns:
     """The very first requests end one after another, or equal answers would go on in waves."""
-    slots = workload.concurrency
-
-    def body(index: int) -> bytes:
-        is_first = -slots <= index < 0
-        return bodies(index, max(1, workload.max_tokens * -index // slots) if is_first else None)
-
-    return body
+    slots, turns = workload.concurrency, bodies.turns_of(conversation)
+    if -slots <= conversation < 0:
+        return [partial(bodies, turns[0], max(1, workload.max_tokens * -conversation // slots))]
+    return [partial(bodies, index) for index in turns]
 
 
 async def _unless_hopeless(

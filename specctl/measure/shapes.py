@@ -7,16 +7,23 @@ from dataclasses import dataclass, field
 from specctl.experiment.samples import Answer
 
 Send = Callable[[bytes], Awaitable[Answer]]
+Turns = Sequence[Callable[[], bytes]]  # Each body is made only when it is due.
 
 
-async def drain(send: Send, bodies: Sequence[bytes], concurrency: int) -> list[Answer]:
-    """A closed loop over a fixed batch: each slot takes the next request until none is left."""
+async def drain(
+    send: Send, bodies: Sequence[bytes], concurrency: int, conversations: Sequence[range] = ()
+) -> list[Answer]:
+    """A closed loop over a fixed batch: each slot takes the next request until none is left.
+
+    With `conversations`, it takes all the turns of the next one, in order.
+    """
     answers: dict[int, Answer] = {}
-    queue = iter(enumerate(bodies))
+    queue = iter(conversations or [range(index, index + 1) for index in range(len(bodies))])
 
     async def slot() -> None:
-        for index, body in queue:
-            answers[index] = await send(body)
+        for turns in queue:
+            for index in turns:
+                answers[index] = await send(bodies[index])
 
     await asyncio.gather(*(slot() for _ in range(min(concurrency, len(bodies)))))
     return [answers[index] for index in range(len(bodies))]
@@ -28,9 +35,10 @@ class Steady:
 
     It opens with a round of requests that is not measured, and so leaves out the burst of
     prefills. Once no more are `wanted`, further ones fill the slots, and are cut off at the end.
+    A slot takes a whole conversation, which may be a single request.
     """
 
-    body: Callable[[int], bytes]  # by the request's number; those of the opening are negative
+    turns: Callable[[int], Turns]  # by the conversation's number; the opening's are negative
     concurrency: int
     # Gets the number of measured requests sent, and the answers up to the first still open.
     wanted: Callable[[int, Sequence[Answer]], bool]
@@ -43,7 +51,8 @@ class Steady:
 
     async def __call__(self, send: Send) -> list[Answer]:
         self._early: dict[int, Answer] = {}  # ended before a request that was sent earlier
-        self._sent, self._has_failed, self._is_closing = 0, False, False
+        self._sent = self._conversations = self._fillers = 0
+        self._has_failed = self._is_closing = False
         self._opened, self._ended = asyncio.Event(), asyncio.Event()
         self._is_measuring = self.concurrency == 1  # One slot has no burst, and nothing to fill.
         async with asyncio.TaskGroup() as group:
@@ -75,19 +84,24 @@ class Steady:
             self._ended.set()
 
     async def _measure(self, send: Send) -> None:
-        clock, number = asyncio.get_running_loop().time, self._sent
-        began, self._sent = clock(), number + 1
-        answer = self._early[number] = await send(self.body(number))
+        clock, turns = asyncio.get_running_loop().time, self.turns(self._conversations)
+        first, began = self._sent, clock()
+        self._sent += len(turns)
+        self._conversations += 1
+        for number, body in enumerate(turns, first):
+            answer = self._early[number] = await send(body())
+            self._has_failed |= bool(answer.error)
         self.slot_seconds += clock() - began
-        self._has_failed |= bool(answer.error)
         while len(self.answers) in self._early:
             self.answers.append(self._early.pop(len(self.answers)))
 
     async def _fill(self, send: Send) -> None:
-        self.unmeasured += 1
-        number = self._sent + self.unmeasured if self._is_measuring else -self.unmeasured
-        if error := (await send(self.body(number))).error:
-            self._has_failed = True
-            self.unmeasured_errors.append(error)
-        if self.unmeasured >= 2 * self.concurrency - 1:  # As many have ended as there are slots.
+        self._fillers += 1
+        number = self._conversations + self._fillers if self._is_measuring else -self._fillers
+        for body in self.turns(number):
+            self.unmeasured += 1
+            if error := (await send(body())).error:
+                self._has_failed = True
+                self.unmeasured_errors.append(error)
+        if self._fillers >= 2 * self.concurrency - 1:  # As many have ended as there are slots.
             self._opened.set()

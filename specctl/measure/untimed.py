@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from specctl.experiment.request import Request
 from specctl.experiment.setting import SERVED_NAME
 from specctl.experiment.workload import Workload
-from specctl.measure.bodies import request_bodies
+from specctl.measure.bodies import request_bodies, templated
 from specctl.measure.client import Client, RequestFailed
 
 _WARMUP_TOKENS = 32
 _PROFILE_TOKENS = 32
-_PROMPTS_COUNTED = 32
+_PROMPTS_COUNTED, _CHARACTERS_PER_TOKEN = 32, 4
 
 
 def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
@@ -30,17 +30,25 @@ def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]
 
 def length_problem(client: Client, workload: Workload, prompts: Sequence[Request]) -> str | None:
     """Have the server count the longest prompts, template included."""
-    numbered = sorted(enumerate(prompts, 1), key=lambda pair: -len(str(pair[1])))
+
+    def answer_tokens(prompt: Request) -> int:
+        return int(workload.sampling_of(prompt)["max_tokens"])
+
+    def characters(prompt: Request) -> int:
+        return len(str(prompt.body)) + _CHARACTERS_PER_TOKEN * answer_tokens(prompt)
+
+    numbered = sorted(enumerate(prompts, 1), key=lambda pair: -characters(pair[1]))
     for number, prompt in numbered[:_PROMPTS_COUNTED]:
-        body = {"model": SERVED_NAME, "chat_template_kwargs": workload.chat_template_kwargs}
         try:
-            counted = client.post("/tokenize", {**body, **prompt.body})
+            counted = client.post(
+                "/tokenize", {**templated(workload, prompt), "model": SERVED_NAME}
+            )
             length, limit = int(counted["count"]), int(counted["max_model_len"])
         except (RequestFailed, KeyError, TypeError):
             return None  # The requests themselves will tell.
-        if length + workload.max_tokens > limit:
+        if length + answer_tokens(prompt) > limit:
             return (
                 f"prompt {number} of `{workload.dataset}` has {length} tokens, and with "
-                f"{workload.max_tokens} tokens of answer does not fit in {limit}"
+                f"{answer_tokens(prompt)} tokens of answer does not fit in {limit}"
             )
     return None

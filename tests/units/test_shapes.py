@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from functools import partial
 
 import pytest
 
@@ -10,12 +11,13 @@ from specctl.experiment.samples import Answer
 from specctl.measure.shapes import Steady
 
 
-def drive(slots, wanted, failing=None):
+def drive(slots, wanted, failing=None, length=1):
     """The shape after its run, and how many requests were open around each measured one."""
     chance, open_now, seen, edges = random.Random(slots), set(), [], []
 
     async def send(body):
         number = int(body)
+        assert not any(other // length == number // length for other in open_now)
         open_now.add(number)
         try:
             await asyncio.sleep(chance.lognormvariate(0, 1.5))
@@ -28,7 +30,10 @@ def drive(slots, wanted, failing=None):
     async def at_edge():
         edges.append(len(open_now))
 
-    shape = Steady(lambda n: b"%d" % n, slots, lambda sent, _: sent < wanted, at_edge)
+    def turns(conversation):
+        return [partial(b"%d".__mod__, conversation * length + turn) for turn in range(length)]
+
+    shape = Steady(turns, slots, lambda sent, _: sent < wanted, at_edge)
     with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
         runner.run(shape(send))
     assert not open_now
@@ -52,3 +57,10 @@ def test_a_failed_request_ends_the_pass_and_is_never_lost(failing):
     assert [*filter(None, (a.error for a in shape.answers)), *shape.unmeasured_errors] == [
         "refused"
     ]
+
+
+@pytest.mark.parametrize("slots", [1, 8])
+def test_a_conversation_has_one_turn_open_at_a_time_and_is_measured_whole(slots):
+    shape, _ = drive(slots, 31, length=3)
+
+    assert [answer.tokens for answer in shape.answers] == list(range(33))
