@@ -49,10 +49,10 @@ def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, li
     best = chosen.results
     remarks = [f"{best[0].label}, from run {run.id} of {run.name}."]
     remarks += [f"{result.workload_label}: {speedup_text(result)}" for result in best if result.n]
+    if best[0].is_baseline and any(ranked[0][1].n for ranked in whole):
+        remarks.append("No speculation: nothing measured beats the plain server.")
     if tied:
         remarks.append(f"It ties with {', '.join(one.results[0].label for one in tied)}.")
-    elif best[0].is_baseline and any(ranked[0][1].n for ranked in whole):
-        remarks.append("No speculation: nothing measured beats the plain server.")
     if best[0].n and any(result.speedup_verdict == "inconclusive" for result in best):
         remarks.append("A speed-up whose interval holds 1, or that has none, is inconclusive.")
     if any(result.fidelity == "mismatch" for result in best):

@@ -129,7 +129,7 @@ def test_runner_and_backend_are_read_back_and_compared(cli, scripted):
 
 
 def test_invented_acceptance_stays_labelled_and_is_never_recommended(cli, scripted):
-    speculative = {"rejection_sample_method": "synthetic"}
+    speculative = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 2}
     run = cli(
         "apply", scripted(n=2, speculative=speculative, waive="unfaithful-sampler"), "--json"
     ).json

@@ -14,18 +14,16 @@ PROMPTS = [f"Prompt {number}" for number in range(300)]
 QUICK = {"step": 0.001, "per_token": 0.00001, "per_draft": 0.0001, "prefill": 0.0001}
 
 
-def test_each_concurrency_takes_the_prompts_that_it_needs_and_every_answer_is_whole(cli, scripted):
+def test_every_setting_takes_the_first_prompts_and_every_answer_is_whole(cli, scripted):
     scripted.batching(PROMPTS, **QUICK, median_length=10, runaway_share=0.03)
     load = {"repeats": None, "precision": 0.3, "max_tokens": 200, "concurrency": [1, 16]}
     run = cli("apply", scripted(n=3, load=load), "--json").json
-    alone, _, plain, drafted = run["results"]
+    *_, plain, drafted = run["results"]
     (stored,) = Path(run["folder"]).glob("prompts/*")
     texts = [json.loads(line)["messages"][0]["content"] for line in stored.read_text().splitlines()]
     model = Model(**QUICK, median_length=10, runaway_share=0.03)
 
-    assert (
-        alone["measured_prompts"] < 96 <= plain["measured_prompts"] <= drafted["measured_prompts"]
-    )
+    assert 96 <= plain["measured_prompts"] <= drafted["measured_prompts"]
     for result in run["results"]:
         lengths = [sum(steps_of(model, text, 0, 200)) for text in texts]
         assert result["output_tokens"] == sum(lengths[: result["measured_prompts"]])

@@ -41,6 +41,13 @@ def test_a_finer_precision_takes_more_prompts_and_the_time_limit_fewer():
     assert ["imprecise" in str(one.findings) for one in (hurried, fine)] == [True, False]
 
 
+def test_each_concurrency_takes_the_prompts_that_it_needs():
+    loads = [workload(concurrency, precision=0.3) for concurrency in (1, 64)]
+    alone, busy = (len(boot(Model(), 0, load, POPULATION)[0].tokens) for load in loads)
+
+    assert (alone, 6 * 64 <= busy < 1024) == (32, True)
+
+
 @pytest.mark.parametrize(("prompts", "is_repeated"), [(40, True), (400, False)])
 def test_only_a_short_list_of_prompts_is_gone_over_again(prompts, is_repeated):
     model, load = Model(runaway_share=0.03, acceptance_spread=0.2), workload(4, prompts)
