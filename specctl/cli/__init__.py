@@ -10,7 +10,16 @@ from typing import NoReturn
 
 import click
 
-from specctl.cli import internal, machine, measuring, recipes, registry, results, training
+from specctl.cli import (
+    internal,
+    machine,
+    measuring,
+    observing,
+    recipes,
+    registry,
+    results,
+    training,
+)
 from specctl.cli.interrupts import report_interruption, run_interruptibly
 from specctl.cli.output import report_error, show_progress
 from specctl.common.errors import InputError, ObstacleError, SpecctlError
@@ -26,7 +35,7 @@ _BAD_PATH = (
 )
 _SECTIONS = {
     "Write and check recipes": recipes.COMMANDS,
-    "Measure": (*measuring.COMMANDS, *training.COMMANDS),
+    "Measure": (*measuring.COMMANDS, *training.COMMANDS, *observing.COMMANDS),
     "Look at results": results.COMMANDS,
     "Share": registry.COMMANDS,
     "This machine": machine.COMMANDS,

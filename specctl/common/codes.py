@@ -38,7 +38,7 @@ MeasuringCode = Literal[
     "no-baseline", "too-few-samples", "output-mismatch", "output-inconclusive",
     "low-occupancy", "imprecise", "token-count-mismatch", "counters-unreadable", "counter-reset",
     "impossible-acceptance", "nan-logprobs", "kernel-compiled", "other-work", "failed-elsewhere",
-    "seeded-sampling",
+    "seeded-sampling", "counter-missing", "server-idle", "acceptance-lower",
 ]
 # fmt: on
 Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]

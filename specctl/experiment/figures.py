@@ -52,22 +52,6 @@ class Figure:
         return "-" if value is None or value == [] else self.format(value)
 
 
-def _accepted_per(samples: Samples, whole: int | None) -> float | None:
-    counters = samples.counters
-    is_counted = counters.drafts and counters.drafted and counters.accepted is not None
-    return (counters.accepted or 0) / whole if whole and is_counted else None
-
-
-def _accepted_length(samples: Samples) -> float | None:
-    per_draft = _accepted_per(samples, samples.counters.drafts)
-    return None if per_draft is None else 1 + per_draft
-
-
-def _per_position(samples: Samples) -> list[float] | None:
-    drafts, counts = samples.counters.drafts, samples.counters.per_position
-    return [count / drafts for count in counts] if drafts and counts else None
-
-
 def _slices_text(slices: Sequence[Slice]) -> str:
     spans = (f"{s.first}-{s.last}" if s.first < s.last else str(s.first) for s in slices)
     pairs = zip(spans, slices, strict=True)
@@ -90,9 +74,9 @@ _TABLE = (
            title="Speed-up"),
     Figure("speedup_ci", "95% interval", "ratio", "{0[0]:.2f} to {0[1]:.2f}".format, HEADLINE),
     Figure("mean_accepted_length", "length", "tokens", "{:.2f}".format, HEADLINE | DIFF, "higher",
-           _accepted_length, title="Accepted length"),
+           lambda s: s.counters.mean_accepted_length, title="Accepted length"),
     Figure("acceptance_rate", "accepted", "fraction", "{:.0%}".format, HEADLINE, "higher",
-           lambda s: _accepted_per(s, s.counters.drafted), title="Acceptance"),
+           lambda s: s.counters.acceptance_rate, title="Acceptance"),
     Figure("ttft_ms", "TTFT ms", "ms", "{0.p50:.0f}".format, DETAIL | REPORT | STORED, "lower",
            lambda s: _percentiles([first for _, first, _ in s.requests]), title="TTFT, ms"),
     Figure("tpot_ms", "ms/token", "ms", "{0.p50:.1f}".format, DETAIL | REPORT | STORED, "lower",
@@ -106,7 +90,7 @@ _TABLE = (
            derive=lambda s: max(len(one.tokens) for one in s.passes)),
     Figure("per_position", "accepted by position, %", "fraction",
            lambda shares: " ".join(f"{100 * share:.0f}" for share in shares), DETAIL | CSV,
-           "higher", _per_position),
+           "higher", lambda s: s.counters.shares_by_position),
     Figure("acceptance_by_turn", "tokens/step by turn", "tokens", _slices_text, DETAIL | REPORT,
            "higher", by_turn, title="Tokens per step, by turn"),
     Figure("acceptance_by_context", "by prompt tokens", "tokens", _slices_text, DETAIL | REPORT,

@@ -37,6 +37,7 @@ class Counters(Model):
     cache_hits: int | None = None
     preemptions: int | None = None
     running: int | None = None  # a gauge: as it stood at the end
+    waiting: int | None = None  # likewise
 
     def __add__(self, other: "Counters") -> "Counters":
         sums = {
@@ -52,11 +53,36 @@ class Counters(Model):
 
     @property
     def counts(self) -> dict[str, int]:
-        return self.model_dump(exclude={"per_position", "running"}, exclude_none=True)
+        return self.model_dump(exclude={"per_position", "running", "waiting"}, exclude_none=True)
 
     @property
     def cache_hit_rate(self) -> float | None:
         return (self.cache_hits or 0) / self.cache_queries if self.cache_queries else None
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        is_counted = self.drafts and self.accepted is not None
+        return (self.accepted or 0) / self.drafted if self.drafted and is_counted else None
+
+    @property
+    def mean_accepted_length(self) -> float | None:
+        if self.acceptance_rate is None or not self.drafts:
+            return None
+        return 1 + (self.accepted or 0) / self.drafts
+
+    @property
+    def shares_by_position(self) -> list[float] | None:
+        drafts, counts = self.drafts, self.per_position
+        return [count / drafts for count in counts] if drafts and counts else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A live server's counters at one moment."""
+
+    at: float
+    counters: Counters
+    started: str | None  # changes when its process does
 
 
 class Pass(Model):

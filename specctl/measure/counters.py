@@ -21,6 +21,7 @@ _NAMES = {
     "vllm:prefix_cache_hits_total": "cache_hits",
     "vllm:num_preemptions_total": "preemptions",
     "vllm:num_requests_running": "running",
+    "vllm:num_requests_waiting": "waiting",
 }
 
 

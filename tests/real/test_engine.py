@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import psutil
@@ -15,9 +16,12 @@ from specctl.engine.ready import cpu_executable
 from specctl.engine.workspace import workspaces
 from specctl.experiment.machine import Readback
 from specctl.experiment.request import Request
+from specctl.experiment.samples import Samples
+from specctl.experiment.slices import by_turn
 from specctl.measure.bodies import request_bodies
 from specctl.measure.client import Client
 from specctl.measure.divergence import Comparer
+from specctl.measure.passes import timed_pass
 from specctl.methods.options import known_options
 from specctl.methods.versions import release
 from tests import tiny
@@ -136,3 +140,31 @@ def test_no_real_server_outlives_a_killed_specctl(recipe, qwen3, home, short_tmp
         lambda: not any(s.is_running() and s.status() != psutil.STATUS_ZOMBIE for s in servers)
     )
     assert len(workspaces("boot")) == 1
+
+
+def test_observe_sees_the_acceptance_that_the_load_gets(cli, server):
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(our_pass, server.socket, PROMPTS * 8, max_tokens=60, concurrency=2)
+        seen = cli("observe", f"127.0.0.1:{server.port}", "--seconds", 3, "--json").json
+        counted = load.result().counters
+
+    assert (len(seen["per_position"]), seen["findings"]) == (3, [])
+    assert seen["mean_accepted_length"] == pytest.approx(counted.mean_accepted_length, rel=0.3)
+    assert 0 < seen["running"] <= 2
+
+
+def test_a_conversation_finds_only_its_own_turns_in_the_prefix_cache(server):
+    def turn(number):
+        said = [{"role": "user", "content": "Tell me about the sea. " * 60}]
+        more = [{"role": "assistant", "content": "It is wet."}, {"role": "user", "content": "And?"}]
+        return Request(said + more * (number - 1), turn=number)
+
+    def measure(*turns):
+        with Client(server.socket) as client:
+            return timed_pass(client, workload(len(turns), 40, 1), [*map(turn, turns)], 1)[0]
+
+    assert measure(1, 1).counters.cache_hits == 0
+    timed = measure(1, 2, 1, 2)
+    assert 0 < timed.counters.cache_hits <= timed.prompt_tokens[0] + timed.prompt_tokens[2]
+    assert sum(timed.chunks) == pytest.approx(timed.counters.drafts + 4, rel=0.1)
+    assert [one.requests for one in by_turn(Samples([timed], True, 1))] == [2, 2]
