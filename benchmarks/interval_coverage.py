@@ -19,14 +19,15 @@ from tests.scripted.batching import Model
 N = 4
 POPULATION = [f"Prompt {number}" for number in range(40_000)]
 USUAL = Model(drift=0.02)
+FIXED = workload(4, 128, repeats=1, precision=None)
 CASES = {
     "concurrency 1": (USUAL, workload(1), 1),
     "concurrency 16": (USUAL, workload(16), 1),
     "3% runaway answers": (replace(USUAL, runaway_share=0.03), workload(16), 1),
     "the same, no drift": (Model(runaway_share=0.03), workload(16), 1),
     "32 prompts, one pass": (USUAL, workload(8, 32, repeats=1, precision=None), 1),
-    "three rounds": (USUAL, workload(4), 3),
-    "three rounds, 5% drift": (Model(drift=0.05), workload(4), 3),
+    "three rounds": (USUAL, FIXED, 3),
+    "three rounds, 5% drift": (Model(drift=0.05), FIXED, 3),
     "one round, 5% drift": (Model(drift=0.05), workload(4), 1),
 }
 

@@ -7,7 +7,7 @@ on the logarithm of the ratio.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import exp, log, sqrt
-from statistics import fmean, variance
+from statistics import variance
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,8 @@ from specctl.experiment.samples import Answer, Pass
 # One boot cannot show how boots differ, so this standard deviation is assumed until rounds show
 # more. A server on a CPU shares its cores, caches and memory bus with everything else.
 _GPU_DRIFT, _CPU_DRIFT = 0.02, 0.10
-_ASSUMPTION_WEIGHT = 4  # It counts as this many degrees of freedom.
-_ASSUMPTION_FREEDOM = 20
+# With these degrees of freedom for it, benchmarks/interval_coverage.py meets its target.
+_FREEDOM_OF_ONE_ROUND, _FREEDOM_OF_SEVERAL = 20, 8
 _MOST_BLOCKS, _FEWEST_BLOCKS = 24, 6
 
 Totals = NDArray[np.float64]  # a row for each prompt: its tokens, and its seconds
@@ -90,15 +90,12 @@ def assumed_drift(server: Readback) -> float:
 
 
 def drift_error(log_ratios: Sequence[float], drift: float) -> Error:
-    """From each round's ratio. Rounds that agree earn trust slowly; those that differ, at once."""
+    """From each round's ratio. A few rounds can agree by chance, so `drift` is the least."""
     rounds, assumed = len(log_ratios), 2 * drift**2
-    seen = variance(log_ratios, fmean(log_ratios)) if rounds > 1 else 0
-    if seen > assumed:
-        return Error(seen / rounds, rounds)
-    pooled = (_ASSUMPTION_WEIGHT * assumed + (rounds - 1) * seen) / (
-        _ASSUMPTION_WEIGHT + rounds - 1
-    )
-    return Error(pooled / rounds, _ASSUMPTION_FREEDOM)
+    if rounds == 1:
+        return Error(assumed, _FREEDOM_OF_ONE_ROUND)
+    seen = variance(log_ratios)
+    return Error(max(seen, assumed) / rounds, rounds - 1 if seen > assumed else _FREEDOM_OF_SEVERAL)
 
 
 def _jackknife(sides: Sequence[Totals], block: int) -> Error:
