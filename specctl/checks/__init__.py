@@ -10,6 +10,7 @@ from specctl.checks import (
     flags,
     memory,
     pairing,
+    requests,
     values,
     variables,
     workload,
@@ -27,6 +28,7 @@ _CANDIDATE_CHECKS = (
     *variables.CHECKS,
     *combinations.CHECKS,
     *arrivals.CHECKS,
+    *requests.CHECKS,
     memory.fit,
 )
 

@@ -1,6 +1,7 @@
 """Is each N legal and useful, and do the draft's tokens and the requests fit?"""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from specctl.checks.view import CandidateView
@@ -117,11 +118,15 @@ def context_length(view: CandidateView) -> Findings:
     has_room = own is None or limit < own
     other = "raise max_model_len under `serve`" if has_room else "use shorter prompts"
     fix = f"Lower load.max_tokens, or {other}."
-    if answer >= limit:
+    requests = [one for prompts in view.resolved.prompts.values() for one in prompts]
+    is_replayed = requests and all("max_tokens" in one.sampling for one in requests)
+    if answer >= limit and not is_replayed:
         message = f"load.max_tokens is {answer}, leaving no room for a prompt in {limit} tokens"
         yield error("prompt-too-long", message, fix, ("load", "max_tokens"))
         return
-    for index, (name, characters) in enumerate(_longest_prompts(view).items()):
+    for index, (name, (characters, own_answer)) in enumerate(_longest_requests(view).items()):
+        answer = own_answer or view.resolved.lock.load.max_tokens
+        lower = "Lower the rows' own max_tokens" if own_answer else "Lower load.max_tokens"
         if characters // _FEWEST_CHARACTERS_PER_TOKEN + answer > limit:
             surely = characters // _MOST_CHARACTERS_PER_TOKEN + answer > limit
             yield finding(
@@ -129,7 +134,8 @@ def context_length(view: CandidateView) -> Findings:
                 "prompt-too-long",
                 f"a prompt of `{name}` has {characters} characters, and with {answer} tokens of "
                 f"answer {'does' if surely else 'may'} not fit in {limit} tokens",
-                f"{fix} The first server counts its tokens before anything is measured.",
+                f"{lower}, or {other}. "
+                "The first server counts its tokens before anything is measured.",
                 ("dataset", index),
             )
 
@@ -137,8 +143,9 @@ def context_length(view: CandidateView) -> Findings:
 def draft_context(view: CandidateView) -> Findings:
     limit = view.draft.checkpoint.context if view.draft else _built_in_context(view)
     served = whole_number(view.serve, "max_model_len") or _target_context(view)
-    characters = max(_longest_prompts(view).values(), default=0)
-    answer = view.resolved.lock.load.max_tokens
+    longest = _longest_requests(view).values()
+    characters, own_answer = max(longest, key=partial(_tokens, view), default=(0, None))
+    answer = own_answer or view.resolved.lock.load.max_tokens
     request = characters // _FEWEST_CHARACTERS_PER_TOKEN + answer
     if not limit or min(request, served or request) <= limit:
         return
@@ -186,9 +193,19 @@ def _overrides(view: CandidateView) -> dict[str, Any]:
     return found
 
 
-def _longest_prompts(view: CandidateView) -> dict[str, int]:
+def _tokens(view: CandidateView, request: tuple[int, int | None]) -> int:
+    characters, own_answer = request
+    answer = own_answer or view.resolved.lock.load.max_tokens
+    return characters // _FEWEST_CHARACTERS_PER_TOKEN + answer
+
+
+def _longest_requests(view: CandidateView) -> dict[str, tuple[int, int | None]]:
+    """By dataset, the characters of its prompt, and its own `max_tokens` if it has one."""
     return {
-        name: max(prompt.characters for prompt in prompts)
+        name: max(
+            ((prompt.characters, prompt.sampling.get("max_tokens")) for prompt in prompts),
+            key=partial(_tokens, view),
+        )
         for name, prompts in view.resolved.prompts.items()
     }
 

@@ -26,6 +26,7 @@ class Builtin:
     column: str
     template: str = "{text}"
     keep: Callable[[Mapping[str, Any]], bool] = lambda row: True
+    reference: str | None = None
 
     @property
     def file_name(self) -> str:
@@ -42,6 +43,7 @@ BUILTINS = {
             "/grade_school_math/data/test.jsonl",
             "question",
             _STEP_BY_STEP,
+            reference="answer",
         ),
         Builtin(
             "math500",
@@ -50,6 +52,7 @@ BUILTINS = {
             "/prm800k/math_splits/test.jsonl",
             "problem",
             _STEP_BY_STEP,
+            reference="answer",
         ),
         Builtin(
             "humaneval",

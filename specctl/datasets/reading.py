@@ -1,6 +1,8 @@
 """A dataset file as a stream of text, whatever its compression and encoding."""
 
+import codecs
 import gzip
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,19 +22,36 @@ class BadData(Exception):
         self.problem, self.fix, self.code = problem, fix, code
 
 
+class BadRow(Exception):
+    """A row cannot be read. The message says what it holds, in none of the row's own words."""
+
+
+class Unsupported(BadRow):
+    """A sound row that cannot be sent. Any number of these is no sign of a misread file."""
+
+
+def workbook() -> BadData:
+    return BadData("it is a workbook or an archive", "Save the sheet as CSV.")
+
+
 def row_too_long(line: int) -> BadData:
     problem = f"line {line} is longer than the limit of {limits.size(limits.ROW_BYTES)} for a row"
     return BadData(problem, "Keep one prompt per row.", "limit-exceeded")
 
 
 @contextmanager
-def open_text(path: Path, warn: Callable[[str], None]) -> Iterator[IO[str]]:
+def open_text(
+    path: Path, warn: Callable[[str], None], encoding: str | None = None
+) -> Iterator[IO[str]]:
     with path.open("rb") as stored:
         head = stored.peek()
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise BadData("it is a workbook or an archive", "Save the sheet as CSV.")
+            raise workbook()
         file = _Decompressed(fileobj=stored) if head.startswith(b"\x1f\x8b") else stored
-        with as_text(cast(IO[bytes], file), warn) as text:
+        data = cast(IO[bytes], file)
+        if encoding and codecs.lookup(encoding).name == "utf-8":
+            encoding = "utf-8-sig"
+        with io.TextIOWrapper(data, encoding) if encoding else as_text(data, warn) as text:
             yield text
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from specctl.common import limits
-from specctl.datasets.reading import BadData, require_plausible_expansion, row_too_long
+from specctl.datasets.reading import BadData, BadRow, require_plausible_expansion, row_too_long
 
-Row = tuple[str, Any]  # where it stands, and what it holds
+Row = tuple[str, Any]  # where it stands, and what it holds or a BadRow
 
 _BETWEEN_ROWS = re.compile(r"(?:[\s\ufeff,]|```\w*)*+")  # also a code fence around the text
 _WRAPPERS = ("data", "rows", "prompts", "questions", "items", "examples", "records")
+_NEXT_LINE = re.compile(r"\n(?=[^\s\]}])")  # but those inside an indented row
 _decode = json.JSONDecoder(strict=False).raw_decode
 _CHUNK = limits.MIB
 
@@ -45,7 +46,8 @@ def parquet_rows(path: Path) -> Iterator[Row]:
         stated = sum(group.total_byte_size for group in groups)
         require_plausible_expansion(stated, path.stat().st_size)
         number = expanded = 0
-        for batch in file.iter_batches(batch_size=64):
+        fitting = 16 * _CHUNK * file.metadata.num_rows // max(stated, 1)
+        for batch in file.iter_batches(batch_size=max(1, min(64, fitting))):
             expanded += batch.nbytes  # The stated sizes count a repeated value only once.
             require_plausible_expansion(expanded, path.stat().st_size)
             for row in batch.to_pylist():
@@ -65,7 +67,7 @@ def _wrapped_rows(value: Any) -> list[Any] | None:
     lengths = {len(cells) if isinstance(cells, list) else 0 for cells in value.values()}
     if (
         len(lengths) == 1
-        and "turns" not in value
+        and not {"turns", "tools"} & set(value)
         and any(lengths)
         and not any(map(_is_message, chain(*value.values())))
     ):
@@ -107,8 +109,15 @@ def _json_values(text: IO[str]) -> Iterator[Row]:
                 continue
             if at == len(window):
                 break
-            problem = f"the row at line {line} is not valid JSON: {failure.msg}"
-            raise BadData(problem.removesuffix(" at"), "Mend or remove that row.") from None
+            if is_array:  # Nothing shows where its next row starts.
+                problem = f"the row at line {line} is not valid JSON: {failure.msg}"
+                raise BadData(problem.removesuffix(" at"), "Mend or remove that row.") from None
+            following = _NEXT_LINE.search(window, at)
+            if not following and (more := text.read(_CHUNK)):
+                window, at, end = window[at:] + more, 0, 0
+                continue
+            value = BadRow("text that is not valid JSON")
+            end = following.end() if following else len(window)
         except (RecursionError, ValueError):
             problem = f"the row at line {line} nests too deeply or holds a huge number"
             raise BadData(problem, "Remove that row.", "limit-exceeded") from None

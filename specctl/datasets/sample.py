@@ -1,126 +1,102 @@
-"""A seeded sample of a file's prompts, taken in one pass with only the sample in memory."""
+"""A seeded sample of a file's requests, taken in one pass with only the sample in memory."""
 
-import hashlib
-import heapq
+import math
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import chain
+from itertools import groupby
 from pathlib import Path
 
 from specctl.common import limits
 from specctl.datasets.builtin import Builtin
-from specctl.datasets.prompts import (
-    PROMPT_COLUMNS,
-    choose_column,
-    column_key,
-    prompt_in,
-    to_messages,
-)
-from specctl.datasets.reading import BadData, lines, open_text
-from specctl.datasets.rows import Row, json_rows, parquet_rows, text_rows
-from specctl.datasets.tables import is_tabbed_header, table_rows
+from specctl.datasets.conversations import order_of, requests_of
+from specctl.datasets.entries import Entry
+from specctl.datasets.lowest import Lowest, draw, weight
+from specctl.datasets.reading import BadData
+from specctl.datasets.scan import Scan
+from specctl.datasets.tally import Sample
 from specctl.experiment.request import Request
 from specctl.recipe.model import Dataset
 
-_JSON = (".json", ".jsonl", ".ndjson")
-_TABLES = (".csv", ".tsv", ".tab")
-_TEXT = (".txt", ".text", ".md")
-_ROWS_TO_FIND_COLUMN = 100
-
-
-@dataclass
-class Sample:
-    prompts: list[Request] = field(default_factory=list)
-    column: str | None = None
-    rows: int = 0
-    empty_rows: int = 0
-    first_empty: str | None = None
-    guesses: list[str] = field(default_factory=list)  # about the file's encoding
+ROOM = 160 * limits.MIB  # for a sample that may be smaller than asked for
 
 
 def take_sample(
-    path: Path, dataset: Dataset, count: int, seed: int, builtin: Builtin | None = None
+    path: Path,
+    dataset: Dataset,
+    count: int,
+    seed: int,
+    builtin: Builtin | None = None,
+    may_be_fewer: bool = False,
 ) -> Sample:
-    """Each row draws a number from the seed and its position, and the lowest are kept.
+    """Each row, or conversation, draws a number from the seed, and the lowest are kept.
 
     So the sample depends on neither the file's format nor a library's generator, and a larger
     sample starts with the smaller one.
     """
-    sample = Sample()
-    kept: list[tuple[int, int, Request]] = []
-    held = 0
+    scan = Scan(path, dataset, builtin)
     try:
-        for request in _prompts(path, dataset, builtin, sample):
-            digest = hashlib.blake2b(f"{seed}:{sample.rows}".encode(), digest_size=8).digest()
-            size = request.characters
-            if size > limits.ROW_BYTES:
-                problem = f"a prompt is longer than the limit of {limits.size(limits.ROW_BYTES)}"
-                raise BadData(problem, "Keep one prompt per row.", "limit-exceeded")
-            heapq.heappush(kept, (-int.from_bytes(digest), size, request))
-            held += size - (heapq.heappop(kept)[1] if len(kept) > count else 0)
-            sample.rows += 1
-            if held > limits.SAMPLE_BYTES:
-                problem = f"the sample is over the limit of {limits.size(limits.SAMPLE_BYTES)}"
-                raise BadData(problem, "Lower load.prompts.", "limit-exceeded")
+        if dataset.group_by:
+            _sample_conversations(scan, count, seed)
+        else:
+            _sample_rows(scan, count, seed, may_be_fewer)
     except UnicodeError as failure:
-        raise BadData(f"its encoding is unclear: {failure}", "Save it as UTF-8.") from None
+        if dataset.encoding:
+            problem = f"it is not {dataset.encoding}, which `encoding` says"
+            raise BadData(problem, "Name its encoding, or remove that key.") from None
+        fix = "Save it as UTF-8, or name its encoding under `encoding`."
+        raise BadData(f"its encoding is unclear: {failure}", fix) from None
     except (OSError, EOFError, zlib.error) as failure:
         raise BadData(f"it cannot be read: {failure}", "Check or write it again.") from None
-    if not kept:
+    return scan.sample
+
+
+def _sample_rows(scan: Scan, count: int, seed: int, may_be_fewer: bool) -> None:
+    sample = scan.sample
+    kept: Lowest[Request] = Lowest(count, ROOM if may_be_fewer else math.inf)
+    for entry, _, _ in scan.entries():
+        _require_bounded(entry)
+        if kept.admits(rank := (draw(seed, sample.rows),)):
+            request = Request(entry.messages, entry.shaping, entry.sampling, None, entry.reference)
+            kept.add(rank, weight(request.stored) if may_be_fewer else request.characters, request)
+            if kept.held > limits.SAMPLE_BYTES:
+                problem = f"the sample is over the limit of {limits.size(limits.SAMPLE_BYTES)}"
+                raise BadData(problem, "Lower load.prompts.", "limit-exceeded")
+    sample.prompts = [request for _, request in kept.ranked()]
+    sample.is_cut = len(sample.prompts) < min(count, sample.rows)
+
+
+def _sample_conversations(scan: Scan, count: int, seed: int) -> None:
+    """How many requests some rows make is known only at the end, so all that fit are held."""
+    sample = scan.sample
+    kept: Lowest[tuple[Entry, float | None]] = Lowest(math.inf, ROOM)
+    for entry, session, row in scan.entries():
+        _require_bounded(entry)
+        drawn = draw(seed, sample.rows if session is None else f"={session}")
+        if kept.admits((drawn, -math.inf)):
+            order = order_of(row)
+            if kept.admits(rank := (drawn, order or 0, sample.rows)):
+                size = weight([entry.messages, entry.shaping]) + limits.KIB
+                kept.add(rank, size, (entry, order))
+    held, refused = 0, kept.first_refused
+    for drawn, group in groupby(kept.ranked(), key=lambda ranked: ranked[0][0]):
+        if refused and drawn == refused[0] and sample.prompts:
+            break  # Only a part of this one was held.
+        rows = list(group)
+        if any(order is None for _, (_, order) in rows):
+            rows.sort(key=lambda ranked: ranked[0][-1])
+        for request in requests_of([entry for _, (entry, _) in rows], sample.left_out):
+            held += weight(request.stored)
+            if sample.prompts and held > ROOM:
+                sample.is_cut = True
+                return
+            sample.prompts.append(request)
+            if len(sample.prompts) == count:
+                return
+    sample.is_cut = refused is not None
+    if not sample.prompts:
         raise BadData("it holds no prompts", "Check the file and the `column`.")
-    sample.prompts = [request for *_, request in sorted(kept, reverse=True)]
-    return sample
 
 
-def _prompts(
-    path: Path, dataset: Dataset, builtin: Builtin | None, sample: Sample
-) -> Iterator[Request]:
-    suffix = Path((builtin.file_name if builtin else path.name).lower().removesuffix(".gz")).suffix
-    unclear: BadData | None = None
-    for where, row in _rows(path, suffix, dataset.column, sample):
-        if builtin and not builtin.keep(row):
-            continue
-        if isinstance(row, dict) and row and sample.column is None:
-            try:
-                sample.column = choose_column(row, dataset.column)
-            except BadData as failure:
-                # The first rows may just lack their prompt, as any other row may.
-                unclear = unclear or failure
-                if sample.empty_rows > _ROWS_TO_FIND_COLUMN or any(
-                    column_key(name) in PROMPT_COLUMNS for name in row
-                ):
-                    raise unclear from None
-                row = None
-        try:
-            messages = to_messages(prompt_in(row, sample.column), dataset.template or "{text}")
-        except ValueError as failure:
-            raise BadData(f"{where} holds {failure}", "Mend that row, or set `column`.") from None
-        if messages:
-            yield Request(messages)
-        else:
-            sample.empty_rows += 1
-            sample.first_empty = sample.first_empty or where
-    if unclear and sample.column is None:
-        raise unclear
-
-
-def _rows(path: Path, suffix: str, column: str | None, sample: Sample) -> Iterator[Row]:
-    if suffix == ".parquet":
-        yield from parquet_rows(path)
-        return
-    if suffix not in (*_JSON, *_TABLES, *_TEXT):
-        fix = "Name it .jsonl, .json, .csv, .tsv, .txt or .parquet, with .gz after it if gzipped."
-        raise BadData("its format cannot be told from its name", fix)
-    with open_text(path, sample.guesses.append) as text:
-        if suffix in _JSON:
-            yield from json_rows(text)
-            return
-        rest = lines(text)
-        first = next(rest, "")
-        # Spreadsheets save tab-separated text as .txt.
-        if suffix in _TABLES or column or is_tabbed_header(first):
-            yield from table_rows(chain([first], rest), column, tabs=suffix != ".csv")
-        else:
-            is_heading = column_key(first) in PROMPT_COLUMNS
-            yield from text_rows(chain(["" if is_heading else first], rest))
+def _require_bounded(entry: Entry) -> None:
+    if sum(len(message["content"] or "") for message in entry.messages) > limits.ROW_BYTES:
+        problem = f"a prompt is longer than the limit of {limits.size(limits.ROW_BYTES)}"
+        raise BadData(problem, "Keep one prompt per row.", "limit-exceeded")

@@ -1,16 +1,38 @@
 """Sampled prompts as a file, kept beside a lock in place of their dataset."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from specctl.common.files import replacing
-from specctl.datasets.prompts import is_conversation
+from specctl.datasets.sampling import is_sampling
+from specctl.datasets.shaping import shaping_of
 from specctl.experiment.request import Request, hash_requests
 
 
 def write_prompts(path: Path, prompts: Iterable[Request]) -> None:
     with replacing(path) as file:
         file.writelines(prompt.to_line() for prompt in prompts)
+
+
+def write_as_dataset(path: Path, prompts: Iterable[Request]) -> None:
+    """A file that gives these requests again when it is read with their `dataset_keys`."""
+    session = 0
+    with replacing(path) as file:
+        for prompt in prompts:
+            session += prompt.turn == 1
+            row = prompt.stored | ({"session": session} if prompt.turn else {})
+            file.write(json.dumps(row).encode() + b"\n")
+
+
+def dataset_keys(prompts: Sequence[Request]) -> dict[str, Any]:
+    keys = {
+        "replay": any(prompt.sampling for prompt in prompts),
+        "group_by": any(prompt.turn for prompt in prompts) and "session",
+        "reference": any(prompt.reference for prompt in prompts) and "reference",
+    }
+    return {key: value for key, value in keys.items() if value}
 
 
 def read_prompts(path: Path) -> list[Request]:
@@ -26,7 +48,22 @@ def stored_prompts(folder: Path, sha256: str) -> list[Request] | None:
     """The prompts with this pin, or None if they are gone or changed."""
     try:
         prompts = read_prompts(folder / stored_name(sha256))
-        are_prompts = all(is_conversation(prompt.messages) for prompt in prompts)
-    except (OSError, ValueError, TypeError, RecursionError):
+        are_prompts = all(map(_could_be_sampled, prompts))
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
         return None
     return prompts if are_prompts and hash_requests(prompts) == sha256 else None
+
+
+def _could_be_sampled(prompt: Request) -> bool:
+    """Someone else's file may set no more of a request than a dataset's row can."""
+    return (
+        bool(prompt.messages)
+        and all(
+            "role" in one and isinstance(one.get("content", 0), str | None)
+            for one in prompt.messages
+        )
+        and shaping_of(prompt.shaping, set()) == prompt.shaping
+        and is_sampling(prompt.sampling)
+        and isinstance(prompt.turn, int | None)
+        and isinstance(prompt.reference, str | None)
+    )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from specctl.common import limits
-from specctl.datasets.prompts import PROMPT_COLUMNS, column_key, unclear_column
-from specctl.datasets.reading import BadData
+from specctl.datasets.columns import PROMPT_COLUMNS, WRAPPERS, column_key, unclear_column
+from specctl.datasets.reading import BadData, BadRow
 from specctl.datasets.rows import Row
 
 _DELIMITERS = ",;\t|"
@@ -31,9 +31,9 @@ def table_rows(rest: Iterator[str], column: str | None, tabs: bool) -> Iterator[
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
-                problem = f"line {line} has {len(cells)} cells, and the header has {len(header)}"
-                raise BadData(problem, f"Put double quotes around cells that hold {delimiter!r}.")
-            if any(cell.strip() for cell in cells) and cells != header:
+                problem = f"more cells than the header, as when {delimiter!r} is not in quotes"
+                yield f"line {line}", BadRow(problem)
+            elif any(cell.strip() for cell in cells) and cells != header:
                 cells += [""] * (len(header) - len(cells))
                 yield f"line {line}", dict(zip(header, map(_unpadded, cells), strict=False))
             line = start + 2 + reader.line_num
@@ -54,8 +54,12 @@ def _find_header(top: list[str], column: str | None, delimiters: str) -> tuple[i
         widths = [_width(cells) for _, _, cells in splits]
         named = [split for split in named if _is_above_data(widths, split[0])]
     if not named:
-        widest = max((cells for _, _, cells in splits[:5]), key=_width)
-        raise unclear_column([cell for cell in widest if cell.strip()], column)
+        outer = {column_key(column.partition(".")[0])} if column else set(WRAPPERS)
+        named = [split for split in splits[:5] if outer & set(map(column_key, split[2]))][:1]
+    if not named:
+        index, _, widest = max(splits[:5], key=lambda split: _width(split[2]))
+        below = [cell for _, _, cells in splits[index + 1 :] for cell in cells]
+        raise unclear_column([cell for cell in widest if cell.strip()], column, below)
     # A one-word title such as "Prompt" is not the header if a wider one follows.
     index, delimiter, header = max(named[:2], key=lambda split: _heads_columns(top, *split))
     keys = [column_key(cell) for cell in header]

@@ -1,11 +1,10 @@
 """One request, as a dataset gives it and a run stores it."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
-
-from specctl.common.files import hash_data
 
 Messages = list[dict[str, Any]]
 
@@ -27,7 +26,11 @@ class Request:
 
     @property
     def characters(self) -> int:
-        return sum(len(message["content"] or "") for message in self.messages)
+        """Of all that a chat template renders."""
+        data = [self.shaping.get("tools"), self.shaping.get("documents")]
+        data += [message.get("tool_calls") for message in self.messages]
+        texts = [json.dumps(one, ensure_ascii=False) for one in data if one]
+        return sum(map(len, texts)) + sum(len(one["content"] or "") for one in self.messages)
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -44,4 +47,10 @@ class Request:
 
 def hash_requests(requests: Iterable[Request]) -> str:
     """The pin of a lock's prompts. Bare messages hash as they do in format 1."""
-    return hash_data([one.stored if len(one.stored) > 1 else one.messages for one in requests])
+    digest = hashlib.sha256(b"[")  # `hash_data` of their list, without a copy of it in memory
+    for index, request in enumerate(requests):
+        data = request.stored if len(request.stored) > 1 else request.messages
+        text = json.dumps(data, sort_keys=True, separators=(",", ":"))
+        digest.update(b"," * bool(index) + text.encode())
+    digest.update(b"]")
+    return digest.hexdigest()

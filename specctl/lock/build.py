@@ -20,6 +20,8 @@ from specctl.lock.hub import Hub, split_revision, split_subfolder
 from specctl.lock.load import complete_load, sample_size, states_its_prompts
 from specctl.lock.metadata import read_folder
 from specctl.lock.model import Lock, LockedDataset
+from specctl.lock.reading import has_old_reading, keep_old_reading
+from specctl.lock.remarks import messages_only
 from specctl.lock.resolved import MODEL, EngineFacts, Resolved, draft_role
 from specctl.lock.subfolders import follow_subfolder
 from specctl.methods.checkpoint import Checkpoint
@@ -81,6 +83,7 @@ class _Builder:
         complete_candidates(self.out, self.purpose.searching)
         self._folders()
         self._files()
+        keep_old_reading(lock, self.out.source.recipe, self.earlier, self.folder)
         self.out.findings += complete_load(lock, bool(self.out.source.recipe.pins), self.earlier)
         self._datasets()
         self.pins.derived = derive_settings(self.out, self.given.derived, self.earlier)
@@ -187,22 +190,24 @@ class _Builder:
             self.lock.dataset[index] = LockedDataset(**sampled.dataset.to_json() | {"name": name})
             self.out.findings += sampled.findings
             if sampled.prompts is not None:
-                self._pin_prompts(name, sampled.prompts, asked, ("dataset", index))
+                self._pin_prompts(sampled.prompts, asked, index)
         counts = [pin.count for pin in self.pins.prompts.values()]
         if states_its_prompts(self.lock):
             load.prompts = asked or (max(counts) if len(counts) == len(taken) else size)
 
     def _sample(self, dataset: Dataset, size: int, index: int) -> datasets.Sampled:
-        seed = self.lock.load.seed
+        seed, at = self.lock.load.seed, ("dataset", index)
         if stored := self._stored_prompts(dataset, size):
-            return datasets.Sampled(dataset, stored)
+            lost = "any tools, formats, `system` column and reference answers"
+            notes = [messages_only(dataset, lost, at)] if dataset.messages_only else []
+            return datasets.Sampled(dataset, stored, notes)
         hub = replace(self.hub, offline=True) if self.purpose.metadata_only else self.hub
-        at = ("dataset", index)
+        may_be_fewer = not (states_its_prompts(self.lock) or dataset.messages_only)
         with self._pinning(f"the prompts of {datasets.default_name(dataset)}", at):
             try:
                 if file := datasets.hub_file(dataset.source):
                     dataset.source = file.at(self._commit(file.reference, hub, "dataset"))
-                return datasets.sample_dataset(dataset, size, seed, hub, at)
+                return datasets.sample_dataset(dataset, size, seed, hub, at, may_be_fewer)
             except Offline as failure:
                 if not self.purpose.metadata_only:
                     raise
@@ -214,8 +219,12 @@ class _Builder:
 
     def _stored_prompts(self, dataset: Dataset, size: int) -> list[Request] | None:
         """A run folder or a published recipe carries its prompts in place of the dataset."""
-        pin = self.known.prompts.get(datasets.default_name(dataset))
-        if not pin or pin.seed != self.lock.load.seed:
+        name, recipe = datasets.default_name(dataset), self.out.source.recipe
+        pin = self.known.prompts.get(name)
+        was_old = has_old_reading(recipe if recipe.pins else self.earlier, name)
+        if was_old != bool(dataset.messages_only):
+            return None
+        if not pin or (pin.seed, pin.read_with or {}) != (self.lock.load.seed, dataset.read_with):
             return None
         locked = max((pin.count for pin in self.given.prompts.values()), default=0)
         is_as_locked = size == locked or (locked and not states_its_prompts(self.lock))
@@ -224,12 +233,15 @@ class _Builder:
         stored = stored_prompts(self.folder, pin.sha256)
         return stored and stored[:size]  # A smaller sample is the start of a larger one.
 
-    def _pin_prompts(
-        self, name: str, prompts: list[Request], asked: int | None, at: KeyPath
-    ) -> None:
+    def _pin_prompts(self, prompts: list[Request], asked: int | None, index: int) -> None:
+        dataset = self.lock.dataset[index]
+        name, at = dataset.name, ("dataset", index)
         self.out.prompts[name] = prompts
         pin = PromptsPin(
-            sha256=hash_requests(prompts), count=len(prompts), seed=self.lock.load.seed
+            sha256=hash_requests(prompts),
+            count=len(prompts),
+            seed=self.lock.load.seed,
+            read_with=dataset.read_with or None,
         )
         self.pins.prompts[name] = pin
         if asked and pin.count < asked and self.given.prompts.get(name) != pin:

@@ -18,6 +18,9 @@ def lock_data(lock: Lock, folder: Path | None = None) -> dict[str, Any]:
     data = lock.model_dump(mode="json", exclude=set(CANDIDATE_KEYS), exclude_none=True)
     if lock.version == 1:
         del data["load"]["drain"]
+        for dataset in data["dataset"]:
+            del dataset["replay"]
+            dataset.pop("messages_only", None)
     places = [(data, "model"), (data, "engine")]
     places += [(candidate, "draft") for candidate in data.get("candidates", ())]
     places += [(dataset, "source") for dataset in data["dataset"]]
@@ -48,7 +51,8 @@ def broken_pins(given: Recipe, fresh: Lock) -> list[Change]:
     before, after = given.pins.to_json(), fresh.pins.to_json()
     for name, pin in fresh.pins.prompts.items():
         old = given.pins.prompts.get(name)
-        if old and (old.count, old.seed) != (pin.count, pin.seed):  # asked for, as with --set
+        # These differ where that was asked for, as with --set.
+        if old and old.model_copy(update={"sha256": pin.sha256}) != pin:
             del before["prompts"][name]
     found = changes(before, after, skip=("derived", "unpinned", "platform", "revisions"))
     return [change for change in found if change.a is not None and change.b is not None]

@@ -18,12 +18,14 @@ def complete_load(lock: Lock, is_given: bool, earlier: Lock | None) -> Iterator[
     `is_given` says that the recipe is itself a lock; `earlier` is the one beside it.
     """
     load = lock.load
-    if earlier and earlier.version == 1 and not _SINCE_FORMAT_2 & load.model_fields_set:
+    reads_anew = not all(dataset.messages_only for dataset in lock.dataset)
+    asks_for_more = reads_anew or _SINCE_FORMAT_2 & load.model_fields_set
+    if earlier and earlier.version == 1 and not asks_for_more:
         load.drain, lock.version = True, 1
         message = "the lock is of format 1, so whole passes are timed, ramp and drain included"
         fix = "`specctl lock --update` moves it to steady state; `load.drain: true` stays as it is."
         yield note("drained-lock", message, fix, ("load",))
-    elif not (is_given and load.drain):
+    elif reads_anew or not (is_given and load.drain):
         lock.version = 2
     if load.drain or load.repeats:
         fixed_by = "drain" if load.drain else "repeats"

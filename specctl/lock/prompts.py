@@ -7,8 +7,7 @@ from urllib.parse import quote, unquote
 
 from specctl.common import paths
 from specctl.common.errors import closest
-from specctl.common.findings import Finding, KeyPath, warning
-from specctl.common.progress import count
+from specctl.common.findings import Finding, KeyPath
 from specctl.common.text import printable
 from specctl.common.unresolved import Unresolved
 from specctl.datasets.builtin import (
@@ -18,10 +17,11 @@ from specctl.datasets.builtin import (
     builtin_with_hash,
 )
 from specctl.datasets.reading import BadData
-from specctl.datasets.sample import Sample, take_sample
+from specctl.datasets.sample import take_sample
 from specctl.experiment.request import Request
 from specctl.lock.folders import hash_content
 from specctl.lock.hub import Hub
+from specctl.lock.remarks import READ_ANEW, remarks
 from specctl.recipe.model import Dataset
 
 _HUB_FILE = re.compile(
@@ -73,7 +73,9 @@ def default_name(dataset: Dataset) -> str:
     return dataset.name or printable(stem)[:200] or "prompts"
 
 
-def sample_dataset(dataset: Dataset, size: int, seed: int, hub: Hub, at: KeyPath) -> Sampled:
+def sample_dataset(
+    dataset: Dataset, size: int, seed: int, hub: Hub, at: KeyPath, may_be_fewer: bool = False
+) -> Sampled:
     """A hub file's source must name a commit."""
     source, file = dataset.source, _find(dataset.source, hub)
     sha256 = hash_content(file)
@@ -82,11 +84,12 @@ def sample_dataset(dataset: Dataset, size: int, seed: int, hub: Hub, at: KeyPath
         raise Unresolved("dataset-changed", message, "Restore the file, or update the hash.")
     dataset = _with_defaults(dataset, sha256)
     try:
-        sample = take_sample(file, dataset, size, seed, builtin_with_hash(sha256))
+        sample = take_sample(file, dataset, size, seed, builtin_with_hash(sha256), may_be_fewer)
     except BadData as failure:
-        raise Unresolved(failure.code, f"{source}: {failure.problem}", failure.fix) from None
+        fix = f"{failure.fix} {READ_ANEW}" if dataset.messages_only else failure.fix
+        raise Unresolved(failure.code, f"{source}: {failure.problem}", fix) from None
     locked = dataset.model_copy(update={"column": sample.column})
-    return Sampled(locked, sample.prompts, _remarks(source, sample, at))
+    return Sampled(locked, sample.prompts, list(remarks(dataset, sample, at)))
 
 
 def _with_defaults(dataset: Dataset, sha256: str) -> Dataset:
@@ -114,16 +117,3 @@ def _find(source: str, hub: Hub) -> Path:
         message = f"there is no dataset file {source}"
         raise Unresolved("dataset-missing", message, f"Did you mean `{meant}`?" if meant else fix)
     return Path(source)
-
-
-def _remarks(source: str, sample: Sample, at: KeyPath) -> list[Finding]:
-    found = []
-    if sample.empty_rows:
-        message = (
-            f"{source}: {count(sample.empty_rows, 'row')} with no prompt left out, "
-            f"the first at {sample.first_empty}"
-        )
-        found.append(warning("rows-skipped", message, "Fill or remove them.", at))
-    for guess in sample.guesses:
-        found.append(warning("encoding-guessed", f"{source} {guess}", "Save it as UTF-8.", at))
-    return found

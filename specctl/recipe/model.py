@@ -49,12 +49,21 @@ def _known_method(name: str) -> str:
     return name
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, UnicodeError):
+        raise mistake(f"there is no encoding `{name}`", "Write one such as cp1252.") from None
+    return name
+
+
 def _one_or_more(item: Any) -> BeforeValidator:
     return BeforeValidator(_as_list, json_schema_input_type=item | list[item])
 
 
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
 Name = Annotated[Text, Field(max_length=200)]
+Encoding = Annotated[Text, AfterValidator(_known_encoding)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Real = Annotated[float, BeforeValidator(_not_boolean)]
 N = Annotated[int, Field(ge=1, le=limits.MAX_N), BeforeValidator(_not_boolean)]
@@ -98,6 +107,16 @@ class Dataset(StrictModel):
     template: str | None = Field(None, description="The message; {text} stands for the prompt.")
     sha256: Sha256 | None = Field(None, description="The hash that the file must have.")
     replay: bool = Field(False, description="Each row's own sampling values beat `load`'s.")
+    group_by: Text | None = Field(None, description="The field that joins rows in a conversation.")
+    reference: Text | None = Field(None, description="The field that holds the right answer.")
+    encoding: Encoding | None = Field(None, description="Such as cp1252. Default: detected.")
+    messages_only: bool | None = Field(None, description="Read it as a lock of format 1 does.")
+
+    @property
+    def read_with(self) -> dict[str, Any]:
+        """Those of its keys that format 1 lacks, and that change the prompts."""
+        keys = ("replay", "group_by", "reference", "encoding")
+        return {key: getattr(self, key) for key in keys if getattr(self, key)}
 
     @model_validator(mode="after")
     def _template_has_a_place(self) -> Self:
@@ -147,6 +166,7 @@ class PromptsPin(StrictModel):
     sha256: Sha256
     count: int
     seed: int
+    read_with: dict[str, Any] | None = None  # the dataset's keys, such as `group_by`
 
 
 class Derived(StrictModel):

@@ -1,11 +1,12 @@
 """What is to be trained: the recipe's choices, completed from the target's config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from specctl.common.errors import InputError
+from specctl.experiment.request import hash_requests
 from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 from specctl.lock.model import Lock, LockedCandidate
@@ -21,6 +22,7 @@ SPECULATORS_VERSION = "0.9.0"  # as in containers/train/requirements.txt
 METHODS = ("eagle3", "dflash", "dspark")
 
 _DRAFT_VOCABULARY = 32_000
+_DATASET_KEYS = {"name", "column", "template", "sha256"}
 _SAMPLING = {"max_tokens", "temperature", "top_p", "seed", "ignore_eos", "chat_template_kwargs"}
 
 
@@ -146,8 +148,14 @@ class Design:
         lock, train, plain = self.lock, self.train, self.plain
         own: dict[str, dict[str, Any]] = {
             stages.PROMPTS: {
-                "datasets": [d.model_dump(exclude={"source"}) for d in lock.dataset],
-                "held_out": {name: pin.sha256 for name, pin in self.resolved.pins.prompts.items()},
+                "datasets": [
+                    d.model_dump(include=_DATASET_KEYS) | d.read_with for d in lock.dataset
+                ],
+                # References are not trained on, so they are no reason to train again.
+                "held_out": {
+                    name: hash_requests(replace(prompt, reference=None) for prompt in prompts)
+                    for name, prompts in self.resolved.prompts.items()
+                },
                 "prompts": train.prompts,
                 "seed": lock.load.seed,
             },

@@ -6,7 +6,7 @@ from typing import Any
 
 from specctl.common.errors import SpecctlError
 from specctl.common.files import write_text
-from specctl.datasets.stored import write_prompts
+from specctl.datasets.stored import dataset_keys, write_as_dataset
 from specctl.lock.files import lock_data
 from specctl.lock.folders import hash_folder
 from specctl.lock.resolved import draft_role
@@ -36,8 +36,9 @@ def run(design: Design, run_id: str | None) -> Facts:
     shutil.rmtree(folder / DRAFT, ignore_errors=True)
     shutil.copytree(trained.folder / DRAFT, folder / DRAFT)
     for index, dataset in enumerate(design.lock.dataset):
-        prompts = design.resolved.prompts[dataset.name]
-        write_prompts(folder / _held_out_file(design, index), prompts)
+        write_as_dataset(
+            folder / _held_out_file(design, index), design.resolved.prompts[dataset.name]
+        )
     for flag, spelling in local_files(design.plain.serve).items():
         (folder / "files").mkdir(exist_ok=True)
         copy = folder / "files" / design.plain.file_name(flag)
@@ -66,6 +67,7 @@ def _recipe_text(design: Design, run_id: str | None) -> str:
         "env": design.chosen(f"{candidate.name}.env", plain.env),
         "dataset": [
             {"name": dataset.name, "source": f"./{_held_out_file(design, index)}"}
+            | dataset_keys(design.resolved.prompts[dataset.name])
             for index, dataset in enumerate(lock.dataset)
         ],
         **lock.model_dump(mode="json", include=_KEPT_KEYS, exclude_defaults=True),

@@ -1,6 +1,6 @@
 """Stage 1: the prompts to train on, none of which is held out."""
 
-from itertools import zip_longest
+from itertools import dropwhile, zip_longest
 
 from specctl.common import limits
 from specctl.common.errors import InputError
@@ -27,12 +27,14 @@ def run(resources: Resources) -> Facts:
         skipped = len(held_out[dataset.name])
         size = skipped + (asked or limits.MAX_PROMPTS)
         sample = sample_dataset(dataset, size, design.lock.load.seed, hub, ("dataset", index))
-        rest, kept = (sample.prompts or [])[skipped:], []
+        # Later turns of a held-out conversation would hold its earlier ones.
+        following = (sample.prompts or [])[skipped:]
+        rest, kept = list(dropwhile(lambda prompt: (prompt.turn or 1) > 1, following)), []
         for prompt in rest:
             if (fingerprint := _fingerprint(prompt)) not in seen:
                 seen.add(fingerprint)
                 kept.append(prompt)
-        if asked and len(rest) < asked:
+        if asked and len(following) < asked:
             log.warning("`%s` has %d prompts to train on, not %d.", dataset.name, len(rest), asked)
         repeats += len(rest) - len(kept)
         by_dataset.append(kept)

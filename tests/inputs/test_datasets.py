@@ -131,10 +131,10 @@ def test_column_and_template(project):
         ("a.csv", "id,foo,kind\n1,x,claim\n2,y,question\n3,z,claim\n", "dataset-column", "`foo`"),
         ("a.jsonl", '{"prompt": "a", "question": "b"}', "dataset-column", "`prompt`, `question`"),
         ("a.jsonl", '{"a": "x", "b": "y"}\n' * 200, "dataset-column", "`a`, `b`"),
-        ("a.csv", "id,prompt\n1,One\n2,Two, three\n", "dataset-unreadable", "line 3 has 3 cells"),
+        ("a.csv", "id,prompt\n2,Two, three\n", "dataset-unreadable", "not in quotes (line 2)"),
         ("a.csv", 'id,prompt\n1,"One\n2,Two\n', "dataset-unreadable", "line 2"),
-        ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b"\n', "dataset-unreadable", "line 2"),
-        ("a.jsonl", '{"prompt": "a"}\n{"prompt": 7}\n', "dataset-unreadable", "line 2 holds 7"),
+        ("a.jsonl", '\n{"prompt": "b"\n', "dataset-unreadable", "line 2"),
+        ("a.jsonl", '\n{"prompt": 7}\n', "dataset-unreadable", "not text (line 2)"),
         ("a.jsonl", '{"prompt": "\\ud83d"}', "dataset-unreadable", "half of a character"),
         ("a.json", '["a", "b"', "dataset-unreadable", "closing"),
         ("a.json", '["a", "b"]\n["c", "d"]', "dataset-unreadable", "line 2"),
@@ -165,7 +165,7 @@ def test_skipped_rows_and_a_guessed_encoding_are_reported(project):
     project.write("a.jsonl", rows.encode("cp1252"))
     findings = project.findings(method="ngram", dataset="a.jsonl")
     assert problems(findings) == ["rows-skipped", "encoding-guessed"]
-    assert "2 rows with no prompt left out, the first at line 1" in findings[0].message
+    assert "left out 2 rows with no prompt (lines 1, 3)" in findings[0].message
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The fix that a finding suggests validates. A new code needs a row in FIXES or a place below."""
 
+import json
 from hashlib import sha256
 from typing import NamedTuple, get_args
 
@@ -71,6 +72,15 @@ def speculative(**keys):
     return {"speculative": keys}
 
 
+def reading(**keys):
+    return {"dataset": {"source": "./a.jsonl", **keys}}
+
+
+def log(*others, **fields):
+    rows = [{"prompt": "Name a river.", **fields}, *others]
+    return {**NGRAM, **reading(), **files("a.jsonl", "\n".join(map(json.dumps, rows)))}
+
+
 def load(**keys):
     return {"load": keys}
 
@@ -139,8 +149,8 @@ FIXES = [
     Fix("hub-rate-limited", {**ON_HUB, "_hub": {"status": 429}}, "Wait", ON_HUB),
     Fix("hub-unreachable", {**ON_HUB, "_hub": {"status": 500}}, "Check the network", ON_HUB),
     Fix("dataset-missing", {**NGRAM, "dataset": "gms8k"}, "`gsm8k`", {"dataset": "gsm8k"}),
-    Fix("dataset-unreadable", {**NGRAM, "dataset": "./a.jsonl", **files("a.jsonl", '"a"\n{"b\n')},
-        "remove that row", files("a.jsonl", '"a"\n')),
+    Fix("dataset-unreadable", {**NGRAM, "dataset": "./a.jsonl", **files("a.jsonl", '{"b\n')},
+        "remove those rows", files("a.jsonl", '"a"\n')),
     Fix("dataset-column", {**CSV, **files("a.csv", "x,y\na b,c d\n")}, "column: NAME",
         {"dataset": {"source": "./a.csv", "column": "x"}}),
     Fix("dataset-changed", {**NGRAM, "dataset": {"source": "./a.txt", "sha256": "0a" * 32},
@@ -148,6 +158,19 @@ FIXES = [
         {"dataset": {"source": "./a.txt", "sha256": sha256(b"a").hexdigest()}}),
     Fix("rows-skipped", {**CSV, **files("a.csv", "prompt,y\na,1\n,2\n")}, "remove them",
         files("a.csv", "prompt,y\na,1\n")),
+    Fix("fields-unsent", log(images=["a.png"]), "remove the rest", log()),
+    Fix("sampling-unused", log(temperature=0.7), "replay: true", reading(replay=True)),
+    Fix("no-effect", log() | reading(replay=True), "Remove `replay`", reading()),
+    Fix("values-missing", log({"prompt": "Why?"}, chat=1) | reading(group_by="chat"), "Fill it in",
+        files("a.jsonl", '{"prompt": "Why?", "chat": 2}')),
+    Fix("placeholder-prompts", log(prompt="[REDACTED]"), "real prompts", log()),
+    Fix("messages-only", log(system="Be brief.") | reading(messages_only=True),
+        "remove any `messages_only`", reading()),
+    Fix("tool-parser-missing", log(tools=[{"name": "add"}]),
+        "`enable_auto_tool_choice: true` and `tool_call_parser: llama3_json`",
+        serve(enable_auto_tool_choice=True, tool_call_parser="llama3_json")),
+    Fix("sampling-unsupported", log(temperature=1, min_p=0.1) | reading(replay=True),
+        "remove `replay`", reading()),
     Fix("encoding-guessed", {**CSV, **files("a.csv", FRENCH.encode("cp1252"))}, "UTF-8",
         files("a.csv", FRENCH)),
     Fix("too-few-rows", {**NGRAM, **load(prompts=41)}, "lower load.prompts", load(prompts=40)),

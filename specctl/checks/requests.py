@@ -1,0 +1,105 @@
+"""What a dataset's requests need of the server."""
+
+import re
+from collections.abc import Iterator
+
+from specctl.checks.view import CandidateView
+from specctl.common.findings import Finding, error, finding
+from specctl.common.progress import count
+from specctl.methods.catalog import BASELINE
+from specctl.methods.versions import Releases
+
+_REFUSES_MIN_P = Releases("0.23", "0.35")
+# By the start of `model_type`; the first match counts.
+_PARSERS = {
+    "qwen3_5": "qwen3_coder",
+    "qwen": "hermes",
+    "llama4": "llama4_pythonic",
+    "llama": "llama3_json",
+    "m(istral|ixtral|inistral)": "mistral",
+    "gemma4": "gemma4",
+    "deepseek_v4": "deepseek_v4",
+    "deepseek_v32": "deepseek_v32",
+    "deepseek_v3": "deepseek_v3",
+    "kimi_k3": "kimi_k3",
+    "kimi": "kimi_k2",
+    "glm4_moe_lite|glm_moe": "glm47",
+    "glm4": "glm45",
+    "minimax_m3": "minimax_m3",
+    "minimax_m2": "minimax_m2",
+    "granitemoehybrid": "granite4",
+    "granite": "granite",
+    "olmo3": "olmo3",
+    "seed_oss": "seed_oss",
+    "ernie4_5": "ernie45",
+    "lfm2": "lfm2",
+}
+# Models that share a `model_type` with others, and write their calls differently.
+_PARSERS_BY_NAME = {
+    r"qwen3-coder": "qwen3_coder",
+    r"hermes|smollm": "hermes",
+    r"deepseek-v3\.1": "deepseek_v31",
+    r"glm-4\.7": "glm47",
+    r"kimi-k2": "kimi_k2",
+}
+
+
+def tool_parser(view: CandidateView) -> Iterator[Finding]:
+    """vLLM loads no parser without both flags, and then refuses any `tool_choice` but `none`."""
+    flags = {"enable_auto_tool_choice": "true", "tool_call_parser": _parser(view)}
+    missing = [f"`{flag}: {value}`" for flag, value in flags.items() if not view.serve.get(flag)]
+    family = str(view.target.config.get("model_type", "")) if view.target else None
+    if not missing or family == "gpt_oss":
+        return
+    # Mistral's own tokenizer needs no parser, and an unread model may be gpt-oss.
+    surely = family is not None and flags["tool_call_parser"] != "mistral"
+    fix = f"Add {' and '.join(missing)} under `serve`."
+    if "NAME" in fix:
+        fix += " The model's card, or vLLM's page on tool calling, names its parser."
+    for index, dataset in enumerate(view.resolved.lock.dataset):
+        calling = sum(
+            "tools" in prompt.shaping and prompt.shaping.get("tool_choice") != "none"
+            for prompt in view.resolved.prompts.get(dataset.name, ())
+        )
+        if calling:
+            message = (
+                f"`{dataset.name}` has {count(calling, 'request')} with tools, which vLLM "
+                f"{'refuses' if surely else 'refuses for most models'} without a tool parser"
+            )
+            yield finding(
+                "error" if surely else "warning",
+                "tool-parser-missing",
+                message,
+                fix,
+                ("dataset", index),
+            )
+
+
+def min_p(view: CandidateView) -> Iterator[Finding]:
+    """A server that speculates refuses it, unless the request is greedy."""
+    load = view.resolved.lock.load
+    if view.method.name == BASELINE or view.version not in _REFUSES_MIN_P:
+        return
+    for index, (name, prompts) in enumerate(view.resolved.prompts.items()):
+        refused = sum(
+            bool(own.get("min_p") and own.get("temperature", max(load.temperature)))
+            for own in (prompt.sampling for prompt in prompts)
+        )
+        if refused:
+            message = (
+                f"`{name}` has {count(refused, 'request')} with `min_p`, "
+                "which vLLM refuses when it speculates"
+            )
+            fix = "Remove `min_p` from the rows and from your clients, or remove `replay`."
+            yield error("sampling-unsupported", message, fix, ("dataset", index))
+
+
+def _parser(view: CandidateView) -> str:
+    name = view.resolved.lock.model.rpartition("/")[2].lower()
+    family = str(view.target.config.get("model_type", "")) if view.target else name
+    found = [parser for pattern, parser in _PARSERS_BY_NAME.items() if re.search(pattern, name)]
+    found += [parser for pattern, parser in _PARSERS.items() if re.match(pattern, family)]
+    return found[0] if found else "NAME"
+
+
+CHECKS = (tool_parser, min_p)

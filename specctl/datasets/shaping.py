@@ -1,0 +1,154 @@
+"""The fields that shape an answer, under vLLM's names. No other key of a row is ever sent."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from specctl.datasets.columns import decoded
+from specctl.datasets.messages import quoted
+
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_CONSTRAINTS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
+# Others could replace the template itself.
+_TEMPLATE_SWITCHES = ("enable_thinking", "thinking", "reasoning_effort")
+_RENAMED = {"functions": "tools", "function_call": "tool_choice", "stop_sequences": "stop"}
+_NESTED = {
+    "text": {"format": "response_format"},
+    "reasoning": {"effort": "reasoning_effort"},
+    "output_config": {"format": "response_format", "effort": "reasoning_effort"},
+}
+
+
+def shaping_of(fields: Mapping[str, Any], left_out: set[str]) -> dict[str, Any]:
+    shaping = {}
+    given = _under_our_names(fields, left_out)
+    for name in filter(given.__contains__, _READERS):
+        try:
+            value = _READERS[name](decoded(given[name]), left_out)
+            json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        except (ValueError, TypeError, KeyError, AttributeError):
+            left_out.add(f"`{name}` in a form that vLLM does not take")
+            continue
+        if value not in (None, [], {}):
+            shaping[name] = value
+    choice, offered = shaping.get("tool_choice"), shaping.get("tools", ())
+    names = [tool["function"]["name"] for tool in offered]
+    if choice and (not names or (isinstance(choice, dict) and _name(choice) not in names)):
+        del shaping["tool_choice"]
+        if choice not in ("auto", "none"):
+            left_out.add("`tool_choice` without its tool")
+    return shaping
+
+
+def _under_our_names(fields: Mapping[str, Any], left_out: set[str]) -> dict[str, Any]:
+    given = {_RENAMED.get(name, name): value for name, value in fields.items()}
+    for outer, names in _NESTED.items():
+        for inner, value in nested.items() if isinstance(nested := given.get(outer), dict) else ():
+            if inner in names and value:
+                given[names[inner]] = value
+            elif value:
+                left_out.add(quoted(f"{outer}.{inner}"))
+    if isinstance(given.get("output_format"), dict):
+        given["response_format"] = given["output_format"]
+    if guided := {key: given[f"guided_{key}"] for key in _CONSTRAINTS if f"guided_{key}" in given}:
+        given["structured_outputs"] = guided
+    choice = given.get("tool_choice")
+    if isinstance(choice, dict) and choice.get("disable_parallel_tool_use"):
+        given["parallel_tool_calls"] = False
+    return given
+
+
+def _tools(tools: Any, left_out: set[str]) -> list[dict[str, Any]]:
+    functions = []
+    for tool in map(decoded, _checked(tools, list)):
+        function, kind = tool.get("function") or tool, tool.get("type") or "function"
+        if kind != "function" and "input_schema" not in tool:  # The provider runs it itself.
+            left_out.add(f"tools of type {quoted(kind)}")
+            continue
+        own = {"name": _name(tool)}
+        for key, kept in (("description", str), ("parameters", dict), ("strict", bool)):
+            value = function.get(key, function.get("input_schema") if kept is dict else None)
+            if value is not None:
+                own[key] = _without_nulls(_checked(decoded(value) if kept is dict else value, kept))
+        functions.append({"type": "function", "function": own})
+    return functions
+
+
+def _tool_choice(choice: Any, left_out: set[str]) -> Any:
+    if isinstance(choice, dict) and (choice.get("function") or choice).get("name"):
+        return {"type": "function", "function": {"name": _name(choice)}}
+    word = choice["type"] if isinstance(choice, dict) else choice
+    return {"auto": "auto", "none": "none", "required": "required", "any": "required"}[word]
+
+
+def _response_format(given: Any, left_out: set[str]) -> Any:
+    kind = given if isinstance(given, str) else given["type"]
+    if kind == "json_schema":
+        inner = _without_nulls(given.get("json_schema") or given)
+        kept = {key: inner[key] for key in ("name", "description", "strict") if key in inner}
+        schema = _checked(decoded(inner["schema"]), dict)
+        return {"type": kind, "json_schema": {"name": "answer", **kept, "schema": schema}}
+    if kind == "structural_tag":
+        return _checked(given, dict)
+    return {"text": None, "json_object": {"type": kind}}[kind]
+
+
+def _words(given: Any, left_out: set[str]) -> Any:
+    if isinstance(given, str):
+        return given
+    return [word for word in _checked(given, list) if _checked(word, str)]
+
+
+def _switch(given: Any, left_out: set[str]) -> bool:
+    return {"true": True, "false": False}[str(given).lower()]
+
+
+def _template_switches(given: Any, left_out: set[str]) -> dict[str, Any]:
+    kept = {
+        key: value
+        for key, value in given.items()
+        if key in _TEMPLATE_SWITCHES and (isinstance(value, bool) or value in _EFFORTS)
+    }
+    left_out.update(quoted(f"chat_template_kwargs.{key}") for key in given if key not in kept)
+    return kept
+
+
+def _name(tool: Any) -> str:
+    return str(_checked((tool.get("function") or tool)["name"], str))
+
+
+def _checked(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError
+    return value
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives each object the keys of all the others, as nulls."""
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: inner if key in ("default", "const", "enum") and inner else _without_nulls(inner)
+        for key, inner in value.items()
+        if inner is not None or key in ("default", "const")
+    }
+
+
+_READERS: dict[str, Callable[[Any, set[str]], Any]] = {
+    "tools": _tools,
+    "tool_choice": _tool_choice,
+    "parallel_tool_calls": _switch,
+    "response_format": _response_format,
+    "structured_outputs": lambda given, _: _without_nulls(_checked(given, dict)),
+    "stop": _words,
+    "include_stop_str_in_output": _switch,
+    "bad_words": lambda given, left_out: _words(_checked(given, list), left_out),
+    "documents": lambda given, _: [{k: _checked(v, str) for k, v in d.items()} for d in given],
+    "reasoning_effort": lambda given, _: _EFFORTS[_EFFORTS.index(given)],
+    "chat_template_kwargs": _template_switches,
+}
+SHAPING_SPELLINGS = frozenset(
+    {*_READERS, *_RENAMED, *_NESTED, "output_format", *(f"guided_{key}" for key in _CONSTRAINTS)}
+)

@@ -1,0 +1,61 @@
+"""A sample, with the count of all that its file holds and it does not."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from specctl.common.progress import count
+from specctl.experiment.request import Request
+
+NO_PROMPT = "no prompt"
+_PLACES_NAMED, _NAMES_KEPT = 10, 100
+
+
+@dataclass
+class Skipped:
+    rows: int = 0
+    places: list[str] = field(default_factory=list)
+
+    def add(self, where: str) -> None:
+        self.rows += 1
+        if len(self.places) < _PLACES_NAMED:
+            self.places.append(where)
+
+    def describe(self, reason: str) -> str:
+        noun = self.places[0].split()[0] + "s" * (self.rows > 1)
+        numbers = ", ".join(place.split()[1] for place in self.places)
+        more = ", ..." if self.rows > len(self.places) else ""
+        return f"{count(self.rows, 'row')} with {reason} ({noun} {numbers}{more})"
+
+
+@dataclass
+class Sample:
+    prompts: list[Request] = field(default_factory=list)
+    column: str | None = None
+    rows: int = 0  # that were read whole
+    bad_rows: int = 0
+    skipped: dict[str, Skipped] = field(default_factory=dict)  # by what such rows hold
+    # Each by name, with its number of rows:
+    left_out: Counter[str] = field(default_factory=Counter)
+    unknown: Counter[str] = field(default_factory=Counter)
+    sampling: Counter[str] = field(default_factory=Counter)
+    lacking: Counter[str] = field(default_factory=Counter)  # `group_by` and `reference`
+    is_cut: bool = False  # Memory ran out before the count was reached.
+    guesses: list[str] = field(default_factory=list)  # about the file's encoding
+
+    def skip(self, where: str, reason: str) -> None:
+        self.skipped.setdefault(reason, Skipped()).add(where)
+
+    @property
+    def empty_rows(self) -> int:
+        return self.skipped.get(NO_PROMPT, Skipped()).rows
+
+    @property
+    def skips(self) -> str:
+        return "; ".join(rows.describe(reason) for reason, rows in self.skipped.items())
+
+
+def tally(counter: Counter[str], names: Iterable[str]) -> None:
+    """Each row may bring new names, and memory must not grow with them."""
+    for name in sorted(names):
+        counter[name if name in counter or len(counter) < _NAMES_KEPT else "others"] += 1

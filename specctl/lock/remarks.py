@@ -1,0 +1,64 @@
+"""What a dataset's file holds and its sample does not, as findings."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from specctl.common import limits
+from specctl.common.findings import Finding, KeyPath, note, warning
+from specctl.common.progress import count
+from specctl.datasets.placeholders import suspicions
+from specctl.datasets.sample import ROOM
+from specctl.datasets.tally import Sample
+from specctl.recipe.model import Dataset
+
+READ_ANEW = "To send all of it, remove any `messages_only` and run `specctl lock --update`."
+
+
+def remarks(dataset: Dataset, sample: Sample, at: KeyPath) -> Iterator[Finding]:
+    source = dataset.source
+    if sample.skipped:
+        message = f"{source}: left out {sample.skips}"
+        yield warning("rows-skipped", message, "The other rows are used. Mend or remove them.", at)
+    for guess in sample.guesses:
+        fix = "Save it as UTF-8, or name its encoding under `encoding`."
+        yield warning("encoding-guessed", f"{source} {guess}", fix, at)
+    if sample.is_cut:
+        message = (
+            f"{source}: the sample ends at {count(len(sample.prompts), 'request')}, "
+            f"which fill its {limits.size(ROOM)} of memory"
+        )
+        yield note("too-few-rows", message, "Set load.prompts to that number or less.", at)
+    if dataset.messages_only:
+        if sample.left_out:
+            yield messages_only(dataset, _counted(sample.left_out), at)
+        return
+    if left_out := +sample.left_out:
+        message = f"{source}: not sent: {_counted(left_out)}"
+        fix = "Put what the model must see into the messages, and remove the rest."
+        yield warning("fields-unsent", message, fix, at)
+    if sample.unknown:
+        message = f"{source}: taken for records, and not sent: {_counted(sample.unknown)}"
+        yield note("fields-unsent", message, "Check that none shapes the answer, or remove it.", at)
+    if sample.sampling and not dataset.replay:
+        message = f"{source}: `load` is used in place of the rows' {_counted(sample.sampling)}"
+        fix = "To use them, write `dataset: {source: FILE, replay: true}`."
+        yield warning("sampling-unused", message, fix, at)
+    elif dataset.replay and not sample.sampling:
+        message = f"{source}: no row has sampling values to replay, so those of `load` are used"
+        yield warning("no-effect", message, "Remove `replay`.", at)
+    for key, rows in (+sample.lacking).items():
+        outcome = "each is a conversation" if key == "group_by" else "their answers are not marked"
+        message = f"{source}: no `{getattr(dataset, key)}` in {count(rows, 'row')}, so {outcome}"
+        yield warning("values-missing", message, "Fill it in, or remove those rows.", at)
+    if found := list(suspicions(sample.prompts, dataset.template or "{text}")):
+        fix = "Acceptance depends on the text. Give the real prompts, or check `column`."
+        yield warning("placeholder-prompts", f"{source}: {'; '.join(found)}", fix, at)
+
+
+def messages_only(dataset: Dataset, lost: str, at: KeyPath) -> Finding:
+    message = f"{dataset.source} is read as in a lock of format 1, which leaves out {lost}"
+    return note("messages-only", message, READ_ANEW, at)
+
+
+def _counted(names: Counter[str]) -> str:
+    return ", ".join(f"{name} ({count(rows, 'row')})" for name, rows in names.most_common())
