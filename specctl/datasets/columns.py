@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from specctl.datasets.reading import BadData
@@ -27,6 +28,11 @@ _NUMBERS = re.compile(r"[\d\s.,:;+\-\[\]/eETZ]*")
 
 
 def column_key(name: str) -> str:
+    return _known_key(name) if len(name) < 100 else _known_key.__wrapped__(name)
+
+
+@lru_cache(maxsize=1024)
+def _known_key(name: str) -> str:
     return " ".join(name.lstrip("\ufeff").replace("_", " ").lower().split())
 
 

@@ -48,6 +48,7 @@ _RECORDS = re.compile(
     r"headers|timeout|created|response|output|answer|completion|source|category|tags|include|"
     r"reference"
 )
+_PROTOCOL_ROLES = ("system", "assistant", "tool")  # Others, such as "agent", may be a persona.
 _DEFAULTS = {"n": 1, "modalities": ["text"], "min_tokens": 0, "best_of": 1}
 _OTHER_API = re.compile(r"(/|^a?)(embeddings?|moderations?|rerank|audio/\w+|images/\w+)$")
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|from)"|\{\s*"(messages|model)")\s*:')
@@ -70,12 +71,16 @@ def read_entry(row: Any, column: str | None, grouped: bool) -> tuple[Entry, Mapp
     body, key, is_wrapped = _locate(row, column)
     entry, prompt = Entry(is_whole=is_wrapped and key == "messages"), cell(body, key)
     fields = _fields(body, key)
-    if role_of(body) and column_key(key) not in CONVERSATIONS and (grouped or "role" in body):
+    if (
+        role_of(fields)
+        and column_key(key) not in CONVERSATIONS
+        and (grouped or isinstance(fields.get("role"), str))
+    ):
         entry.is_message = not isinstance(prompt, list) or not any(map(role_of, prompt))
     if entry.is_message and grouped:
-        turns = [{**body, "content": None if is_blank(prompt) else prompt}]
+        turns = [{**fields, "content": None if is_blank(prompt) else prompt}]
         fields.pop("function_call", None)
-    elif entry.is_message and role_of(body) != "user":
+    elif entry.is_message and fields["role"].lower() in _PROTOCOL_ROLES:
         raise Unsupported("a message that is not the user's; `group_by` joins such rows")
     else:
         turns = _turns(_with_second_half(prompt, key, fields), key, entry.left_out)
@@ -95,7 +100,7 @@ def read_entry(row: Any, column: str | None, grouped: bool) -> tuple[Entry, Mapp
     entry.shaping = shaping_of(fields, entry.left_out)
     entry.sampling = sampling_of(fields, entry.left_out)
     for name, value in fields.items():
-        if name in _READ or value is False or str(value) == str(_DEFAULTS.get(name)):
+        if name in _READ or value is False or value == _DEFAULTS.get(name):
             continue
         if name == "previous_response_id" and grouped:
             continue

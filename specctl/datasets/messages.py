@@ -77,7 +77,7 @@ def plain(text: str) -> str:
 def quoted(name: Any) -> str:
     """A field's name for a finding, which must hold none of the log's text."""
     is_name = isinstance(name, str) and re.fullmatch(r"[A-Za-z_][\w.-]{0,39}", name, re.ASCII)
-    return f"`{name}`" if is_name else "one with an odd name"
+    return f"`{name}`" if is_name else "(an odd name)"
 
 
 def _converted(turn: Any, left_out: set[str]) -> Messages:

@@ -100,6 +100,8 @@ def _json_values(text: IO[str]) -> Iterator[Row]:
             continue
         try:
             value, end = _decode(window, at)
+            if not is_array and isinstance(value, int | float) and window[end : end + 1].strip():
+                raise json.JSONDecodeError("Extra data", window, end)  # such as a date
         except json.JSONDecodeError as failure:
             if len(window) - at > limits.ROW_BYTES:
                 raise row_too_long(line) from None

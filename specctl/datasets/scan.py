@@ -1,8 +1,8 @@
 """One pass over a file: an entry for each row that has a prompt, and a count of the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ class Scan:
         sample, asked = self.sample, self._dataset.column
         if isinstance(row, dict) and row and sample.column is None:
             try:
-                found = None if asked or self._dataset.messages_only else request_column(row)
+                found = None if asked or self._dataset.messages_only else self._request_column(row)
                 sample.column, self._names = found or choose_column(row, asked), list(row)
             except BadData as failure:
                 # The first rows may just lack their prompt, as any other row may.
@@ -81,6 +81,13 @@ class Scan:
                     raise self._unclear from None
                 return False
         return True
+
+    def _request_column(self, first: dict[str, Any]) -> str | None:
+        """A log may open with lines such as `{"message": "started"}`."""
+        rows: Iterable[Any] = [first]
+        if "message" in first:
+            rows = (row for _, row in islice(self._rows(), _ROWS_TO_FIND_COLUMN))
+        return next(filter(None, (request_column(r) for r in rows if isinstance(r, dict))), None)
 
     def _read(self, row: Any) -> tuple[Entry, str | None]:
         dataset, sample = self._dataset, self.sample

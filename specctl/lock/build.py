@@ -202,7 +202,7 @@ class _Builder:
             notes = [messages_only(dataset, lost, at)] if dataset.messages_only else []
             return datasets.Sampled(dataset, stored, notes)
         hub = replace(self.hub, offline=True) if self.purpose.metadata_only else self.hub
-        may_be_fewer = not (states_its_prompts(self.lock) or dataset.messages_only)
+        may_be_fewer = not states_its_prompts(self.lock)
         with self._pinning(f"the prompts of {datasets.default_name(dataset)}", at):
             try:
                 if file := datasets.hub_file(dataset.source):

@@ -47,7 +47,8 @@ def fixed_prompts(concurrency: int) -> int:
 
 def states_its_prompts(lock: Lock) -> bool:
     """Whether one count serves every trial: a batch has a size, and training holds prompts out."""
-    return bool(lock.load.prompts or lock.load.drain or lock.train)
+    as_format_1 = any(dataset.messages_only for dataset in lock.dataset)  # It keeps its sample.
+    return bool(lock.load.prompts or lock.load.drain or lock.train or as_format_1)
 
 
 def sample_size(lock: Lock) -> int:
