@@ -2,13 +2,12 @@
 
 import hashlib
 import heapq
-import json
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Rank = tuple[float, ...]
 
-_BYTES_PER_KEY = 150
+_BYTES_PER_VALUE = 120
 
 
 def draw(seed: int, name: object) -> int:
@@ -18,8 +17,15 @@ def draw(seed: int, name: object) -> int:
 
 def weight(data: Any) -> int:
     """About its bytes in memory. It decides what is sampled, so it must not vary with Python."""
-    text = json.dumps(data, ensure_ascii=False, default=str)
-    return len(text) * (1 if text.isascii() else 4) + _BYTES_PER_KEY * text.count('": ')
+    total, pending = 0, [data]
+    while pending:
+        value = pending.pop()
+        total += _BYTES_PER_VALUE
+        if isinstance(value, str):
+            total += len(value) * (1 if value.isascii() else 4)
+        elif isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+    return total
 
 
 class Lowest(Generic[Item]):

@@ -16,7 +16,7 @@ from specctl.datasets.tally import Sample
 from specctl.experiment.request import Request
 from specctl.recipe.model import Dataset
 
-ROOM = 160 * limits.MIB  # for a sample that may be smaller than asked for
+ROOM = 112 * limits.MIB  # for a sample that may be smaller than asked for
 
 
 def take_sample(
