@@ -18,6 +18,7 @@ _RANKS = (
     ("body",),
 )
 PROMPT_COLUMNS = tuple(name for rank in _RANKS for name in rank)
+ASKED_COLUMNS = (*_RANKS[0], *_RANKS[1], "input")  # Beside these, a `role` is no message's.
 WRAPPERS = (
     *("request", "request body", "requestbody", "request json", "request payload", "req", "body"),
     *("proxy server request", "payload", "kwargs", "params", "json", "data", "input", "inputs"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from specctl.datasets.columns import (
+    ASKED_COLUMNS,
     CONVERSATIONS,
     PROMPT_COLUMNS,
     WRAPPERS,
@@ -42,11 +43,11 @@ _UNSENT = re.compile(
 )
 # These say who asked, when, and what came of it.
 _RECORDS = re.compile(
-    r"(\w*_)?(id|ids|at|ms|time|timestamp|date|key|tokens|name|index)|model|user|metadata|store|"
+    r"(\w*_)?(id|ids|at|ms|time|timestamp|date|key|name|index)|model|user|metadata|store|"
     r"stream(_options)?|service_tier|(top_)?logprobs|safety_identifier|anthropic_version|ts|url|"
     r"cache_(salt|control)|session|turn|role|from|type|method|path|endpoint|status(_code)?|usage|"
     r"headers|timeout|created|response|output|answer|completion|source|category|tags|include|"
-    r"reference"
+    r"reference|(prompt|completion|input|output|cached|total)_tokens"
 )
 _PROTOCOL_ROLES = ("system", "assistant", "tool")  # Others, such as "agent", may be a persona.
 _DEFAULTS = {"n": 1, "modalities": ["text"], "min_tokens": 0, "best_of": 1}
@@ -73,7 +74,7 @@ def read_entry(row: Any, column: str | None, grouped: bool) -> tuple[Entry, Mapp
     fields = _fields(body, key)
     if (
         role_of(fields)
-        and column_key(key) not in CONVERSATIONS
+        and column_key(key) not in ASKED_COLUMNS
         and (grouped or isinstance(fields.get("role"), str))
     ):
         entry.is_message = not isinstance(prompt, list) or not any(map(role_of, prompt))

@@ -18,8 +18,10 @@ def lock_data(lock: Lock, folder: Path | None = None) -> dict[str, Any]:
     data = lock.model_dump(mode="json", exclude=set(CANDIDATE_KEYS), exclude_none=True)
     if lock.version == 1:
         del data["load"]["drain"]
-        for dataset in data["dataset"]:
+    for dataset in data["dataset"]:
+        if not dataset["replay"]:  # Format 1 lacks the key.
             del dataset["replay"]
+        if lock.version == 1:
             dataset.pop("messages_only", None)
     places = [(data, "model"), (data, "engine")]
     places += [(candidate, "draft") for candidate in data.get("candidates", ())]

@@ -38,7 +38,12 @@ CUTS = {
     "headings": lambda all_: [{"Role": one["role"], " Text": one["content"]} for one in all_],
     "pairs": lambda all_: [{"messages": [SYSTEM, *pair]} for pair in exchanges(all_)],
     "columns": lambda all_: [
-        {"system": "Be brief.", "prompt": asked["content"], "response": answer["content"]}
+        {
+            "system": "Be brief.",
+            "role": "user",
+            "prompt": asked["content"],
+            "response": answer["content"],
+        }
         for asked, answer in exchanges(all_)
     ],
     "responses": lambda all_: [
