@@ -30,12 +30,16 @@ class ParserRefusal(Exception):
     pass
 
 
-def main(first: int) -> None:
-    """vLLM reads some variables as it is imported. So where it refuses a question whose variables
-    are not those that it was imported under, this process starts over at that question."""
-    questions, inherited = json.loads(Path(QUESTIONS).read_text()), dict(os.environ)
+def main(arguments: list[str]) -> None:
+    """Python reads some variables as it starts, and vLLM others as it is imported. So this process
+    starts over under the first question's, and again where it refuses a question that has others.
+    """
+    questions = json.loads(Path(QUESTIONS).read_text())
+    if not arguments:
+        _start_over(0, dict(os.environ), questions[0]["env"])
+    first, shadowed = json.loads(arguments[0])
     imported_under = questions[first]["env"]
-    os.environ.update(imported_under)
+    inherited = {k: v for k, v in os.environ.items() if k not in imported_under} | shadowed
     vllm = _Vllm()
     added = {k: v for k, v in os.environ.items() if k not in inherited and k not in imported_under}
     explained: dict[str, Any] = {}
@@ -48,8 +52,7 @@ def main(first: int) -> None:
         said = answer(question)
         if said["verdict"] == "refused":
             if question["env"] != imported_under:
-                _set_env(inherited)
-                os.execv(sys.executable, [sys.executable, __file__, str(index)])
+                _start_over(index, inherited, question["env"])
             if said["reason"] not in explained:
                 without = question["without"].items()
                 explained[said["reason"]] = [k for k, q in without if not answer(q)["reason"]]
@@ -57,6 +60,11 @@ def main(first: int) -> None:
         with Path(ANSWERS).open("a") as answers:
             print(json.dumps(said), file=answers)
     os._exit(0)  # Unloading torch takes seconds.
+
+
+def _start_over(index: int, inherited: dict[str, str], env: dict[str, str]) -> NoReturn:
+    state = json.dumps([index, {name: inherited[name] for name in env.keys() & inherited}])
+    os.execve(sys.executable, [sys.executable, __file__, state], inherited | env)
 
 
 class _Vllm:
@@ -139,4 +147,4 @@ def _reason(failure: BaseException) -> str:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 0)
+    main(sys.argv[1:])

@@ -115,6 +115,13 @@ def test_a_variable_that_is_read_at_import_is_the_setting_s_own(recipe):
     assert validate(recipe(method=None, n=None, candidates=candidates), engine=True).ok
 
 
+def test_so_is_one_that_python_reads_as_it_starts(recipe, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.environ['FUSED'] = '1'")
+    path = recipe(serve={"block_size": 48}, env={"PYTHONPATH": str(tmp_path)})
+
+    assert validate(path, engine=True).ok
+
+
 def test_answers_are_kept_until_a_flag_a_variable_or_a_config_changes(recipe, package):
     for keys, so_far in (
         ({}, 1),
