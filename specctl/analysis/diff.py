@@ -113,7 +113,7 @@ def match_trials(
 
 def changed_answers(a: Result, b: Result) -> int | None:
     """None where answers cannot be expected to repeat."""
-    if a.temperature or not (a.answer_hashes and b.answer_hashes) or _workload_changes(a, b):
+    if a.is_sampled or not (a.answer_hashes and b.answer_hashes) or _workload_changes(a, b):
         return None
     return sum(x != y for x, y in zip(a.answer_hashes, b.answer_hashes, strict=False))
 

@@ -29,9 +29,10 @@ class Judgement(NamedTuple):
 
 
 def judge(measured: Sequence[Measurement], baselines: Sequence[Measurement]) -> Judgement:
-    if measured[0].outcome.workload.temperature:
-        return Judgement(None, "not checked above temperature 0")
     ours = [found for one in measured if (found := one.outcome.against_baseline)]
+    is_sampled = measured[0].outcome.workload.temperature or measured[0].outcome.sampling
+    if is_sampled and not any(comparison.answers for comparison in ours):
+        return Judgement(None, "not checked above temperature 0")
     if measured[0].boot.setting.is_baseline:
         differing, answers = sum(c.differing for c in ours), sum(c.answers for c in ours)
         detail = f"{differing} of {answers} repeated answers differ from its own first pass"

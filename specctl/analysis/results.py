@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from numpy import array_split
 
 from specctl.analysis import guards
-from specctl.analysis.answers import check_answers
+from specctl.analysis.answers import check_answers, quality_findings, quality_of
 from specctl.analysis.fidelity import judge
 from specctl.analysis.pass_guards import pass_guards
 from specctl.analysis.speedup import add_speedup
@@ -23,7 +23,9 @@ _PARTS = 8
 
 
 def results_of(measurements: Iterable[Measurement], waive: Collection[str] = ()) -> list[Result]:
-    results = [_result(trial) for trial in trials_of(measurements)]
+    trials = trials_of(measurements)
+    compared = _compared(pair for trial in trials for pair in trial)
+    results = [_result(trial, compared) for trial in trials]
     _doubt_the_disturbed(results, waive)
     guards.speed_guards(results)
     for result in results:
@@ -38,13 +40,14 @@ def results_of(measurements: Iterable[Measurement], waive: Collection[str] = ())
 
 def sound_pairs(measurements: Iterable[Measurement], waive: Collection[str]) -> dict[Unit, Pair]:
     """Those that need not be measured again: whole, and with no error on either side."""
+    pairs = pairs_by_unit(measurements)
+    compared = _compared(pairs.values())
 
     def is_sound(pair: Pair) -> bool:
         sides = [pair, *(Pair(baseline, None) for baseline in baselines_in([pair]))]
-        return passes(tidy((found for side in sides for found in _findings(side)), waive))
+        return passes(tidy((found for side in sides for found in _findings(side, compared)), waive))
 
-    pairs = pairs_by_unit(measurements).items()
-    return {unit: pair for unit, pair in pairs if pair.is_whole and is_sound(pair)}
+    return {unit: pair for unit, pair in pairs.items() if pair.is_whole and is_sound(pair)}
 
 
 def is_disturbed(pair: Pair, waive: Collection[str]) -> bool:
@@ -53,9 +56,15 @@ def is_disturbed(pair: Pair, waive: Collection[str]) -> bool:
     return any(f.code in DISTURBANCES and f.code not in waive for f in found)
 
 
-def _findings(pair: Pair) -> list[Finding]:
+def _compared(pairs: Iterable[Pair]) -> int:
+    """The number of candidates' trials, among which false alarms are shared."""
+    return len({pair.measured.unit[:2] for pair in pairs if pair.baseline})
+
+
+def _findings(pair: Pair, compared: int) -> list[Finding]:
     """All that can fail a trial whose requests succeeded."""
     checked = check_answers([pair.measured], baselines_in([pair]))
+    checked += quality_findings(quality_of([pair.measured], baselines_in([pair]), compared))
     return [*pair.measured.outcome.findings, *_guard_findings(pair), *checked]
 
 
@@ -63,7 +72,7 @@ def _guard_findings(pair: Pair) -> list[Finding]:
     return [*pass_guards(pair.measured), *guards.setup_guards(pair.measured, pair.baseline)]
 
 
-def _result(trial: Sequence[Pair]) -> Result:
+def _result(trial: Sequence[Pair], compared: int) -> Result:
     measured = [pair.measured for pair in trial]
     boots = [one.boot for one in measured]
     setting, workload = boots[-1].setting, measured[-1].outcome.workload
@@ -96,7 +105,8 @@ def _result(trial: Sequence[Pair]) -> Result:
         _add_figures(result, measured)
         _compare(result, trial)
         result.fidelity, result.fidelity_detail, result.divergence = judge(measured, baselines)
-        result.findings += check_answers(measured, baselines)
+        result.quality = quality_of(measured, baselines, compared)
+        result.findings += [*check_answers(measured, baselines), *quality_findings(result.quality)]
         result.findings += [found for pair in trial for found in _guard_findings(pair)]
     return result
 

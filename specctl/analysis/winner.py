@@ -57,4 +57,9 @@ def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, li
         remarks.append("A speed-up whose interval holds 1, or that has none, is inconclusive.")
     if any(result.fidelity == "mismatch" for result in best):
         remarks.append(f"Its output differed from the baseline's: see `specctl show {run.id}`.")
+    verdicts = {result.quality.verdict for result in best if result.quality}
+    if "worse" in verdicts:
+        remarks.append(f"Its answers were worse than the baseline's: see `specctl show {run.id}`.")
+    elif "inconclusive" in verdicts:
+        remarks.append("Its answers were not shown to be as good as the baseline's.")
     return best[0].setting, remarks

@@ -5,6 +5,7 @@ from specctl.analysis.diff import SAME_WITHIN, Diff, diff_runs
 from specctl.common.changes import Change
 from specctl.lock.build import Purpose
 from specctl.recipe.source import Source
+from specctl.record.answers import TrialAnswers, answers_of
 from specctl.record.results import Run
 from specctl.runner.lookup import RunLike, find_run
 from specctl.runner.preflight import check
@@ -14,6 +15,12 @@ from specctl.runner.results import read_run
 def load_run(run: RunLike = "latest") -> Run:
     """A run by either id or a unique prefix, `latest`, `latest~1`, or its folder."""
     return read_run(find_run(run))
+
+
+def answers(run: RunLike, most: int) -> tuple[list[TrialAnswers], bool]:
+    """Each candidate's answers beside its baseline's, and whether the run is private."""
+    folder = find_run(run)
+    return list(answers_of(read_run(folder), most)), folder.lock().private
 
 
 def diff(a: RunLike = "latest~1", b: RunLike = "latest", *, margin: float = SAME_WITHIN) -> Diff:

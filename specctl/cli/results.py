@@ -41,8 +41,40 @@ def runs(model: str, method: str, recipe: str, limit: int, page: int, as_json: b
 @options.together(options.run, options.as_json)
 @click.option("--csv", "as_csv", is_flag=True, help="Print one row per trial.")
 @click.option("--markdown", is_flag=True, help="Print Markdown.")
-def show(run: str, as_json: bool, as_csv: bool, markdown: bool) -> None:
-    """Show a run's figures and findings."""
+@click.option("--answers", is_flag=True, help="Put answers beside the baseline's.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10**6),
+    help="With --answers: how many a trial.  [default: 10]",
+)
+def show(
+    run: str, as_json: bool, as_csv: bool, markdown: bool, answers: bool, limit: int | None
+) -> None:
+    """Show a run's figures and findings, or its answers."""
+    if answers and as_csv:
+        raise click.UsageError("--answers goes with --json or --markdown, not with --csv.")
+    if limit and not answers:
+        raise click.UsageError("--limit goes with --answers.")
+    if answers:
+        _show_answers(run, limit or 10, as_json, markdown)
+    else:
+        _show_figures(run, as_json, as_csv, markdown)
+
+
+def _show_answers(run: str, limit: int, as_json: bool, markdown: bool) -> None:
+    from specctl.api.runs import answers
+    from specctl.render.answers import answers_page
+
+    trials, private = answers(run, limit)
+    if as_json:
+        print_json({"private": private, "trials": trials})
+    elif markdown:
+        click.echo(answers_page(trials, private).markdown(), nl=False)
+    else:
+        answers_page(trials, private).show()
+
+
+def _show_figures(run: str, as_json: bool, as_csv: bool, markdown: bool) -> None:
     from specctl.api.runs import load_run
     from specctl.render.runs import run_page
     from specctl.render.spreadsheet import run_csv

@@ -3,16 +3,21 @@
 import math
 import re
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Comparison, Divergence, TokenIds
 from specctl.experiment.setting import SERVED_NAME
 from specctl.measure.client import Client, RequestFailed
 
 _MOST_SCORED = 512
-_TOP_LOGPROBS = 20  # vLLM's default limit
+TOP_LOGPROBS = 20  # vLLM's default limit
 _CONTEXT_TOKENS = 12
 _LEVELS_FOR_SPACING, _NEAR_THE_BEST = 6, 8.0
+# A grammar can rule the likeliest tokens out, and a penalty or bias moves each token's score.
+_GRAMMARS = {"tools", "response_format", "structured_outputs"}
+_GRAMMARS |= {"allowed_token_ids", "bad_words", "min_tokens"}
+_NEUTRAL = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "logit_bias": 0}
 
 
 class NotANumber(Exception):
@@ -22,23 +27,28 @@ class NotANumber(Exception):
 class Comparer:
     """Collects first differences over several passes, to be scored once timing is over."""
 
-    def __init__(self, reference: TokenIds) -> None:
+    def __init__(self, reference: TokenIds, greedy: Mapping[int, Request] | None = None) -> None:
+        """Only the `greedy` requests are compared, by index; without it, all are, as plain ones."""
         self._reference = reference
+        self._greedy = greedy or dict.fromkeys(range(len(reference)), Request([]))
         self._answers = self._differing = 0
         self._prompt_ids: dict[tuple[int, int, int | None], array[int]] = {}
 
     def add(self, answers: Sequence[Answer]) -> None:
         for index, (expected, answer) in enumerate(zip(self._reference, answers, strict=False)):
             got = answer.token_ids
-            if not (expected and got):  # The server gave no token ids.
+            if not (expected and got and index in self._greedy):  # or it gave no token ids
                 continue
             self._answers += 1
             if got != expected:
-                self._differing += 1
                 pairs = enumerate(zip(expected, got, strict=False))
                 shorter = min(len(expected), len(got))
                 position = next((at for at, (a, b) in pairs if a != b), shorter)
                 token = got[position] if position < shorter else None
+                # The tokens of a whole step are given, even those after a stop string.
+                if token is None and answer.finish_reason != "length" and self._asks(index, "stop"):
+                    continue
+                self._differing += 1
                 self._prompt_ids[index, position, token] = answer.prompt_ids
 
     def score(self, client: Client, private: bool) -> Comparison:
@@ -49,11 +59,17 @@ class Comparer:
             if token is None or not prompt_ids:
                 continue
             shared, expected = self._reference[index][:position], self._reference[index][position]
-            _measure_gap(client, found, [*prompt_ids, *shared], (expected, token))
+            if all(self._asks(index, key) in (None, usual) for key, usual in _NEUTRAL.items()):
+                is_free = not any(self._asks(index, key) for key in _GRAMMARS)
+                _measure_gap(client, found, [*prompt_ids, *shared], (expected, token), is_free)
             if not private:
                 found.context = _text(client, shared[-_CONTEXT_TOKENS:])
                 found.expected, found.got = _text(client, [expected]), _text(client, [token])
         return Comparison(answers=self._answers, differing=self._differing, divergences=divergences)
+
+    def _asks(self, index: int, key: str) -> object:
+        request = self._greedy[index]
+        return request.shaping.get(key) or request.sampling.get(key) or None
 
 
 def top_logprobs(client: Client, prefix: Sequence[int]) -> dict[str, float]:
@@ -62,7 +78,7 @@ def top_logprobs(client: Client, prefix: Sequence[int]) -> dict[str, float]:
     Empty if the server does not give them. Raises NotANumber.
     """
     body = {"model": SERVED_NAME, "prompt": [*prefix], "max_tokens": 1, "temperature": 0}
-    options = {"logprobs": _TOP_LOGPROBS, "return_tokens_as_token_ids": True}
+    options = {"logprobs": TOP_LOGPROBS, "return_tokens_as_token_ids": True}
     try:
         answer = client.post("/v1/completions", {**body, **options})
         top = dict(answer["choices"][0]["logprobs"]["top_logprobs"][0])
@@ -95,12 +111,13 @@ def _grid(distances: Sequence[float]) -> float:
 
 
 def _measure_gap(
-    client: Client, found: Divergence, prefix: list[int], tokens: tuple[int, int]
+    client: Client, found: Divergence, prefix: list[int], tokens: tuple[int, int], is_free: bool
 ) -> None:
     if top := top_logprobs(client, prefix):
         scores = [top.get(f"token_id:{token}") for token in tokens]
         lowest = min(min(top.values()) if score is None else score for score in scores)
-        found.gap, found.gap_is_lower_bound = max(top.values()) - lowest, None in scores
+        rivals = top.values() if is_free else [score for score in scores if score is not None]
+        found.gap, found.gap_is_lower_bound = max(rivals, default=lowest) - lowest, None in scores
         found.spacing = logit_spacing(top.values())
 
 

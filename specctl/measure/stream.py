@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from specctl.experiment.reasoning import with_reasoning
 from specctl.experiment.samples import Answer
 
 _BATCH_BYTES = 32 * 1024
@@ -19,6 +20,8 @@ class AnswerStream:
         self.answer = Answer()
         self._pending = bytearray()
         self._pieces: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: dict[int, tuple[list[str], list[str]]] = {}  # pieces of name and arguments
         self._counted: int | None = None
 
     def feed(self, data: bytes, elapsed: float) -> None:
@@ -26,13 +29,19 @@ class AnswerStream:
         answer = self.answer
         if answer.ttft is None or len(self._pending) > _BATCH_BYTES:
             self._parse(self._pending.rfind(b"\n") + 1)
-            if answer.ttft is None and (answer.token_ids or self._pieces):
+            has_begun = answer.token_ids or self._pieces or self._reasoning or self._calls
+            if answer.ttft is None and has_begun:
                 answer.ttft = elapsed
 
     def finish(self, elapsed: float) -> Answer:
         self._parse(len(self._pending))
         answer = self.answer
-        answer.latency, answer.text = elapsed, "".join(self._pieces)
+        answer.latency = elapsed
+        answer.text = with_reasoning("".join(self._reasoning), "".join(self._pieces))
+        answer.tool_calls = [
+            {"name": "".join(name), "arguments": "".join(arguments)}
+            for name, arguments in self._calls.values()
+        ]
         # Chunks are never counted: with speculation, one holds several tokens.
         answer.tokens = len(answer.token_ids) if self._counted is None else self._counted
         if answer.finish_reason in (None, "abort", "error"):
@@ -56,9 +65,12 @@ class AnswerStream:
                 answer.token_ids.extend(ids)
                 answer.chunks += 1
             delta = choice.get("delta") or {}
-            piece = delta.get("content") or delta.get("reasoning") or delta.get("reasoning_content")
-            if piece:
+            if piece := delta.get("content"):
                 self._pieces.append(str(piece))
+            if piece := delta.get("reasoning") or delta.get("reasoning_content"):
+                self._reasoning.append(str(piece))
+            for call in delta.get("tool_calls") or ():
+                self._take_call(call.get("index") or 0, call.get("function") or {})
             if reason := choice.get("finish_reason"):
                 answer.finish_reason = str(reason)
         if prompt := event.get("prompt_token_ids"):
@@ -67,6 +79,12 @@ class AnswerStream:
             self._counted = int(usage["completion_tokens"])
         if problem := event.get("error"):
             answer.error = error_text(problem)
+
+    def _take_call(self, index: int, function: dict[str, Any]) -> None:
+        name, arguments = self._calls.setdefault(index, ([], []))
+        if (piece := function.get("name")) and piece != "".join(name):  # Some parsers repeat it.
+            name.append(str(piece))
+        arguments.append(str(function.get("arguments") or ""))
 
 
 def error_text(body: Any) -> str:

@@ -123,6 +123,7 @@ def save_pass(folder: Path, number: int, timed: Pass, answers: Sequence[Answer] 
                     "prompt_tokens": len(answer.prompt_ids) or None,
                     "finish_reason": answer.finish_reason,
                     "error": answer.error,
+                    **({"tool_calls": answer.tool_calls} if answer.tool_calls else {}),
                 }
                 file.write(json.dumps(row, separators=(",", ":")).encode() + b"\n")
     with replacing(folder / f"pass-{number}.json") as summary:

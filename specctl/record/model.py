@@ -7,6 +7,7 @@ from pydantic import Field
 
 from specctl.common.findings import Finding
 from specctl.common.model import Model
+from specctl.experiment.evidence import Grades, SamplingTest
 from specctl.experiment.machine import Machine, Readback
 from specctl.experiment.samples import Comparison
 from specctl.experiment.setting import Setting
@@ -81,4 +82,6 @@ class Outcome(Model):
     findings: list[Finding] = []
     against_baseline: Comparison | None = None  # for a baseline: against its own first pass
     against_original: Comparison | None = None  # in a reproduction
+    grades: Grades | None = None  # None in format 1
+    sampling: SamplingTest | None = None  # None where every prompt is answered greedily
     traces: list[str] = []

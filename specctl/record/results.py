@@ -17,6 +17,7 @@ from specctl.experiment.workload import Workload, workload_label
 from specctl.methods.catalog import BASELINE
 from specctl.recipe.model import Expectation
 from specctl.record.model import RECORD_VERSION, Kind, Status
+from specctl.record.quality import Quality
 
 Fidelity = Literal["identical", "ties", "mismatch", "inconclusive"]
 
@@ -50,6 +51,7 @@ class Result(Model):
     fidelity: Fidelity | None = None
     fidelity_detail: str | None = None
     divergence: Divergence | None = None
+    quality: Quality | None = None
     findings: list[Finding] = []
     tokens_per_step: float | None = None
     steps_per_s: float | None = None
@@ -81,6 +83,13 @@ class Result(Model):
     @property
     def is_baseline(self) -> bool:
         return self.method == BASELINE
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether some answers differ by chance. Under `replay`, each row decides that."""
+        if self.quality and self.workload.replay:
+            return self.quality.sampling_tokens is not None
+        return self.temperature > 0
 
     @property
     def doubts(self) -> list[Finding]:

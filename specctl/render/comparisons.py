@@ -8,6 +8,7 @@ from specctl.analysis.reproduction import Reproduction
 from specctl.common.changes import Change, shown
 from specctl.experiment.figures import Place, figures_in
 from specctl.render import figures
+from specctl.render.answers import quality_columns, verdict_of
 from specctl.render.figures import percent
 from specctl.render.page import Page
 
@@ -35,6 +36,7 @@ def diff_page(diff: Diff) -> Page:
         page.heading(workload)
         _throughput_table(page, rows)
         _acceptance_table(page, [row for row in rows if row.a.n or row.b.n])
+        _quality_table(page, rows)
         for reason in dict.fromkeys(f"{row.label}: {row.reason}." for row in rows if row.reason):
             page.line(reason)
         for side, results in (("A", [row.a for row in rows]), ("B", [row.b for row in rows])):
@@ -103,6 +105,19 @@ def _acceptance_table(page: Page, rows: Sequence[TrialDiff]) -> None:
             for row in rows
         ],
     )
+
+
+def _quality_table(page: Page, rows: Sequence[TrialDiff]) -> None:
+    sides = [side for row in rows for side in (row.a, row.b)]
+    columns, verdicts = quality_columns(sides), [verdict_of(side) for side in sides]
+    if columns or set(verdicts) - {"same", "-"}:
+        columns["quality"] = verdicts
+        changes = [
+            ["-" if a == b == "-" else f"{a} -> {b}" for a, b in pairs]
+            for pairs in (zip(cells[::2], cells[1::2], strict=True) for cells in columns.values())
+        ]
+        page.line()
+        page.table(["setting", *columns], list(zip([r.label for r in rows], *changes, strict=True)))
 
 
 def _answers(row: TrialDiff) -> str:

@@ -16,7 +16,7 @@ from specctl.common.findings import Finding
 from specctl.common.text import one_line, printable
 
 _COLOURS = {
-    **dict.fromkeys(("error", "failed", "mismatch", "slower", "differs"), "red"),
+    **dict.fromkeys(("error", "failed", "mismatch", "slower", "differs", "worse"), "red"),
     **dict.fromkeys(("warning", "inconclusive", "interrupted"), "yellow"),
     **dict.fromkeys(("identical", "faster", "reproduced", "finished", "agrees"), "green"),
     "note": "cyan",

@@ -9,7 +9,7 @@ from specctl.experiment.figures import Place
 from specctl.lock.files import lock_text
 from specctl.lock.model import Lock
 from specctl.record.results import Result, Run
-from specctl.render import charts, figures
+from specctl.render import answers, charts, figures
 from specctl.render.runs import expected_table, pick_for
 from specctl.render.templates import render
 
@@ -17,7 +17,8 @@ _MOST_WORKLOADS_CHARTED = 24
 
 
 def report(runs: Sequence[tuple[Run, Lock]]) -> str:
-    return render("report.html.j2", runs=[_view(run, lock) for run, lock in runs], f=figures)
+    views = [_view(run, lock) for run, lock in runs]
+    return render("report.html.j2", runs=views, f=figures, a=answers)
 
 
 def _view(run: Run, lock: Lock) -> dict[str, Any]:
@@ -30,6 +31,7 @@ def _view(run: Run, lock: Lock) -> dict[str, Any]:
         ],
         "under_load": _under_load(run.results),
         "expected": expected_table(run),
+        "answers": answers.report_answers(run, lock.private),
         "pins": _pins(run, lock),
         "lock": lock_text(lock),
     }
@@ -37,6 +39,7 @@ def _view(run: Run, lock: Lock) -> dict[str, Any]:
 
 def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
     pick = pick_for(run, results[0])
+    quality = {k[0].upper() + k[1:]: v for k, v in answers.quality_columns(results).items()}
     drawings = (
         ("Speed-up against N", charts.speedup_by_n),
         ("Acceptance by position", charts.acceptance_by_position),
@@ -46,7 +49,7 @@ def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
         "workload": results[0].workload,
         "results": results,
         "labels": figures.labels(results),
-        "columns": figures.columns(results, Place.REPORT),
+        "columns": figures.columns(results, Place.REPORT) | quality,
         "pick": pick,
         "best": run.result(pick.trial) if pick else None,
         "findings": figures.findings_of(results),

@@ -7,6 +7,7 @@ from specctl.analysis.advice import by_workload
 from specctl.experiment.figures import Place
 from specctl.record.results import Listing, Recommendation, Result, Run
 from specctl.render import figures
+from specctl.render.answers import passed_checks, quality_columns, verdict_of
 from specctl.render.figures import number
 from specctl.render.page import Page
 
@@ -19,7 +20,8 @@ def run_page(run: Run, detailed: bool = False) -> Page:
         page.heading(f"{results[0].workload.label} ({figures.load_of(results)})")
         output = [result.fidelity or "-" for result in results]
         failed = ["failed" if result.status == "failed" else "" for result in results]
-        _table(page, results, Place.SUMMARY, output=output, status=failed)
+        quality = quality_columns(results) | {"quality": [verdict_of(one) for one in results]}
+        _table(page, results, Place.SUMMARY, output=output, **quality, status=failed)
         if detailed:
             _detail_tables(page, results)
         page.findings(figures.findings_of(results))
@@ -35,7 +37,7 @@ def run_page(run: Run, detailed: bool = False) -> Page:
     page.findings([f for f in run.findings if f.waived or f.code == "budget-spent" or detailed])
     if scope := figures.interval_scope(run):
         page.line(scope)
-    if any(result.temperature and result.n for result in run.results):
+    if any(r.temperature and r.n and r.tokens_per_s and not r.quality for r in run.results):
         page.line("Output is not checked above temperature 0.")
     return page
 
@@ -43,6 +45,7 @@ def run_page(run: Run, detailed: bool = False) -> Page:
 def next_steps(page: Page, run: Run) -> None:
     steps = {
         f"show {run.id}": "latency, and acceptance by position",
+        f"show {run.id} --answers": "answers beside the baseline's",
         f"report {run.id} -o report.html": "charts to share",
         f"reproduce {run.id}": "measure it again, and compare",
         f"export {run.id}": "the winning setting, to deploy",
@@ -50,6 +53,8 @@ def next_steps(page: Page, run: Run) -> None:
     }
     if not run.ok:
         steps = {f"logs {run.id}": "the servers' logs"}
+        if any(verdict_of(r) == "worse" or r.fidelity == "mismatch" for r in run.results):
+            steps[f"show {run.id} --answers"] = "answers beside the baseline's"
     if run.status == "submitted":
         steps = {f"wait {run.id}": "gather the results"}
     page.heading("Next")
@@ -110,5 +115,7 @@ def _detail_tables(page: Page, results: Sequence[Result]) -> None:
     for result in results:
         if result.fidelity == "ties":
             page.line(f"{result.label}: {result.fidelity_detail}")
+        for detail in passed_checks(result):
+            page.line(f"{result.label}: {detail}")
         for trace in result.traces:
             page.line(f"{names[result.trial]}: trace in {trace}")

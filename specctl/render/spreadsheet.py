@@ -4,6 +4,7 @@ import csv
 import io
 
 from specctl.experiment.figures import Place, flattened
+from specctl.record.quality import quality_figures
 from specctl.record.results import Run
 
 # Programs count columns, so these keep their places, and any other figure follows them.
@@ -21,6 +22,8 @@ def run_csv(run: Run) -> str:
         row = {name: getattr(result, name, None) for name in _FIRST} | flattened(result, Place.CSV)
         row["per_position"] = ";".join(f"{share:.4f}" for share in result.per_position or ())
         row["findings"] = ";".join(found.code for found in result.findings)
+        row["quality"] = result.quality and result.quality.verdict
+        row |= quality_figures(result.quality)
         rows.append({k: _inert(v) for k, v in row.items() if not k.endswith(("_mean", "_p90"))})
     out = io.StringIO()
     writer = csv.DictWriter(out, list(rows[0]) if rows else _FIRST, lineterminator="\n")

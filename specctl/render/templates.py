@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from specctl.common import paths
+from specctl.common.text import printable
 
 
 def render(template: str, **values: Any) -> str:
@@ -18,6 +19,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["printable"] = printable
     environment.filters["shell"] = lambda value: shlex.quote(str(value))
     environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
     environment.filters["comment"] = lambda text: " ".join(str(text).split())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from specctl.analysis.graders import Grading
 from specctl.analysis.guards import collapse, has_collapsed
 from specctl.analysis.stopping import StoppingRule
 from specctl.common.errors import InputError
@@ -55,7 +56,8 @@ class Trial:
         self._outcome = outcome = Outcome(workload=workload, ok=False)
         self._prompts = prompts_for(self.invocation.prompts, workload)
         references = References(self.invocation.scratch)
-        output = OutputCheck(self.boot, workload, references, original)
+        output = OutputCheck(self.boot, workload, self._prompts, references, original)
+        self._grading = Grading(workload, self._prompts)
         rule = self._stopping_rule(references, original)
         untimed.warm_up(self.client, workload, self._prompts)
         if problem := self._measure(rule, output):
@@ -70,6 +72,12 @@ class Trial:
         except NotANumber:
             fix = "Its answers mean nothing. Try another dtype, attention backend or vLLM version."
             outcome.findings.append(error("nan-logprobs", "its log-probabilities are NaN", fix))
+        else:
+            outcome.sampling = test = output.test_sampling(self.client)
+            if test and test.problem:
+                test.problem = self._shareable(test.problem)
+        outcome.grades = self._grading.grades
+        outcome.findings += self._grading.findings(kit.private)
         if kit.profile and self.boot.round == 1:
             self._profile()
         outcome.ok = True
@@ -99,6 +107,7 @@ class Trial:
                 return problem
             rule.passes.append(timed)
             output.add(number, answers)
+            self._grading.add(answers)
             del answers  # or they would stay in memory throughout the next pass
         return None
 

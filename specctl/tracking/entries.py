@@ -9,6 +9,7 @@ from specctl.common.text import one_line
 from specctl.experiment.figures import Place, flattened
 from specctl.experiment.workload import workload_label
 from specctl.lock.model import Lock
+from specctl.record.quality import quality_figures
 from specctl.record.results import Result, Run, listing_of
 
 ID_TAG, ROLE_TAG, TRIAL_TAG = "specctl.id", "specctl.role", "specctl.trial"
@@ -85,6 +86,7 @@ def trial_tags(run: Run, result: Result) -> dict[str, str]:
     own = {
         "specctl.baseline": result.baseline,
         "specctl.fidelity": result.fidelity,
+        "specctl.quality": result.quality and result.quality.verdict,
         "specctl.findings": ",".join(found.code for found in result.findings) or None,
         "specctl.interval_covers": result.speedup_ci_covers,
     }
@@ -92,7 +94,7 @@ def trial_tags(run: Run, result: Result) -> dict[str, str]:
 
 
 def trial_metrics(result: Result) -> dict[str, float]:
-    figures = flattened(result, Place.MLFLOW)
+    figures = flattened(result, Place.MLFLOW) | quality_figures(result.quality)
     return {name: value for name, value in figures.items() if value is not None}
 
 

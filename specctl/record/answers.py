@@ -1,0 +1,134 @@
+"""A trial's stored answers beside its baseline's, cut down to where they part."""
+
+import gzip
+import heapq
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from specctl.common.errors import InputError
+from specctl.common.model import Model
+from specctl.common.secrets import redact
+from specctl.datasets.stored import stored_prompts
+from specctl.experiment.request import Request
+from specctl.record.folder import Measurement, RunFolder
+from specctl.record.results import Result, Run
+
+_BEFORE, _AFTER = 200, 400  # characters shown around the point where two answers part
+
+
+class AnswerPair(Model):
+    prompt: int  # counted from 1
+    question: str | None = None  # the end of the last message
+    reference: str | None = None
+    differs: bool
+    token: int | None = None  # the first that differs, counted from 1
+    shared: str
+    baseline: str
+    candidate: str
+    failed: list[str] = []  # the candidate's bad marks
+    baseline_failed: list[str] = []
+
+
+class TrialAnswers(Model):
+    trial: str
+    label: str
+    workload: str
+    is_sampled: bool
+    answers: int = 0
+    differing: int = 0
+    pairs: list[AnswerPair] = []
+
+
+def answers_of(run: Run, most: int) -> Iterator[TrialAnswers]:
+    """Of each candidate's first pass: the differing ones first, led by those marked worse."""
+    found = {(m.boot.id, m.outcome.workload.key): m for m in RunFolder(run.folder).measurements()}
+
+    def first(result: Result | None) -> Measurement | None:
+        return found.get((result.boot_ids[0], result.workload.key)) if result else None
+
+    for result in run.results:
+        ours, theirs = first(result), first(run.result(result.baseline))
+        if ours and theirs and (shown := _beside(result, ours, theirs, most)).answers:
+            prompts = stored_prompts(run.folder, str(result.workload.prompts_sha256)) or []
+            for pair in (pair for pair in shown.pairs if pair.prompt <= len(prompts)):
+                _add_question(pair, prompts[pair.prompt - 1])
+            yield shown
+
+
+def _beside(result: Result, ours: Measurement, theirs: Measurement, most: int) -> TrialAnswers:
+    shown = TrialAnswers(
+        trial=result.trial,
+        label=result.label,
+        workload=result.workload_label,
+        is_sampled=result.is_sampled,
+    )
+
+    def pairs() -> Iterator[AnswerPair]:
+        for index, rows in enumerate(zip(_rows(ours.folder), _rows(theirs.folder), strict=False)):
+            pair = _pair(index, *rows)
+            pair.failed, pair.baseline_failed = _failed(ours, index), _failed(theirs, index)
+            shown.answers += 1
+            shown.differing += pair.differs
+            yield pair
+
+    def rank(pair: AnswerPair) -> tuple[bool, bool]:
+        return not pair.differs, set(pair.failed) <= set(pair.baseline_failed)
+
+    shown.pairs = heapq.nsmallest(most, pairs(), key=rank)
+    return shown
+
+
+def _rows(folder: Path) -> Iterator[tuple[str, list[int]]]:
+    """Each answer's text, with its tool calls, and its token ids."""
+    path = folder / "pass-1.jsonl.gz"
+    if not path.is_file():
+        return
+    try:
+        with gzip.open(path, "rt", encoding="utf-8") as file:
+            for row in map(json.loads, file):
+                calls = [f"[call] {c['name']}({c['arguments']})" for c in row.get("tool_calls", ())]
+                yield "\n".join(filter(None, [row["text"], *calls])), list(row["token_ids"])
+    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError, AttributeError):
+        fix = "Restore the file, or fetch the run again from MLflow."
+        raise InputError(f"cannot read the answers in {path}", fix) from None
+
+
+def _pair(index: int, ours: tuple[str, list[int]], theirs: tuple[str, list[int]]) -> AnswerPair:
+    (text, ids), (plain_text, plain_ids) = ours, theirs
+    text, plain_text = redact(text), redact(plain_text)
+    at, differs = _shared_length(text, plain_text), ours != theirs
+    return AnswerPair(
+        prompt=index + 1,
+        differs=differs,
+        token=_shared_length(ids, plain_ids) + 1 if ids != plain_ids else None,
+        shared=_end(text[:at]) if differs else _start(text),
+        baseline=_start(plain_text[at:]),
+        candidate=_start(text[at:]),
+    )
+
+
+def _failed(measured: Measurement, index: int) -> list[str]:
+    grades = measured.outcome.grades
+    marks = grades.passes[0] if grades and grades.passes else {}
+    return [name for name, row in marks.items() if row[index : index + 1] == [False]]
+
+
+def _add_question(pair: AnswerPair, request: Request) -> None:
+    pair.question = _end(redact(str(request.messages[-1].get("content") or "")))
+    pair.reference = request.reference and _end(redact(request.reference))
+
+
+def _shared_length(a: Sequence[Any], b: Sequence[Any]) -> int:
+    unequal = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(unequal, min(len(a), len(b)))
+
+
+def _start(text: str) -> str:
+    return text if len(text) <= _AFTER else f"{text[:_AFTER]}..."
+
+
+def _end(text: str) -> str:
+    return text if len(text) <= _BEFORE else f"...{text[-_BEFORE:]}"

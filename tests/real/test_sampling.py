@@ -1,0 +1,98 @@
+"""The test of the sampled distribution, on real vLLM. `pytest -s` prints each Z."""
+
+from dataclasses import replace
+
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from specctl.common import paths
+from specctl.engine.environments import cpu_env
+from specctl.engine.ready import cpu_executable
+from specctl.measure import sampling
+from specctl.runner.output_check import OutputCheck
+from tests import tiny
+from tests.support import codes
+from tests.tiny.cycle import SENTENCE
+
+HEALTHY, SPOILED = 1.0, 0.95
+
+
+@pytest.fixture(scope="module")
+def unsure(tmp_path_factory):
+    """The tiny target with narrower logits, so that it has several likely words, as real ones do."""
+    folder = tiny.qwen3_target(tmp_path_factory.mktemp("unsure") / "target")
+    tensors = load_file(folder / "model.safetensors")
+    tensors["lm_head.weight"] = tensors["lm_head.weight"] / 6
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+@pytest.fixture
+def prompts(tmp_path):
+    words = SENTENCE.split()
+    (tmp_path / "words.txt").write_text("".join(" ".join(words[i : i + 6]) + "\n" for i in range(8)))
+    return "./words.txt"
+
+
+def show(result):
+    quality = result["quality"]
+    print(f"\n{result['candidate']} at {result['temperature']}: {quality}")
+    return quality
+
+
+@pytest.mark.engine
+def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
+    cli, recipe, unsure, prompts, tmp_path, monkeypatch, capsys
+):
+    test_sampling, sample = OutputCheck.test_sampling, sampling._sample
+
+    def colder(client, batch):
+        return sample(client, [(s, replace(c, temperature=0.9 * c.temperature)) for s, c in batch])
+
+    def spoil_one_trial(check, client):
+        is_spoiled = check._boot.setting.n and check._workload.temperature == SPOILED
+        monkeypatch.setattr(sampling, "_sample", colder if is_spoiled else sample)
+        return test_sampling(check, client)
+
+    monkeypatch.setattr(OutputCheck, "test_sampling", spoil_one_trial)
+    load = {"temperature": [HEALTHY, SPOILED], "max_tokens": 128, "repeats": 1, "concurrency": 4}
+    draft = tiny.eagle3_draft(tmp_path / "draft")
+    path = recipe(model=unsure, draft=draft, n=3, dataset=prompts, load=load | {"prompts": 8})
+    outcome = cli("apply", path, "--json")
+    with capsys.disabled():
+        _, healthy, _, spoiled = map(show, outcome.json["results"])
+
+    assert (outcome.status, outcome.json["boots"]) == (1, 2)
+    assert outcome.json["results"][1]["acceptance_rate"] > 0.05
+    assert healthy["verdict"] == "same"
+    assert spoiled["verdict"] == "worse"
+    assert spoiled["sampling_z"] > 3.29
+
+
+@pytest.mark.dspark
+def test_synthetic_acceptance_is_caught_under_the_triton_interpreter(
+    cli, recipe, unsure, prompts, tmp_path, monkeypatch, capsys
+):
+    """The CPU's own kernels refuse synthetic acceptance, at any temperature."""
+    monkeypatch.setattr(sampling, "MOST_TOKENS", 1)  # one batch: the interpreter is slow
+    synthetic = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 3.9}
+    shim = tiny.triton_shim(paths.cache() / "triton-shim")
+    path = recipe(
+        model=unsure,
+        draft=tiny.eagle3_draft(tmp_path / "draft"),
+        n=3,
+        speculative=synthetic,
+        dataset=prompts,
+        engine=cpu_executable(offline=False),
+        serve={"enforce_eager": True, "dtype": "float32"},
+        env=cpu_env(eager=True) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "1"},
+        load={"prompts": 2, "warmup": 0, "max_tokens": 24, "repeats": 1, "temperature": HEALTHY},
+    )
+    outcome = cli("apply", path, "--json")
+    with capsys.disabled():
+        _, lossy = map(show, outcome.json["results"])
+
+    assert outcome.status == 1
+    assert lossy["verdict"] == "worse"
+    assert lossy["sampling_z"] < -3.29
+    assert "quality-worse" in codes(outcome.json["results"][1])
