@@ -103,7 +103,7 @@ def _mark_checks(
         detail = f"{LABELS[name]}: {ours}, against the baseline's {theirs}; "
         detail += f"worse on {pairs.lost} and better on {pairs.won} of {cases} prompts"
         # Equal tokens can still be parsed differently, as speculation sends several at once.
-        is_same = pairs.rules_out_a_loss or (is_identical and not pairs.lost)
+        is_same = pairs.rules_out_a_loss or (is_identical and cases > 0 and not pairs.lost)
         if name == "finished" and not is_worse:
             if judged == ["finished"] and not is_identical:
                 detail = "no answer could be graded: max_tokens cut them off"

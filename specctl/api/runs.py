@@ -20,7 +20,8 @@ def load_run(run: RunLike = "latest") -> Run:
 def answers(run: RunLike, most: int) -> tuple[list[TrialAnswers], bool]:
     """Each candidate's answers beside its baseline's, and whether the run is private."""
     folder = find_run(run)
-    return list(answers_of(read_run(folder), most)), folder.lock().private
+    trials = sorted(answers_of(read_run(folder), most), key=lambda trial: not trial.differing)
+    return trials, folder.lock().private
 
 
 def diff(a: RunLike = "latest~1", b: RunLike = "latest", *, margin: float = SAME_WITHIN) -> Diff:

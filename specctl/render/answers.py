@@ -95,7 +95,7 @@ def report_answers(run: Run, private: bool) -> tuple[list[TrialAnswers], str]:
     worse_first = sorted(run.results, key=lambda result: verdict_of(result) != "worse")
     try:
         found = answers_of(run.model_copy(update={"results": worse_first}), _IN_REPORT)
-        trials = list(islice(found, _TRIALS_IN_REPORT))
+        trials = sorted(islice(found, _TRIALS_IN_REPORT), key=lambda trial: not trial.differing)
     except InputError as damage:
         return [], f"Not shown: {damage.message}."
     return trials, f"For more: specctl show {run.id} --answers --limit 100" if trials else ""

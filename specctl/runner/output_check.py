@@ -11,7 +11,6 @@ from specctl.experiment.workload import Workload
 from specctl.measure.client import Client
 from specctl.measure.divergence import Comparer, top_logprobs
 from specctl.measure.sampling import PROMPT_TOKENS, Context, sampling_test
-from specctl.methods.schedules import SCHEDULE_KEY
 from specctl.plan.boots import Boot
 from specctl.record.folder import Measurement
 from specctl.runner.references import References
@@ -80,7 +79,7 @@ class OutputCheck:
         # Z takes every answer to be independent, so no two boots share their seeds.
         seed = int(hash_data([workload.seed, boot.setting.key, boot.round])[:7], 16)
         at_once = min(max(workload.concurrency, _LEAST_AT_ONCE), _MOST_AT_ONCE)
-        if SCHEDULE_KEY in boot.setting.speculative:
+        if boot.setting.is_scheduled:
             at_once = min(at_once, workload.concurrency)  # A larger batch may draft nothing.
         contexts = [context for context in self._sampled if context.token_ids]
         return sampling_test(client, contexts, seed, at_once, workload.max_seconds or _SECONDS)

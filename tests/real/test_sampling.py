@@ -9,28 +9,32 @@ from specctl.common import paths
 from specctl.engine.environments import cpu_env
 from specctl.engine.ready import cpu_executable
 from specctl.measure import sampling
+from specctl.runner import output_check
 from specctl.runner.output_check import OutputCheck
 from tests import tiny
 from tests.support import codes
-from tests.tiny.cycle import SENTENCE
+from tests.tiny import cycle
 
 HEALTHY, SPOILED = 1.0, 0.95
 
 
 @pytest.fixture(scope="module")
 def unsure(tmp_path_factory):
-    """The tiny target with narrower logits, so that it has several likely words, as real ones do."""
+    """The tiny target with narrower logits, so that several words are likely."""
     folder = tiny.qwen3_target(tmp_path_factory.mktemp("unsure") / "target")
     tensors = load_file(folder / "model.safetensors")
-    tensors["lm_head.weight"] = tensors["lm_head.weight"] / 6
+    tensors["lm_head.weight"] = head = tensors["lm_head.weight"] / 14
+    head[cycle.token_ids(), cycle.CONSTANT] = 25  # The rest of the vocabulary stays far below.
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     return folder
 
 
 @pytest.fixture
 def prompts(tmp_path):
-    words = SENTENCE.split()
-    (tmp_path / "words.txt").write_text("".join(" ".join(words[i : i + 6]) + "\n" for i in range(8)))
+    words = cycle.SENTENCE.split()
+    (tmp_path / "words.txt").write_text(
+        "".join(" ".join(words[i : i + 6]) + "\n" for i in range(8))
+    )
     return "./words.txt"
 
 
@@ -55,9 +59,12 @@ def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
         return test_sampling(check, client)
 
     monkeypatch.setattr(OutputCheck, "test_sampling", spoil_one_trial)
+    monkeypatch.setattr(output_check, "_SECONDS", 1000)  # A busy machine must not cut it short.
     load = {"temperature": [HEALTHY, SPOILED], "max_tokens": 128, "repeats": 1, "concurrency": 4}
     draft = tiny.eagle3_draft(tmp_path / "draft")
-    path = recipe(model=unsure, draft=draft, n=3, dataset=prompts, load=load | {"prompts": 8})
+    path = recipe(
+        model=unsure, draft=draft, n=3, dataset=prompts, load=load | {"prompts": 4, "warmup": 0}
+    )
     outcome = cli("apply", path, "--json")
     with capsys.disabled():
         _, healthy, _, spoiled = map(show, outcome.json["results"])

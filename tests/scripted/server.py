@@ -5,7 +5,9 @@ under "n0", "n2", ... apply to the boot with that N (0 is the baseline).
 """
 
 import json
+import math
 import os
+import random
 import signal
 import socketserver
 import subprocess
@@ -39,6 +41,40 @@ def tokens_for(body):
     if "diverge_at" in SCRIPT and len(tokens) > SCRIPT["diverge_at"]:
         tokens[SCRIPT["diverge_at"]] = 1001 + COUNTS["chats"] % SCRIPT.get("diverge_ways", 1)
     return [] if SCRIPT.get("empty") else tokens
+
+
+def logprobs_after(token):
+    """Of tokens 0 to 19, likeliest first. Tokens from 20 up are never sampled by right."""
+    logits = [-0.7 * rank * (1 + token % 3) for rank in range(20)]
+    total = math.log(sum(map(math.exp, logits)))
+    return [logit - total for logit in logits]
+
+
+def sampled(body):
+    """`colder` scales the temperature; `stray` is the share of tokens outside the likeliest."""
+    rng, tokens = random.Random(body["seed"]), [body["prompt"][-1]]
+    temperature = body["temperature"] * SCRIPT.get("colder", 1)
+    for _ in range(body["max_tokens"]):
+        weights = [math.exp(logprob / temperature) for logprob in logprobs_after(tokens[-1])]
+        strays = rng.random() < SCRIPT.get("stray", 0)
+        tokens.append(500 if strays else rng.choices(range(20), weights)[0])
+    return tokens[1:]
+
+
+def scored(prompt):
+    def top(before, token):
+        likeliest = dict(enumerate(logprobs_after(before)))
+        return {key: {"logprob": value} for key, value in ({token: -30.0} | likeliest).items()}
+
+    return [None, *map(top, prompt, prompt[1:])]
+
+
+def reply_to(body):
+    """`replies` maps a part of the last message to the deltas of its answer, a token each."""
+    asked = body["messages"][-1]["content"] or ""
+    return next(
+        (deltas for part, deltas in SCRIPT.get("replies", {}).items() if part in asked), None
+    )
 
 
 def steps_of(tokens):
@@ -76,6 +112,12 @@ class Handler(BaseHTTPRequestHandler):
             self.reply({"count": SCRIPT.get("prompt_tokens", 3), "max_model_len": 4096})
         elif self.path == "/detokenize":
             self.reply({"prompt": " ".join(f"w{token}" for token in body["tokens"])})
+        elif self.path == "/v1/completions" and body["temperature"]:
+            self.reply({"choices": [{"token_ids": sampled(body)}]})
+        elif "prompt_logprobs" in body and "refuse_scoring" in SCRIPT:
+            self.reply({"error": {"message": SCRIPT["refuse_scoring"]}}, 400)
+        elif "prompt_logprobs" in body:
+            self.reply({"choices": [{"prompt_logprobs": scored(body["prompt"])}]})
         elif self.path == "/v1/completions":
             top = {f"token_id:{token}": SCRIPT.get("logprob", -1.0) for token in range(1000)}
             top |= {f"token_id:{token}": -1.0 - SCRIPT.get("gap", 0) for token in range(1001, 1010)}
@@ -100,15 +142,19 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"error": {"message": f"cannot serve {body['messages']}"}}, 500)
         self.reply("")
         self.event({"choices": [{"delta": {"role": "assistant"}}], "prompt_token_ids": [1, 2, 3]})
-        tokens = tokens_for(body)
-        for step in steps_of(tokens):
+        tokens, deltas = tokens_for(body), reply_to(body)
+        tokens = tokens[: len(deltas)] if deltas else tokens
+        for delta, token in zip(deltas or (), tokens, strict=False):
+            self.event({"choices": [{"delta": delta, "token_ids": [token]}]})
+        for step in () if deltas else steps_of(tokens):
             time.sleep(3600 if number == SCRIPT.get("stall_at") else SCRIPT.get("step_seconds", 0))
             text = "".join(f" w{token}" for token in step)
             self.event({"choices": [{"delta": {"content": text}, "token_ids": step}]})
             if number == SCRIPT.get("cut_at"):
                 return None
         self.count(tokens)
-        self.event({"choices": [{"delta": {}, "finish_reason": "length"}]})
+        reason = "stop" if deltas and len(deltas) <= body["max_tokens"] else "length"
+        self.event({"choices": [{"delta": {}, "finish_reason": reason}]})
         usage = {"completion_tokens": len(tokens) + SCRIPT.get("miscount", 0)}
         self.event({"choices": [], "usage": usage})
         self.wfile.write(b"data: [DONE]\n\n")
