@@ -48,10 +48,12 @@ def sampling_test(
     numbered = enumerate(islice(cycle(contexts), _MOST_ANSWERS), seed)
     try:
         while _wants_more(test) and (batch := list(islice(numbered, concurrency))):
-            for (_, context), answer in zip(batch, _sample(client, batch), strict=True):
+            for (_, context), answer in zip(batch, _sample(client, batch, deadline), strict=True):
                 test.answers.append(_score(client, context, answer))
-            if time.monotonic() > deadline:
-                break
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+    except TimeoutError:
+        test.problem = f"its {seconds:g} s were up"
     except RequestFailed as failure:
         test.problem = str(failure)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError):
@@ -77,7 +79,9 @@ def _wants_more(test: SamplingTest) -> bool:
     return variance < ENOUGH_VARIANCE and sum(one.tokens for one in test.answers) < MOST_TOKENS
 
 
-def _sample(client: Client, batch: Sequence[tuple[int, Context]]) -> list[list[int]]:
+def _sample(
+    client: Client, batch: Sequence[tuple[int, Context]], deadline: float
+) -> list[list[int]]:
     async def one(seed: int, context: Context) -> list[int]:
         body = _body(context.token_ids) | _UNFILTERED | {"seed": seed, "return_token_ids": True}
         body |= {"temperature": context.temperature, "ignore_eos": context.ignore_eos}
@@ -86,15 +90,24 @@ def _sample(client: Client, batch: Sequence[tuple[int, Context]]) -> list[list[i
         reply = json.loads(await client.request("POST", "/v1/completions", body))
         return list(reply["choices"][0]["token_ids"])
 
-    async def together(_: object) -> list[list[int] | BaseException]:
-        return await asyncio.gather(*(one(*each) for each in batch), return_exceptions=True)
+    requests: list[asyncio.Task[list[int]]] = []
 
-    answers = []
-    for answer in client.drive(together)[0]:  # None is left open to disturb the next trial.
-        if isinstance(answer, BaseException):
-            raise answer
-        answers.append(answer)
-    return answers
+    async def are_done(_: object) -> bool:
+        requests[:] = requests or [asyncio.create_task(one(*each)) for each in batch]
+        _, unfinished = await asyncio.wait(requests, timeout=1)
+        if unfinished and time.monotonic() < deadline:
+            return False
+        for request in unfinished:  # None is left open to disturb the next trial.
+            request.cancel()
+        await asyncio.gather(*requests, return_exceptions=True)
+        return True
+
+    # In short waits, as a slow batch is silent for long enough to pass for a stalled server.
+    while not client.drive(are_done)[0]:
+        pass
+    if any(request.cancelled() for request in requests):
+        raise TimeoutError  # Those that ended in time are the short ones, and no fair sample.
+    return [request.result() for request in requests]
 
 
 def _score(client: Client, context: Context, answer: list[int]) -> Scored:

@@ -23,7 +23,7 @@ def unsure(tmp_path_factory):
     """The tiny target with narrower logits, so that several words are likely."""
     folder = tiny.qwen3_target(tmp_path_factory.mktemp("unsure") / "target")
     tensors = load_file(folder / "model.safetensors")
-    tensors["lm_head.weight"] = head = tensors["lm_head.weight"] / 14
+    tensors["lm_head.weight"] = head = tensors["lm_head.weight"] / 6
     head[cycle.token_ids(), cycle.CONSTANT] = 25  # The rest of the vocabulary stays far below.
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     return folder
@@ -50,8 +50,9 @@ def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
 ):
     test_sampling, sample = OutputCheck.test_sampling, sampling._sample
 
-    def colder(client, batch):
-        return sample(client, [(s, replace(c, temperature=0.9 * c.temperature)) for s, c in batch])
+    def colder(client, batch, deadline):
+        changed = [(seed, replace(one, temperature=0.9 * one.temperature)) for seed, one in batch]
+        return sample(client, changed, deadline)
 
     def spoil_one_trial(check, client):
         is_spoiled = check._boot.setting.n and check._workload.temperature == SPOILED
@@ -63,7 +64,7 @@ def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
     load = {"temperature": [HEALTHY, SPOILED], "max_tokens": 128, "repeats": 1, "concurrency": 4}
     draft = tiny.eagle3_draft(tmp_path / "draft")
     path = recipe(
-        model=unsure, draft=draft, n=3, dataset=prompts, load=load | {"prompts": 4, "warmup": 0}
+        model=unsure, draft=draft, n=3, dataset=prompts, load=load | {"prompts": 8, "warmup": 0}
     )
     outcome = cli("apply", path, "--json")
     with capsys.disabled():
@@ -82,6 +83,7 @@ def test_synthetic_acceptance_is_caught_under_the_triton_interpreter(
 ):
     """The CPU's own kernels refuse synthetic acceptance, at any temperature."""
     monkeypatch.setattr(sampling, "MOST_TOKENS", 1)  # one batch: the interpreter is slow
+    monkeypatch.setattr(output_check, "_SECONDS", 1000)
     synthetic = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 3.9}
     shim = tiny.triton_shim(paths.cache() / "triton-shim")
     path = recipe(
@@ -89,6 +91,7 @@ def test_synthetic_acceptance_is_caught_under_the_triton_interpreter(
         draft=tiny.eagle3_draft(tmp_path / "draft"),
         n=3,
         speculative=synthetic,
+        waive="engine-refused",  # vLLM is asked without the shim on its path
         dataset=prompts,
         engine=cpu_executable(offline=False),
         serve={"enforce_eager": True, "dtype": "float32"},

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from specctl.measure import sampling
-from specctl.runner import trial
+from specctl.runner import output_check, trial
 from tests.support import by_n, codes
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -130,3 +130,14 @@ def test_answers_show_the_token_at_which_they_part(cli, scripted):
     next(Path(run["folder"]).glob("boots/*/*/pass-1.jsonl.gz")).write_bytes(b"damaged")
     assert "cannot read the answers in" in cli("show", "latest", "--answers").err
     assert cli("report", "-o", scripted.folder / "report.html").status == 0
+
+
+def test_a_slow_sampling_test_ends_in_time_and_is_no_stall(cli, scripted, monkeypatch):
+    monkeypatch.setattr(output_check, "_SECONDS", 4)
+    scripted.script(n2={"sampling_seconds": 3600})
+    load = {"temperature": [1, 0], "repeats": 1}
+    outcome = cli("apply", scripted(n=2, load=load), "--stall-timeout", 2, "--json")
+    slow, greedy = (result["quality"] for result in outcome.json["results"] if result["n"])
+
+    assert (outcome.status, slow["verdict"], greedy["verdict"]) == (0, "inconclusive", "same")
+    assert slow["checks"][0]["detail"] == "sampling was not tested: its 4 s were up"

@@ -113,6 +113,7 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/detokenize":
             self.reply({"prompt": " ".join(f"w{token}" for token in body["tokens"])})
         elif self.path == "/v1/completions" and body["temperature"]:
+            time.sleep(SCRIPT.get("sampling_seconds", 0))
             self.reply({"choices": [{"token_ids": sampled(body)}]})
         elif "prompt_logprobs" in body and "refuse_scoring" in SCRIPT:
             self.reply({"error": {"message": SCRIPT["refuse_scoring"]}}, 400)
