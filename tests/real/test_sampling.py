@@ -18,12 +18,12 @@ from tests.tiny import cycle
 HEALTHY, SPOILED = 1.0, 0.95
 
 
-@pytest.fixture(scope="module")
-def unsure(tmp_path_factory):
+@pytest.fixture
+def unsure(tmp_path):
     """The tiny target with narrower logits, so that several words are likely."""
-    folder = tiny.qwen3_target(tmp_path_factory.mktemp("unsure") / "target")
+    folder = tiny.qwen3_target(tmp_path / "target")
     tensors = load_file(folder / "model.safetensors")
-    tensors["lm_head.weight"] = head = tensors["lm_head.weight"] / 6
+    tensors["lm_head.weight"] = head = tensors["lm_head.weight"] / 10
     head[cycle.token_ids(), cycle.CONSTANT] = 25  # The rest of the vocabulary stays far below.
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     return folder
@@ -46,7 +46,7 @@ def show(result):
 
 @pytest.mark.engine
 def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
-    cli, recipe, unsure, prompts, tmp_path, monkeypatch, capsys
+    cli, recipe, unsure, prompts, monkeypatch, capsys
 ):
     test_sampling, sample = OutputCheck.test_sampling, sampling._sample
 
@@ -62,10 +62,8 @@ def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
     monkeypatch.setattr(OutputCheck, "test_sampling", spoil_one_trial)
     monkeypatch.setattr(output_check, "_SECONDS", 1000)  # A busy machine must not cut it short.
     load = {"temperature": [HEALTHY, SPOILED], "max_tokens": 128, "repeats": 1, "concurrency": 4}
-    draft = tiny.eagle3_draft(tmp_path / "draft")
-    path = recipe(
-        model=unsure, draft=draft, n=3, dataset=prompts, load=load | {"prompts": 8, "warmup": 0}
-    )
+    lookup = {"prompt_lookup_min": 1, "prompt_lookup_max": 3}
+    path = recipe(model=unsure, method="ngram", n=3, speculative=lookup, dataset=prompts, load=load)
     outcome = cli("apply", path, "--json")
     with capsys.disabled():
         _, healthy, _, spoiled = map(show, outcome.json["results"])
@@ -91,11 +89,10 @@ def test_synthetic_acceptance_is_caught_under_the_triton_interpreter(
         draft=tiny.eagle3_draft(tmp_path / "draft"),
         n=3,
         speculative=synthetic,
-        waive="engine-refused",  # vLLM is asked without the shim on its path
         dataset=prompts,
         engine=cpu_executable(offline=False),
         serve={"enforce_eager": True, "dtype": "float32"},
-        env=cpu_env(eager=True) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "1"},
+        env=cpu_env(eager=True) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "0"},
         load={"prompts": 2, "warmup": 0, "max_tokens": 24, "repeats": 1, "temperature": HEALTHY},
     )
     outcome = cli("apply", path, "--json")
