@@ -37,7 +37,8 @@ MeasuringCode = Literal[
     "no-baseline", "too-few-samples", "output-mismatch", "output-inconclusive", "low-occupancy",
     "imprecise", "token-count-mismatch", "counters-unreadable", "counter-reset",
     "impossible-acceptance", "nan-logprobs", "kernel-compiled", "other-work", "failed-elsewhere",
-    "seeded-sampling", "counter-missing", "server-idle", "acceptance-lower",
+    "seeded-sampling", "quality-worse", "quality-inconclusive", "answers-cut", "schema-unusable",
+    "counter-missing", "server-idle", "acceptance-lower",
 ]
 # fmt: on
 Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]

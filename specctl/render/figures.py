@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from specctl.common.findings import Finding
-from specctl.experiment.figures import FIGURES, Place, figures_in
+from specctl.experiment.figures import DETAIL, FIGURES, Place, figures_in
 from specctl.record.results import Result, Run
 
 
@@ -29,6 +29,8 @@ def columns(results: Sequence[Result], place: Place) -> dict[str, list[str]]:
     for figure in figures_in(place):
         cells = [cell(result, figure.name) for result in results]
         tails = [number(getattr(getattr(r, figure.name), "p99", None), 0) for r in results]
+        if DETAIL in figure.places and set(cells) == {"-"}:
+            continue
         if place is not Place.REPORT:
             table |= {figure.label: cells, **({"p99": tails} if figure.with_p99 else {})}
         elif figure.with_p99:
@@ -59,7 +61,10 @@ def load_of(results: Sequence[Result]) -> str:
     counts = [r.measured_prompts for r in results if r.measured_prompts] or [workload.prompts]
     prompts = " to ".join(map(str, sorted({min(counts), max(counts)})))
     method = "drained passes" if workload.drain else "steady state"
-    return f"{method}, {prompts} prompts, up to {workload.max_tokens} tokens"
+    limit = (
+        "each with its own sampling" if workload.replay else f"up to {workload.max_tokens} tokens"
+    )
+    return f"{method}, {prompts} prompts, {limit}"
 
 
 def interval_scope(run: Run) -> str | None:
