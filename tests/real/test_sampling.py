@@ -14,16 +14,16 @@ from specctl.runner.output_check import OutputCheck
 from tests import tiny
 from tests.support import codes
 from tests.tiny import cycle
+from tests.tiny.mended_sampler import mended_sampler
 
 HEALTHY, SPOILED = 1.0, 0.95
 
 
-@pytest.fixture
-def unsure(tmp_path):
+def unsure(tmp_path, narrower):
     """The tiny target with narrower logits, so that several words are likely."""
     folder = tiny.qwen3_target(tmp_path / "target")
     tensors = load_file(folder / "model.safetensors")
-    tensors["lm_head.weight"] = head = tensors["lm_head.weight"] / 10
+    tensors["lm_head.weight"] = head = tensors["lm_head.weight"] / narrower
     head[cycle.token_ids(), cycle.CONSTANT] = 25  # The rest of the vocabulary stays far below.
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     return folder
@@ -46,7 +46,7 @@ def show(result):
 
 @pytest.mark.engine
 def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
-    cli, recipe, unsure, prompts, monkeypatch, capsys
+    cli, recipe, prompts, tmp_path, monkeypatch, capsys
 ):
     test_sampling, sample = OutputCheck.test_sampling, sampling._sample
 
@@ -61,9 +61,17 @@ def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
 
     monkeypatch.setattr(OutputCheck, "test_sampling", spoil_one_trial)
     monkeypatch.setattr(output_check, "_SECONDS", 1000)  # A busy machine must not cut it short.
-    load = {"temperature": [HEALTHY, SPOILED], "max_tokens": 128, "repeats": 1, "concurrency": 4}
-    lookup = {"prompt_lookup_min": 1, "prompt_lookup_max": 3}
-    path = recipe(model=unsure, method="ngram", n=3, speculative=lookup, dataset=prompts, load=load)
+    load = {"temperature": [HEALTHY, SPOILED], "max_tokens": 128, "repeats": 1, "concurrency": 1}
+    path = recipe(
+        model=unsure(tmp_path, 10),
+        draft=tiny.eagle3_draft(tmp_path / "draft"),
+        n=3,
+        dataset=prompts,
+        engine=cpu_executable(offline=False),
+        serve={"enforce_eager": True, "dtype": "float32"},
+        env=cpu_env(eager=True) | mended_sampler(tmp_path / "plugin"),
+        load=load | {"warmup": 0, "prompts": 2},
+    )
     outcome = cli("apply", path, "--json")
     with capsys.disabled():
         _, healthy, _, spoiled = map(show, outcome.json["results"])
@@ -77,7 +85,7 @@ def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
 
 @pytest.mark.dspark
 def test_synthetic_acceptance_is_caught_under_the_triton_interpreter(
-    cli, recipe, unsure, prompts, tmp_path, monkeypatch, capsys
+    cli, recipe, prompts, tmp_path, monkeypatch, capsys
 ):
     """The CPU's own kernels refuse synthetic acceptance, at any temperature."""
     monkeypatch.setattr(sampling, "MOST_TOKENS", 1)  # one batch: the interpreter is slow
@@ -85,7 +93,7 @@ def test_synthetic_acceptance_is_caught_under_the_triton_interpreter(
     synthetic = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 3.9}
     shim = tiny.triton_shim(paths.cache() / "triton-shim")
     path = recipe(
-        model=unsure,
+        model=unsure(tmp_path, 6),
         draft=tiny.eagle3_draft(tmp_path / "draft"),
         n=3,
         speculative=synthetic,
