@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 
 from specctl.checks.view import CandidateView
-from specctl.common.findings import Finding, error, finding
+from specctl.common.findings import Finding, error, finding, warning
 from specctl.common.progress import count
 from specctl.methods.catalog import BASELINE
 from specctl.methods.versions import Releases
 
 _REFUSES_MIN_P = Releases("0.23", "0.35")
+_CPU_LOSES_TEMPERATURE = Releases("0.23", "0.34")  # in `_expand_kernel_impl`; seen on 0.32
 # By the start of `model_type`; the first match counts.
 _PARSERS = {
     "qwen3_5": "qwen3_coder",
@@ -94,6 +95,16 @@ def min_p(view: CandidateView) -> Iterator[Finding]:
             yield error("sampling-unsupported", message, fix, ("dataset", index))
 
 
+def sampling_on_a_cpu(view: CandidateView) -> Iterator[Finding]:
+    resolved = view.resolved
+    is_faulty = resolved.engine.platform == "cpu" and view.version in _CPU_LOSES_TEMPERATURE
+    own = (one.sampling.get("temperature") for rows in resolved.prompts.values() for one in rows)
+    if is_faulty and view.method.name != BASELINE and any((*resolved.lock.load.temperature, *own)):
+        message = f"on a CPU, vLLM {view.version} verifies drafts wrongly above temperature 0"
+        fix = "Measure at temperature 0, or on a GPU."
+        yield warning("cpu-sampling", message, fix, ("load", "temperature"))
+
+
 def _parser(view: CandidateView) -> str:
     name = view.resolved.lock.model.rpartition("/")[2].lower()
     family = str(view.target.config.get("model_type", "")) if view.target else name
@@ -102,4 +113,4 @@ def _parser(view: CandidateView) -> str:
     return found[0] if found else "NAME"
 
 
-CHECKS = (tool_parser, min_p)
+CHECKS = (tool_parser, min_p, sampling_on_a_cpu)

@@ -171,6 +171,8 @@ FIXES = [
         serve(enable_auto_tool_choice=True, tool_call_parser="llama3_json")),
     Fix("sampling-unsupported", log(temperature=1, min_p=0.1) | reading(replay=True),
         "remove `replay`", reading()),
+    Fix("cpu-sampling", {**NGRAM, "image": None, "engine": "cpu", **load(temperature=0.7)},
+        "temperature 0", load(temperature=0)),
     Fix("encoding-guessed", {**CSV, **files("a.csv", FRENCH.encode("cp1252"))}, "UTF-8",
         files("a.csv", FRENCH)),
     Fix("too-few-rows", {**NGRAM, **load(prompts=41)}, "lower load.prompts", load(prompts=40)),
