@@ -5,10 +5,10 @@ from math import inf
 from statistics import median_low
 from typing import NamedTuple
 
+from specctl.common.codes import Fidelity
 from specctl.experiment.machine import Readback
 from specctl.experiment.samples import Comparison, Divergence
 from specctl.record.folder import Measurement
-from specctl.record.results import Fidelity
 
 # The gap in log-probability up to which two tokens count as tied. Errors add up over the layers, to
 # a few steps between logits. Those from 16 to 32 are 0.125 apart in bfloat16 and 0.016 in float16.

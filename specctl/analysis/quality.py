@@ -7,9 +7,9 @@ from scipy.special import ndtri
 
 from specctl.analysis.paired import LEAST_PROMPTS, MARGIN, Paired, pair_marks, shares
 from specctl.analysis.sampling import Tilt, pair_unlikely
+from specctl.common.codes import Fidelity
 from specctl.experiment.evidence import Grades, Mark, SamplingTest, Scored
 from specctl.record.quality import Check, Quality, QualityVerdict
-from specctl.record.results import Fidelity
 
 # A run's false alarms are shared among its candidates' trials, and in each between Z and the rest.
 FALSE_ALARMS, _MOST_FOR_Z = 0.01, 0.001

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from specctl.common.codes import Runtime
 from specctl.common.errors import FindingsError, InputError
 from specctl.common.files import write_text
 from specctl.common.findings import Finding, passes, tidy
@@ -17,7 +18,6 @@ from specctl.recipe.model import Recipe
 from specctl.recipe.source import InvalidRecipe, Source
 from specctl.registry.consent import Trust, require_consent
 from specctl.registry.sources import RecipeLike, is_builtin, open_source
-from specctl.runner.options import RunOptions, Runtime
 from specctl.runner.preflight import Checked, check, require_no_errors, require_resolved
 
 
@@ -62,7 +62,7 @@ def validate(
         if engine:
             from specctl.runner.asking import with_answers
 
-            findings = with_answers(checked, RunOptions(offline=offline, runtime=runtime))
+            findings = with_answers(checked, offline, runtime)
     except FindingsError as failure:
         exit_code = 1 if isinstance(failure, InvalidRecipe) else failure.exit_code
         return Validation(ok=False, findings=failure.findings, exit_code=exit_code)

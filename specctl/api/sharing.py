@@ -12,9 +12,9 @@ from specctl.record.inputs import store_inputs
 from specctl.registry import registries
 from specctl.registry.bundle import recipe_of, write_bundle
 from specctl.registry.consent import Trust, require_consent
-from specctl.registry.manifest import summarize
 from specctl.registry.publish import destination
 from specctl.registry.publish import publish as publish_bundle
+from specctl.registry.summary import summarize
 from specctl.runner.preflight import check, require_no_errors, require_resolved
 from specctl.runner.results import read_run
 

@@ -1,4 +1,4 @@
-"""Every finding code. docs/findings.md says what each means."""
+"""Every finding code, as docs/findings.md explains them, and other fixed words."""
 
 from typing import Literal, get_args
 
@@ -44,3 +44,6 @@ MeasuringCode = Literal[
 # fmt: on
 Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]
 CODES: tuple[Code, ...] = get_args(Code)[:-1]  # The last stands for any error that has no code.
+
+Fidelity = Literal["identical", "ties", "mismatch", "inconclusive"]
+Runtime = Literal["docker", "apptainer"]

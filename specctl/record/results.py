@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from specctl.common.codes import Code
+from specctl.common.codes import Code, Fidelity
 from specctl.common.findings import Finding
 from specctl.common.model import Model
 from specctl.experiment.figures import Percentiles
@@ -18,9 +18,6 @@ from specctl.methods.catalog import BASELINE
 from specctl.recipe.model import Expectation
 from specctl.record.model import RECORD_VERSION, Kind, Status
 from specctl.record.quality import Quality
-
-Fidelity = Literal["identical", "ties", "mismatch", "inconclusive"]
-
 
 # As warnings, these make a speed-up inconclusive.
 DISTURBANCES: tuple[Code, ...] = ("other-work", "kernel-compiled")

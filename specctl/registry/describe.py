@@ -5,8 +5,9 @@ from specctl.recipe.source import read_source
 from specctl.registry import find, registries
 from specctl.registry.consent import requests_of
 from specctl.registry.index import entries
-from specctl.registry.manifest import Summary, read_manifest, summarize
+from specctl.registry.manifest import Summary, read_manifest
 from specctl.registry.pages import figure_text
+from specctl.registry.summary import summarize
 from specctl.render.page import Page
 
 

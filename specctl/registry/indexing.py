@@ -7,8 +7,9 @@ from typing import Any
 from specctl.common.errors import SpecctlError
 from specctl.recipe.source import LOCK_SUFFIX, read_source
 from specctl.registry.entry import Entry
-from specctl.registry.manifest import Summary, read_manifest, summarize
+from specctl.registry.manifest import Summary, read_manifest
 from specctl.registry.registries import MANIFEST, Registry
+from specctl.registry.summary import summarize
 
 
 def read_entry(registry: Registry, path: str) -> Entry | None:

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from specctl.common import limits
+from specctl.common.codes import Fidelity
 from specctl.common.files import files_under, hash_data, hash_file
 from specctl.common.model import Model
-from specctl.recipe.model import Recipe
-from specctl.record.results import Fidelity, Result, Run
 from specctl.registry.registries import MANIFEST
 
 MANIFEST_VERSION = 2
@@ -58,31 +57,6 @@ class Manifest(Summary):
     sha256: str = ""
 
 
-def summarize(recipe: Recipe, run: Run | None = None) -> Summary:
-    candidates = recipe.all_candidates()
-    methods = {candidate.name or candidate.method: candidate.method for candidate in candidates}
-    only = candidates[0].method if len(candidates) == 1 else None
-    elsewhere = [
-        Figure(
-            kind="published elsewhere",
-            method=methods.get(expected.candidate, only),
-            **expected.model_dump(include=set(Figure.model_fields)),
-        )
-        for expected in recipe.expect
-        if expected.speedup
-    ]
-    return Summary(
-        model=recipe.model.partition("@")[0],
-        description=recipe.description,
-        hardware=run.machine.hardware if run and run.machine else recipe.hardware,
-        drafts=[
-            KnownDraft(method=c.method, draft=c.draft and c.draft.partition("@")[0])
-            for c in candidates
-        ],
-        figures=[*(_measured(run) if run else ()), *elsewhere],
-    )
-
-
 def read_manifest(path: Path) -> Manifest:
     if path.stat().st_size > limits.CONFIG_BYTES:
         raise ValueError("it is too large")
@@ -99,26 +73,3 @@ def content_hash(folder: Path) -> str:
     stored: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
     keys = {key: value for key, value in stored.items() if key not in ("sha256", "published")}
     return hash_data([hashes, keys])
-
-
-def _measured(run: Run) -> list[Figure]:
-    shared = {"speedup", "speedup_ci", "method", "n", "fidelity"}
-    shared |= {"dataset", "concurrency", "temperature"}
-    return [
-        Figure(
-            kind="measured",
-            drain=result.workload.drain,
-            hardware=run.machine.hardware if run.machine else None,
-            findings=[found.code for found in result.findings if found.severity != "note"],
-            run=run.id,
-            run_id=run.run_id,
-            **result.model_dump(include=shared),
-        )
-        for result in run.results
-        if result.speedup and result.status == "ok" and not _is_barred(result)
-    ]
-
-
-def _is_barred(result: Result) -> bool:
-    """Invented figures are published with their label, which no waiver takes off."""
-    return any(found.code != "unfaithful-sampler" for found in result.doubts)

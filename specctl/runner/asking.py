@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specctl.common import paths
+from specctl.common.codes import Runtime
 from specctl.common.errors import FindingsError, ObstacleError, SpecctlError
 from specctl.common.files import hash_data, hash_file, read_cached, write_cached
 from specctl.common.findings import Finding, passes, tidy
@@ -34,9 +35,9 @@ from specctl.runner.refusals import findings_of, not_asked, variations
 _DOUBT_LASTS = 3600  # seconds for which an engine that could not tell is not asked again
 
 
-def with_answers(checked: Checked, options: RunOptions) -> list[Finding]:
+def with_answers(checked: Checked, offline: bool, runtime: Runtime) -> list[Finding]:
     """For `validate`: its findings, and the engine's."""
-    resolved = checked.resolved
+    resolved, options = checked.resolved, RunOptions(offline=offline, runtime=runtime)
     try:
         gpus = _gpus(resolved, options)
         engine = make_ready(resolved, options.offline, options.runtime)

@@ -1,13 +1,11 @@
 """How a run is carried out, as opposed to what its recipe measures."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
+from specctl.common.codes import Runtime
 from specctl.common.model import Model
 from specctl.lock.hub import offline_by_environment
 from specctl.record.model import LatencyLimits
-
-Runtime = Literal["docker", "apptainer"]
 
 
 class Timeouts(Model):

@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from specctl.common import paths
+from specctl.common.codes import Runtime
 from specctl.common.errors import InputError, ObstacleError
 from specctl.common.model import StrictModel
 from specctl.recipe import tree
 from specctl.recipe.source import read_text
-from specctl.runner.options import Runtime
 
 
 class Refused(ObstacleError):
