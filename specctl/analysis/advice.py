@@ -85,9 +85,11 @@ def choose(contenders: Sequence[Contender]) -> tuple[Contender, list[Contender]]
     leader = max(proven, key=lambda one: one.score)
 
     def is_tied(one: Contender) -> bool:
-        # Two candidates' ratio rests on two boots, just as each one's speed-up does.
         reaches = [c.reach**2 for c in (one, leader) if not c.results[0].is_baseline]
-        return leader.score - one.score <= max(TIE, fmean(reaches or [0]) ** 0.5)
+        # A shared baseline cancels, and leaves two boots, just as in each one's speed-up.
+        is_shared = one.results[0].baseline == leader.results[0].baseline
+        doubt = fmean(reaches or [0]) if is_shared else sum(reaches)
+        return leader.score - one.score <= max(TIE, float(doubt**0.5))
 
     tied = sorted(filter(is_tied, contenders), key=lambda one: -one.score)
     eligible = [one for one in tied if one in proven]

@@ -113,9 +113,10 @@ def match_trials(
 
 def changed_answers(a: Result, b: Result) -> int | None:
     """None where answers cannot be expected to repeat."""
-    if a.is_sampled or not (a.answer_hashes and b.answer_hashes) or _workload_changes(a, b):
+    pairs = [pair for pair in zip(a.answer_hashes, b.answer_hashes, strict=False) if all(pair)]
+    if not (a.can_repeat and pairs) or _workload_changes(a, b):
         return None
-    return sum(x != y for x, y in zip(a.answer_hashes, b.answer_hashes, strict=False))
+    return sum(x != y for x, y in pairs)
 
 
 def _one_per_setting(results: Sequence[Result]) -> list[Result]:

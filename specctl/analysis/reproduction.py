@@ -62,7 +62,7 @@ def judge_reproduction(
     else:
         reason = f"the original ran on {hardware[0]}, and this on {hardware[1]}"
         speedup = Aspect(verdict="not judged", reason=reason)
-    outputs = [_outputs(a, b, measurements) for a, b in pairs if not a.is_sampled]
+    outputs = [_outputs(a, b, measurements) for a, b in pairs if a.can_repeat]
     aspects = {
         "inputs": _inputs(*locks),
         "outputs": _worst([*failed, *outputs], "answers repeat only at temperature 0"),

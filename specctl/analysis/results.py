@@ -116,7 +116,9 @@ def _add_figures(result: Result, measured: Sequence[Measurement]) -> None:
     for figure in FIGURES.values():
         if figure.derive:
             setattr(result, figure.name, figure.derive(samples))
-    result.samples, result.answer_hashes = _samples(measured), samples.passes[0].answer_hashes
+    result.samples, result.answer_hashes = _samples(measured), [*samples.passes[0].answer_hashes]
+    for place in samples.passes[0].sampled:
+        result.answer_hashes[place] = ""
     result.findings += [
         *guards.acceptance_guards(result, samples.counters),
         *guards.occupancy_guard(result),

@@ -56,7 +56,7 @@ def sampling_error(ours: Rounds, theirs: Rounds, workload: Workload) -> Error | 
         return uncertainty.sampling_error(ours[0], theirs[0], workload.concurrency)
     # Noise between passes shows in how the rounds differ.
     mine, others = (
-        uncertainty.by_prompt([p for boot in side for p in boot]) for side in (ours, theirs)
+        uncertainty.drawn([p for boot in side for p in boot]) for side in (ours, theirs)
     )
     return uncertainty.prompt_error(mine, others, workload.concurrency) or Error(0, 1)
 

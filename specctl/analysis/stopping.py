@@ -12,7 +12,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
-from specctl.analysis.uncertainty import by_prompt, prompt_error, sampling_error
+from specctl.analysis.uncertainty import (
+    by_conversation,
+    by_prompt,
+    drawn,
+    prompt_error,
+    sampling_error,
+)
 from specctl.experiment.samples import Answer, Pass
 from specctl.experiment.workload import Workload
 
@@ -32,6 +38,7 @@ class StoppingRule:
     baseline: Sequence[Pass]  # empty for a baseline itself
     seconds: Callable[[], float]  # since the trial's first pass began
     sizes: Sequence[int] = ()  # the prompts of each pass, where they are fixed beforehand
+    turns: Sequence[int] = ()  # of all the prompts, where they are conversations
     passes: list[Pass] = field(default_factory=list)
     _looked_at: int = 0
     _is_precise: bool = False
@@ -41,14 +48,15 @@ class StoppingRule:
         if self.sizes:
             return sent < self.sizes[len(self.passes)]
         workload, limit = self.workload, self.workload.max_seconds or inf
-        if sent < max(2, workload.concurrency):
+        begun = self.turns[:sent].count(1) or sent
+        if begun < max(2, workload.concurrency):
             self._looked_at, self._is_precise = 0, False  # The pass may have been begun again.
             return True
         if self.baseline and not self.passes and sent < len(self.baseline[0].tokens):
             return self.seconds() < _OVERTIME * limit
         if self.seconds() >= limit:
             return False
-        if self.passes or workload.every_prompt or sent < self._fewest:
+        if self.passes or workload.every_prompt or begun < self._fewest:
             return True
         if len(answers) >= max(self._fewest / 2, self._looked_at * _LOOK_AGAIN_AFTER):
             self._looked_at, self._is_precise = len(answers), self._will_do(sent, answers)
@@ -87,11 +95,11 @@ class StoppingRule:
         return error.reach if error else inf
 
     def _will_do(self, sent: int, answers: Sequence[Answer]) -> bool:
-        ours = by_prompt([], answers)
-        theirs = by_prompt(self.baseline) if self.baseline else None
+        ours = by_conversation(by_prompt([], answers), self.turns)
+        theirs = drawn(self.baseline) if self.baseline else None
         error, tokens = prompt_error(ours, theirs, self.workload.concurrency), ours[:, 0]
         if error is None or not tokens.all():
-            return True  # The pass has failed.
+            return not tokens.all()  # An empty answer has failed the pass.
         reach = error.reach
         if not self.baseline:  # Long answers weigh more, so the prompts count as fewer.
             equal_prompts = tokens.sum() ** 2 / (tokens**2).sum()

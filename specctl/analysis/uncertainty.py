@@ -56,6 +56,16 @@ def by_prompt(passes: Sequence[Pass], under_way: Sequence[Answer] = ()) -> Total
     return totals
 
 
+def by_conversation(totals: Totals, turns: Sequence[int]) -> Totals:
+    """Conversations are what is drawn, and the turns of one are alike."""
+    starts = [at for at, turn in enumerate(turns[: len(totals)]) if turn == 1]
+    return np.add.reduceat(totals, starts) if starts else totals
+
+
+def drawn(passes: Sequence[Pass]) -> Totals:
+    return by_conversation(by_prompt(passes), max((one.turns for one in passes), key=len))
+
+
 def prompt_error(ours: Totals, theirs: Totals | None, concurrency: int) -> Error | None:
     """A jackknife that leaves a prompt out on both sides, so that what they share cancels.
 
@@ -80,7 +90,7 @@ def pass_error(passes: Sequence[Pass]) -> Error | None:
 
 def sampling_error(ours: Sequence[Pass], theirs: Sequence[Pass], concurrency: int) -> Error | None:
     """All that measuring one boot of each for longer could narrow."""
-    prompts = prompt_error(by_prompt(ours), by_prompt(theirs) if theirs else None, concurrency)
+    prompts = prompt_error(drawn(ours), drawn(theirs) if theirs else None, concurrency)
     parts = [part for part in (prompts, pass_error(ours), pass_error(theirs)) if part]
     return sum(parts[1:], parts[0]) if parts else None
 

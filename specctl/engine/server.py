@@ -1,5 +1,6 @@
 """One running vLLM server, from its start until nothing of it is left."""
 
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -18,6 +19,15 @@ from specctl.engine.supervise import EXIT, LOG
 from specctl.engine.workspace import Workspace
 
 _STOP_SECONDS = 60
+_REQUEST_MARKS = (
+    "Received request",
+    "Generated response",
+    "prompt_token_ids",
+    "prompt: ",
+    "'messages'",
+)
+# Parsers and grammars quote what they cannot read.
+_READS_ANSWERS = re.compile(r"\[(\w*parser\w*|backend_\w+)\.py:\d+\]|tool call|\b(Call|Constant)\(")
 
 
 class Server:
@@ -103,5 +113,4 @@ def _start(launch: Launch) -> Handle:
 
 
 def _quotes_a_request(line: str) -> bool:
-    marks = ("Received request", "Generated response", "prompt_token_ids", "prompt: ", "'messages'")
-    return any(mark in line for mark in marks)
+    return any(mark in line for mark in _REQUEST_MARKS) or bool(_READS_ANSWERS.search(line))

@@ -108,6 +108,7 @@ class Pass(Model):
     chunks: list[int] = []
     prompt_tokens: list[int] = []
     turns: list[int] = []  # empty unless conversations were replayed
+    sampled: list[int] = []  # under `replay`, the places of the answers above temperature 0
     most_tokens: int | None = None  # the largest `max_tokens` that was sent
     starved_share: float = 0  # of its time, in which other programs left no core free
     other_gpu_percent: int = 0  # how busy a GPU stayed once the server was idle

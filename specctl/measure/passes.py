@@ -80,6 +80,11 @@ def timed_pass(
         chunks=[answer.chunks for answer in answers],
         prompt_tokens=[len(answer.prompt_ids) for answer in answers],
         turns=[prompt.turn for prompt in prompts[: len(answers)] if prompt.turn],
+        sampled=[
+            place
+            for place, prompt in enumerate(prompts[: len(answers)])
+            if workload.replay and workload.sampling_of(prompt)["temperature"]
+        ],
         most_tokens=max(one.sampling.get("max_tokens", workload.max_tokens) for one in prompts),
     )
     return timed, answers

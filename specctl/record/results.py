@@ -65,7 +65,7 @@ class Result(Model):
     kv_cache_draft_share: float | None = None
     assumed_drift: float | None = None  # between boots, where the interval allows for it unseen
     samples: list[list[float]] = []  # tokens per second of each pass or part of one, by boot
-    answer_hashes: list[str] = []  # of the first pass
+    answer_hashes: list[str] = []  # of the first pass; empty for a replayed row that samples
     boot_ids: list[str] = []
     gpus: list[int] = []
     peak_gpu_memory: int | None = None
@@ -80,6 +80,11 @@ class Result(Model):
     @property
     def is_baseline(self) -> bool:
         return self.method == BASELINE
+
+    @property
+    def can_repeat(self) -> bool:
+        """Whether some of its answers are greedy."""
+        return any(self.answer_hashes) if self.workload.replay else not self.temperature
 
     @property
     def is_sampled(self) -> bool:

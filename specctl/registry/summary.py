@@ -31,12 +31,12 @@ def summarize(recipe: Recipe, run: Run | None = None) -> Summary:
 
 
 def _measured(run: Run) -> list[Figure]:
-    shared = {"speedup", "speedup_ci", "method", "n", "fidelity"}
-    shared |= {"dataset", "concurrency", "temperature"}
+    shared = {"speedup", "speedup_ci", "method", "n", "fidelity", "dataset", "concurrency"}
     return [
         Figure(
             kind="measured",
             drain=result.workload.drain,
+            temperature=None if result.workload.replay else result.temperature,
             hardware=run.machine.hardware if run.machine else None,
             findings=[found.code for found in result.findings if found.severity != "note"],
             run=run.id,

@@ -90,7 +90,10 @@ class Trial:
         sizes = [workload.prompts] * (workload.repeats or 0) or sizes
         follows = not (sizes or self.boot.setting.is_baseline)
         baseline = references.take_passes(self.boot, workload) if follows else []
-        return StoppingRule(workload, baseline, lambda: time.monotonic() - self._began, sizes)
+        turns = [prompt.turn for prompt in self._prompts if prompt.turn]
+        return StoppingRule(
+            workload, baseline, lambda: time.monotonic() - self._began, sizes, turns
+        )
 
     def _measure(self, rule: StoppingRule, output: OutputCheck) -> Finding | None:
         """The timed passes. Returns what ended them early."""

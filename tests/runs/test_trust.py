@@ -1,5 +1,6 @@
 """No number from a broken measurement is advised, exported or published."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 
 from specctl.engine import interference
 from specctl.engine.gpus import Use
-from tests.sharing.helpers import set_speeds
+from tests.sharing.helpers import everything_in, set_speeds
 from tests.support import by_n, codes
 
 DRAFT = {"method": "draft_model", "draft": "./draft"}
@@ -113,3 +114,26 @@ def test_a_setting_that_dies_under_load_is_not_best_at_another(cli, scripted):
         True,
         False,
     ]
+
+
+def test_a_private_run_keeps_no_error_or_parser_line_that_quotes_its_text(cli, scripted, home):
+    quoting = "ERROR 01-01 00:00:00 [hermes_tool_parser.py:9] cannot read Prompt number 1"
+    scripted.script(log=quoting, n2={"error_event_at": 3})
+    run = cli("apply", scripted(n=2, private=True), "--json").json
+
+    assert "the stream held an error" in by_n(run)[2]["findings"][0]["message"]
+    assert "Prompt number" not in everything_in(home / "runs")
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"), [({}, "reproduced"), ({"diverge_at": 3, "gap": 9}, "differs")]
+)
+def test_the_greedy_rows_of_a_replayed_log_must_repeat(cli, scripted, change, verdict):
+    rows = [{"prompt": f"Question number {n}", "temperature": n % 2} for n in range(6)]
+    (scripted.folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    dataset = {"source": "./log.jsonl", "replay": True}
+    cli("apply", scripted(method="none", n=None, dataset=dataset))
+    scripted.script(**change)
+
+    assert cli("reproduce", "--json").json["outputs"]["verdict"] == verdict
+    assert cli("diff", "--json").json["results"][0]["answers_changed"] == (3 if change else 0)

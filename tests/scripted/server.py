@@ -142,6 +142,8 @@ class Handler(BaseHTTPRequestHandler):
         if number == SCRIPT.get("refuse_at"):
             return self.reply({"error": {"message": f"cannot serve {body['messages']}"}}, 500)
         self.reply("")
+        if number == SCRIPT.get("error_event_at"):
+            return self.event({"error": {"message": f"no good {body['messages'][0]['content']}"}})
         self.event({"choices": [{"delta": {"role": "assistant"}}], "prompt_token_ids": [1, 2, 3]})
         tokens, deltas = tokens_for(body), reply_to(body)
         tokens = tokens[: len(deltas)] if deltas else tokens

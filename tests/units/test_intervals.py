@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 from numpy import exp, log
@@ -7,6 +8,9 @@ from scipy.stats import ttest_ind
 from benchmarks.interval_coverage import CASES, POPULATION, rates
 from benchmarks.simulation import MAX_TOKENS, boot, sweep, workload
 from specctl.analysis.stats import independent_spread, paired_spread
+from specctl.analysis.stopping import StoppingRule
+from specctl.analysis.uncertainty import sampling_error
+from specctl.experiment.samples import Answer
 from tests.scripted.batching import Model
 
 
@@ -62,6 +66,25 @@ def test_the_interval_covers_the_truth_under_drift_and_equal_settings_tie():
     assert covered >= 0.93
     assert false_winners <= 0.05
     assert reach < 0.12
+
+
+def test_the_turns_of_a_conversation_count_as_one_draw():
+    def one_pass(latencies, length):
+        rows = [latency for latency in latencies for _ in range(length)]
+        turns = [*range(1, length + 1)] * len(latencies)
+        return [
+            SimpleNamespace(tokens=[100] * len(rows), latency=rows, turns=turns, tokens_per_s=1)
+        ]
+
+    alone, in_turns = (
+        sampling_error(one_pass([0.5, 0.9, 0.6, 1.0], length), one_pass([1] * 4, length), 1)
+        for length in (1, 40)
+    )
+    rule = StoppingRule(workload(1, precision=0.9), [], lambda: 0, turns=[*range(1, 21)] * 50)
+    answers = [Answer(tokens=100, latency=1)] * 640
+
+    assert in_turns.reach == pytest.approx(alone.reach)
+    assert [rule.wants_request(sent, answers[:sent]) for sent in (620, 640)] == [True, False]
 
 
 def test_the_interval_is_scipy_s_welch_interval():

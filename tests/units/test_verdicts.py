@@ -121,6 +121,17 @@ def test_settings_that_cannot_be_told_apart_tie_and_the_cheaper_is_advised(speed
     assert any("It ties with" in line for line in pick.advice) == bool(tied)
 
 
+@pytest.mark.parametrize(("baselines", "is_tie"), [("aa", False), ("ab", True)])
+def test_candidates_beside_different_boots_of_the_baseline_tie_sooner(baselines, is_tie):
+    results = [
+        result(STEADY, n, speedup=s, speedup_ci=(s / 1.06, s * 1.06), baseline=baseline)
+        for n, s, baseline in zip((1, 2), (1.4, 1.5), baselines, strict=True)
+    ]
+    (pick,) = recommend([result(STEADY, None), *results], LatencyLimits(), {})
+
+    assert bool(pick.tied) == is_tie
+
+
 def test_a_run_of_format_1_keeps_its_pick_but_an_inconclusive_speedup_is_no_headline():
     pick, _ = pick_among(1.04, 0.80, record_version=1, speedup_verdict="inconclusive")
 
