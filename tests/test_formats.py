@@ -1,4 +1,4 @@
-"""What format 1 stored still opens whole. The samples are never edited."""
+"""What each format stored still opens whole. The samples are never edited."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import specctl
+from specctl.datasets.stored import stored_prompts
 from specctl.lock.files import lock_data
 from specctl.plan.settings import settings_of, workloads_of
 from specctl.recipe import tree
@@ -47,17 +48,42 @@ def test_the_run_folder_gives_its_stored_figures_again(cli, tmp_path):
     assert '"num_speculative_tokens": 6' in cli("export", folder, "-n", 6).out
 
 
-def test_an_mlflow_run_is_listed_and_fetched(cli, monkeypatch, mlflow_url):
+def test_a_run_of_format_2_gives_its_figures_and_answers_again(cli, tmp_path):
+    folder = shutil.copytree(SAMPLES / "run-2", tmp_path / "run")
+    stored = json.loads((folder / "results.json").read_text())
+    (folder / "results.json").unlink()
+
+    assert holds(cli("show", folder, "--json").json["results"], stored["results"])
+    assert "parcel" in cli("show", folder, "--answers").out
+
+
+def test_a_published_recipe_of_format_2_keeps_its_tools_and_turns(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("registry", "add", "team", SAMPLES / "registry-2")
+
+    assert cli("registry", "pull", "team/gateway-log@1").status == 0
+    pin = specctl.load_recipe("gateway-log.lock.yaml").pins.prompts["gateway-log"]
+    prompts = stored_prompts(SAMPLES / "registry-2/published/gateway-log/1", pin.sha256)
+    assert max(one.turn for one in prompts) == 4
+    assert sum("tools" in one.shaping for one in prompts) == 12
+
+
+@pytest.mark.parametrize(("version", "name"), [(1, "quickstart"), (2, "gateway-log")])
+def test_an_mlflow_run_is_listed_and_fetched(cli, monkeypatch, mlflow_url, version, name):
+    run = SAMPLES / f"run-{version}"
+    stored = json.loads((run / "results.json").read_text())
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_url)
     with mlflow_client() as client:
-        tags = json.loads((SAMPLES / "mlflow-1.json").read_text())["tags"]
-        run_id = client.create_run(client.create_experiment("format-1"), tags=tags).info.run_id
-        client.log_artifacts(run_id, RUN)
+        tags = json.loads((SAMPLES / f"mlflow-{version}.json").read_text())["tags"]
+        run_id = client.create_run(
+            client.create_experiment(f"format-{version}"), tags=tags
+        ).info.run_id
+        client.log_artifacts(run_id, run)
 
-    assert [row["id"] for row in cli("runs", "--recipe", "quickstart", "--json").json["runs"]] == [
-        STORED["id"]
+    assert [row["id"] for row in cli("runs", "--recipe", name, "--json").json["runs"]] == [
+        stored["id"]
     ]
-    assert holds(cli("show", run_id, "--json").json["results"], STORED["results"])
+    assert holds(cli("show", run_id, "--json").json["results"], stored["results"])
 
 
 def test_a_later_format_is_refused_with_advice(cli, tmp_path):
