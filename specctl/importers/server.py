@@ -14,7 +14,6 @@ from specctl.common import paths
 from specctl.common.errors import InputError
 from specctl.importers.words import UNSET, shown
 from specctl.methods.flags import flag_name
-from specctl.methods.options import known_options
 from specctl.recipe import tree
 from specctl.recipe.source import read_text
 
@@ -119,10 +118,7 @@ def _takes(flag: str, values: list[str], word: str) -> bool:
 
 
 def _full_name(spelling: str) -> str:
-    """vLLM takes any unambiguous start of a flag, such as `--tensor-parallel`."""
-    name = "optimization_level" if spelling == "-O" else flag_name(spelling)
-    starting = [known for known in known_options(None).serve if known.startswith(name)]
-    return starting[0] if len(starting) == 1 else name
+    return "optimization_level" if spelling == "-O" else flag_name(spelling)
 
 
 def _value(flag: str, text: str) -> Any:
