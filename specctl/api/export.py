@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from specctl.analysis.winner import Choice, winner
 from specctl.common.errors import InputError
+from specctl.common.findings import Finding
+from specctl.experiment.setting import Setting
 from specctl.lock.build import Purpose
+from specctl.recipe.model import Candidate
 from specctl.recipe.source import Source
 from specctl.record.folder import RunFolder
 from specctl.record.store import LATEST
@@ -14,6 +18,7 @@ from specctl.registry.sources import open_source
 from specctl.render.exports import Deployment
 from specctl.runner.deployment import deployment_of, stated_setting
 from specctl.runner.lookup import find_run
+from specctl.runner.original import stored_lock
 from specctl.runner.preflight import check, require_no_errors
 from specctl.runner.results import read_run
 
@@ -37,7 +42,9 @@ def deployment(
 ) -> Deployment:
     source = recipe_or_run(reference, overrides)
     if isinstance(source, RunFolder):
-        setting, remarks = winner(read_run(source), source.info().limits, choice)
+        run = read_run(source)
+        setting, remarks = winner(run, source.info().limits, choice)
+        remarks += _requests(stored_lock(run, ()), setting) + _left_out(run.findings, setting)
         stored = source.path / "files"
         files = {setting.serve[flag]: stored / sha256 for flag, sha256 in setting.files.items()}
         return deployment_of(source.lock(), setting, files, image, remarks)
@@ -49,6 +56,40 @@ def deployment(
     lock = checked.resolved.lock
     setting = stated_setting(checked.resolved, choice)
     remarks = [f"{setting.label}, from the recipe {lock.name}; not measured."]
-    if source.origin:
-        remarks += [f"{source.origin} asks to {request}." for request in requests_of(source)]
+    remarks += _requests(source, setting) + _left_out(source.findings, setting)
     return deployment_of(lock, setting, checked.resolved.files, image, remarks)
+
+
+def _requests(source: Source, setting: Setting) -> list[str]:
+    """What would need consent. The setting counts too, as a run's need not match its lock."""
+    if not source.origin:
+        return []
+    candidate = Candidate.model_construct(
+        draft=setting.draft.name if setting.draft else None,
+        speculative=setting.speculative,
+        serve=setting.serve,
+        env=setting.env,
+    )
+    keys: dict[str, object] = {
+        "model": setting.target.name,
+        "candidates": [candidate],
+        "serve": {},
+        "env": {},
+    }
+    if setting.engine:
+        keys["image"] = setting.engine
+    exported = replace(source, recipe=source.recipe.model_copy(update=keys))
+    return [f"{source.origin} asks to {request}." for request in requests_of(source, exported)]
+
+
+def _left_out(findings: Sequence[Finding], setting: Setting) -> list[str]:
+    """Flags that were taken out of the recipe when it was read. A variable keeps its name."""
+    secrets = [found.message for found in findings if found.code == "secret-in-recipe"]
+    names = dict.fromkeys(re.findall("`(.+?)`", " ".join(secrets)))
+    return [
+        "Left out api_key, a secret: this server is open to all unless you give it VLLM_API_KEY."
+        if name == "api_key"
+        else f"Left out {name}, which holds a secret: add it yourself."
+        for name in names
+        if name not in setting.env
+    ]

@@ -13,6 +13,7 @@ from specctl.lock.resolved import Resolved
 from specctl.methods.budget import Budget, slots_per_sequence
 from specctl.methods.catalog import METHODS
 from specctl.methods.flags import whole_number
+from specctl.methods.hardware import Platform
 from specctl.methods.server import BACKEND_KEY
 from specctl.methods.versions import version_in_tag
 from specctl.plan.settings import baselines_of, settings_of
@@ -31,6 +32,12 @@ def deployment_of(
     pins = lock.pins
     setting, fetching = for_export(setting, version_in_tag(image) if image else pins.vllm)
     remarks += fetching
+    platform = pins.platform
+    if image:
+        platform = platform_in_name(image) or (None if lock.engine == "cpu" else platform)
+        setting, left_out = _for_another_engine(setting, lock, platform)
+        if left_out:
+            remarks.append(f"Left out, as derived for another engine: {', '.join(left_out)}.")
     env, executable = setting.env, "vllm" if lock.engine in (None, "system") else str(lock.engine)
     if lock.engine == "cpu" and not image:
         executable = str(environments.environment_folder("cpu") / "bin" / "vllm")
@@ -42,9 +49,28 @@ def deployment_of(
     irrelevant = ("the prompts", "the image") if image else ("the prompts",)
     if loose := [name for name in pins.unpinned if not name.startswith(irrelevant)]:
         remarks.append(f"Not pinned: {', '.join(loose)}.")
-    platform = (platform_in_name(image) if image else None) or pins.platform
     name = lock.model.partition("@")[0].rpartition("/")[2]
     return Deployment(name, setting, files, env, executable, image or lock.image, platform, remarks)
+
+
+def _for_another_engine(
+    setting: Setting, lock: Lock, platform: Platform | None
+) -> tuple[Setting, list[str]]:
+    """Less what the lock derived for specctl's CPU build, or for another maker's GPUs."""
+
+    def is_foreign(section: str, key: str, value: Any) -> bool:
+        names = (f"{section}.{key}", f"{setting.candidate}.{section}.{key}")
+        if not any(old.key in names and old.value == value for old in lock.pins.derived):
+            return False
+        if key == BACKEND_KEY:
+            return platform != lock.pins.platform
+        return lock.engine == "cpu" and section == "serve" and key not in _BUDGET_FLAGS
+
+    sections = {"serve": dict(setting.serve), "speculative": dict(setting.speculative)}
+    foreign = [(s, k) for s, keys in sections.items() for k in keys if is_foreign(s, k, keys[k])]
+    for section, key in foreign:
+        del sections[section][key]
+    return setting.model_copy(update=sections), list(dict.fromkeys(key for _, key in foreign))
 
 
 def stated_setting(resolved: Resolved, choice: Choice) -> Setting:

@@ -198,3 +198,42 @@ def test_an_exported_command_serves_with_speculation(cli, real_engine, desk):
     assert answer["usage"]["completion_tokens"] == 24
     (accepted,) = [m for m in metrics if m.startswith("vllm:spec_decode_num_accepted_tokens_total")]
     assert float(accepted.split()[-1]) > 0
+
+
+def test_kubernetes_frees_the_gpus_first_and_keeps_the_weights(cli, recipe):
+    deployment, _ = YAML(typ="safe").load_all(exported(cli, recipe, "--format", "k8s"))
+    assert deployment["spec"]["strategy"] == {"type": "Recreate"}
+    pod = deployment["spec"]["template"]["spec"]
+    mounts = {mount["mountPath"]: mount["name"] for mount in pod["containers"][0]["volumeMounts"]}
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    assert "hostPath" in volumes[mounts["/root/.cache/huggingface"]]
+
+
+def test_what_was_derived_for_the_cpu_stays_out_of_an_image(cli):
+    text = exported(cli, write_recipe("a.yaml"), "--format", "docker", "--image", IMAGE)
+    assert not {"dtype", "enforce-eager"} & set(meaning(text)[0])
+    assert "# Left out, as derived for another engine: dtype, enforce_eager." in text
+    assert "--dtype float32" in exported(cli, "a.yaml")
+    own = write_recipe("b.yaml", serve={"dtype": "float32"})
+    assert "--dtype float32" in exported(cli, own, "--format", "docker", "--image", IMAGE)
+
+
+def test_a_key_that_was_left_out_is_named(cli):
+    text = exported(cli, write_recipe("a.yaml", serve={"api_key": "hunter2hunter2"}))
+    assert "this server is open to all" in text and "hunter2" not in text
+
+
+def test_someone_elses_run_lists_what_it_asks_for(cli, scripted, home, desk):
+    recipe = scripted(n=2, serve={"trust_remote_code": True, "api_key": "hunter2hunter2"})
+    run = cli("apply", recipe, "--json").json
+    own = exported(cli, "latest", "-n", 2)
+    assert "asks to" not in own and "this server is open to all" in own
+    copy = shutil.copytree(home / "runs" / run["id"], desk / "copy")
+    for file in copy.glob("boots/*/boot.json"):  # The lock does not show this one.
+        boot = json.loads(file.read_text())
+        boot["setting"]["env"]["PYTHONPATH"] = "/srv/code"
+        file.write_text(json.dumps(boot))
+    (copy / "results.json").unlink()
+    text = exported(cli, "./copy", "-n", 2)
+    assert f"# run {run['id']} asks to pass trust_remote_code: true." in text
+    assert "asks to set the variable PYTHONPATH to /srv/code." in text
