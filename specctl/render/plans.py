@@ -6,7 +6,7 @@ from typing import Any
 from specctl.common.changes import shown
 from specctl.common.findings import Finding
 from specctl.common.model import Model
-from specctl.common.progress import count
+from specctl.common.progress import count, duration
 from specctl.recipe.model import Derived
 from specctl.render.figures import short
 from specctl.render.page import Page
@@ -27,10 +27,20 @@ class PlannedBoot(Model):
     trials: list[dict[str, Any]]
 
 
+class Estimate(Model):
+    """Of the boots that are not reused, one after another, without downloads."""
+
+    seconds: float
+    gpu_hours: float
+    basis: list[str]  # what it rests on
+    is_guess: bool  # some of that is not a measurement of this model and load on this machine
+
+
 class Plan(Model):
     name: str
     engine: str
     boots: list[PlannedBoot]
+    estimate: Estimate
     derived: list[Derived]
     unpinned: list[str]
     findings: list[Finding]
@@ -41,6 +51,8 @@ def plan_page(plan: Plan) -> Page:
     fresh = [boot for boot in plan.boots if not boot.reused]
     reused = f", {len(plan.boots) - len(fresh)} reused" if len(fresh) < len(plan.boots) else ""
     page.heading(f"{plan.name}: {count(len(fresh), 'boot')}{reused}, on {short(plan.engine)}")
+    if fresh:
+        page.line(_estimate_text(plan.estimate))
     for place, name in {k: v for boot in plan.boots for k, v in boot.inputs.items()}.items():
         page.line(f"./{place} is {short(name)}")
     for derived in plan.derived:
@@ -56,3 +68,10 @@ def plan_page(plan: Plan) -> Page:
             variables = [f"{name}={shlex.quote(value)}" for name, value in boot.env.items()]
             page.line(" ".join([*variables, shlex.join(boot.argv)]))
     return page
+
+
+def _estimate_text(estimate: Estimate) -> str:
+    hours = estimate.gpu_hours
+    cost = f" and {hours:.{1 if hours >= 1 else 2}f} GPU-hours" if hours else ""
+    time = f"{'A rough guess' if estimate.is_guess else 'Estimate'}: {duration(estimate.seconds)}"
+    return f"{time}{cost}, one boot at a time. It rests on {'; '.join(estimate.basis)}."

@@ -5,7 +5,8 @@ from specctl.plan.command import inputs_of, serve_command
 from specctl.plan.matrix import TrialMatrix
 from specctl.render.plans import Plan, PlannedBoot
 from specctl.runner import reuse
-from specctl.runner.identity import new_run
+from specctl.runner.estimate import estimate
+from specctl.runner.identity import machine_for, new_run
 from specctl.runner.kit import environment
 from specctl.runner.options import RunOptions
 from specctl.runner.preflight import Checked
@@ -14,7 +15,8 @@ from specctl.runner.preflight import Checked
 def preview(checked: Checked, options: RunOptions) -> Plan:
     lock, facts, pins = checked.resolved.lock, checked.resolved.engine, checked.resolved.pins
     matrix = TrialMatrix.of(lock)
-    reusable = reuse.reusable(new_run(checked, options), matrix, options.fresh)
+    info, machine = new_run(checked, options), machine_for(checked.resolved)
+    reusable = reuse.reusable(info, matrix, options.fresh)
     to_boot = {(boot.setting.key, boot.round): boot for boot in matrix.boots(reusable)}
 
     def planned(boot: Boot) -> PlannedBoot:
@@ -42,6 +44,7 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
         name=lock.name,
         engine=lock.image or f"engine {lock.engine}",
         boots=[planned(boot) for boot in matrix.boots()],
+        estimate=estimate(list(to_boot.values()), info, machine, facts.platform == "cpu"),
         derived=pins.derived,
         unpinned=pins.unpinned,
         findings=checked.findings,

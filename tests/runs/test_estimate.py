@@ -1,0 +1,64 @@
+"""How long a run will take: in `plan`, and in progress."""
+
+import json
+
+import pytest
+
+from specctl.record import store
+
+
+def rewrite(pattern, **changes):
+    for path in store.runs_folder().glob(pattern):
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.fixture
+def earlier(cli, scripted):
+    """A run whose starts took 100 s, and whose trials took 20."""
+    done = cli("apply", scripted(n=2))
+    rewrite("*/boots/*/boot.json", boot_seconds=100)
+    rewrite("*/boots/*/*/pass-?.json", wall_seconds=10, latency=[6] * 4)
+    for path in store.runs_folder().glob("*/boots/*/*/outcome.json"):  # as an older record
+        path.write_text(
+            json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "seconds"})
+        )
+    return done
+
+
+def estimate(cli, recipe):
+    return cli("plan", recipe, "--json").json["estimate"]
+
+
+def test_with_no_earlier_boot_it_is_called_a_guess(cli, scripted):
+    recipe = scripted(engine=None, image="vllm/vllm-openai-rocm:v0.32.0", serve={"tp": 2})
+    guess = cli("plan", recipe, "--json", "--offline").json["estimate"]
+
+    assert guess["is_guess"] and 3 * 180 < guess["seconds"] < 3 * 200
+    assert guess["gpu_hours"] == pytest.approx(2 * guess["seconds"] / 3600)
+    assert "A rough guess: 9 min and 0.30 GPU-hours" in cli("plan", recipe, "--offline").out
+
+
+def test_it_goes_by_the_most_alike_boots_of_this_machine(cli, scripted, earlier):
+    known = estimate(cli, scripted(n=[2, 3, 4]))  # N=2 is reused.
+    assert (known["seconds"], known["is_guess"]) == (3 * 120, False)
+    assert "earlier starts of this model here" in cli("plan", scripted(n=3)).out
+    assert estimate(cli, scripted(n=2))["seconds"] == 0
+
+    # Five times four answers of 6 s, and one to warm up.
+    longer = estimate(cli, scripted(n=2, load={"repeats": 5}))
+    assert (longer["seconds"], longer["is_guess"]) == (2 * (100 + 21 * 6), True)
+
+    (scripted.folder / "target" / "other.json").write_text("{}")
+    assert "earlier starts of other models here" in estimate(cli, scripted(n=2))["basis"]
+
+    machine = earlier_machine() | {"host": "elsewhere"}
+    rewrite("*/boots/*/boot.json", machine=machine)
+    assert all("assumed" in basis for basis in estimate(cli, scripted(n=2))["basis"])
+
+    for path in store.runs_folder().glob("*/boots/*/boot.json"):
+        path.write_text("{")
+    assert estimate(cli, scripted(n=2))["is_guess"]
+
+
+def earlier_machine():
+    return store.run_folder(store.entries()[0].id).boots()[0].machine.to_json()
