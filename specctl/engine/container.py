@@ -1,15 +1,17 @@
 """vLLM in a Docker container."""
 
 import os
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import docker
 from docker.errors import NotFound
 from docker.models.containers import Container as DockerContainer
-from docker.types import DeviceRequest, Mount
+from docker.types import CancellableStream, DeviceRequest, Mount
 
+from specctl.common.secrets import redact
 from specctl.engine import launch as launching
 from specctl.engine.daemon import DOCKER_FAILURES, connect, docker_errors
 from specctl.engine.gpus import KFD
@@ -18,10 +20,19 @@ from specctl.engine.launch import Launch
 WORKSPACE_LABEL = "dev.specctl.workspace"
 USER_LABEL = "dev.specctl.user"
 
+_EVENT_SECONDS = 3  # for the daemon to note that a container has ended
+
 
 class Container:
     def __init__(self, container: DockerContainer) -> None:
         self._container = container
+        self._output: CancellableStream[bytes] | None = None
+        self._started = int(time.time())
+
+    def start(self) -> None:
+        # It removes itself, so that it cannot outlast a killed specctl. Its output would go too.
+        self._output = self._container.attach(stream=True)
+        self._container.start()
 
     @property
     def pid(self) -> int:
@@ -34,7 +45,35 @@ class Container:
             return False
         return self._container.status == "running"
 
+    def how_it_ended(self) -> str:
+        """For a container that left no word: from the daemon's events, which outlast it."""
+        seen: dict[str, dict[str, str]] = {}
+        try:
+            events = connect().events(
+                since=self._started,
+                until=int(time.time()) + _EVENT_SECONDS,
+                filters={"container": str(self._container.id)},
+                decode=True,
+            )
+            with closing(events):
+                for event in events:
+                    seen[event["Action"]] = event["Actor"]["Attributes"]
+                    if "die" in seen:
+                        break
+            if "die" not in seen:
+                return "is gone"
+            said = b"".join(self._output or ()).decode(errors="replace").strip()
+        except DOCKER_FAILURES:
+            return "is gone, and Docker does not answer"
+        cause = "ran out of memory and " if "oom" in seen else ""
+        last = redact(said).rpartition("\n")[2][:300]
+        ending = f"{cause}exited with status {seen['die'].get('exitCode')}"
+        return f"ended with its container, which {ending}" + (f" ({last})" if last else "")
+
     def kill(self) -> None:
+        if self._output:
+            with suppress(OSError, *DOCKER_FAILURES):
+                self._output.close()
         with suppress(*DOCKER_FAILURES):  # Usually it has removed itself.
             self._container.remove(force=True)
         with suppress(*DOCKER_FAILURES):
@@ -44,13 +83,14 @@ class Container:
 def start_container(launch: Launch) -> Container:
     with docker_errors("start the container"):
         created = create_container(connect(), launch)
+        container = Container(created)
         try:
-            created.start()
+            container.start()
         except BaseException:
             with suppress(NotFound):
                 created.remove(force=True)
             raise
-    return Container(created)
+    return container
 
 
 def create_container(client: docker.DockerClient, launch: Launch) -> DockerContainer:

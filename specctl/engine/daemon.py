@@ -19,15 +19,22 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def connect() -> docker.DockerClient:
-    return _connect(os.environ.get("DOCKER_HOST", ""))
+    if host := os.environ.get("DOCKER_HOST"):
+        return _connect(host, "DOCKER_HOST")
+    try:
+        context = docker.ContextAPI.kwargs_from_context()
+    except Exception as failure:  # It raises a bare one for a damaged file.
+        message = f"Docker's current context cannot be read: {redact(str(failure))}"
+        raise ObstacleError(message, "See `docker context ls`, or set DOCKER_HOST.") from None
+    return _connect(context.get("base_url", ""), "Docker's current context")
 
 
 @cache
-def _connect(host: str) -> docker.DockerClient:
+def _connect(host: str, named_by: str) -> docker.DockerClient:
     url = urlsplit(host if "://" in host else f"tcp://{host}")
     is_local = "unix" in url.scheme or (url.scheme != "ssh" and url.hostname in _LOOPBACK)
     if host and not is_local:
-        message = f"DOCKER_HOST names another machine ({redact(host)})"
+        message = f"{named_by} names another machine ({redact(host)})"
         raise ObstacleError(message, "Run specctl on that machine: mounts and probes are local.")
     try:
         return docker.from_env(timeout=120)
@@ -45,7 +52,9 @@ def docker_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except DOCKER_FAILURES as failure:
-        reason = redact(str(getattr(failure, "explanation", None) or failure))
-        raise ObstacleError(
-            f"Docker could not {doing}: {reason}", "See `specctl doctor`."
-        ) from None
+        message = f"Docker could not {doing}: {reason_of(failure)}"
+        raise ObstacleError(message, "See `specctl doctor`.") from None
+
+
+def reason_of(failure: Exception) -> str:
+    return redact(str(getattr(failure, "explanation", None) or failure)).strip()

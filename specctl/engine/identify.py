@@ -4,17 +4,24 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from specctl.common import paths
-from specctl.common.errors import closest
-from specctl.common.findings import error, note
+from specctl.common.errors import ObstacleError, closest
+from specctl.common.findings import error, note, warning
 from specctl.engine import environments, installed
+from specctl.lock.folders import hash_content
+from specctl.lock.image_file import image_file, split_digest
 from specctl.lock.model import Lock
 from specctl.lock.resolved import EngineFacts, Resolved
 from specctl.methods.hardware import Platform
 from specctl.methods.versions import version_in_tag
 from specctl.recipe.source import Source
+
+if TYPE_CHECKING:
+    from specctl.engine.images import LocalImage
 
 # containers/cpu and containers/rocm set these.
 _VERSION_LABEL = "dev.specctl.vllm-version"
@@ -26,6 +33,8 @@ def identify(
 ) -> EngineFacts:
     """With `quick`, nothing is run and no registry is asked."""
     recipe = source.recipe
+    if file := image_file(recipe.image, source.folder):
+        return _file_facts(file, split_digest(str(recipe.image))[1], quick)
     if recipe.image:
         locked = earlier.image or "" if earlier else ""
         image = locked if locked.startswith(f"{recipe.image}@") else recipe.image
@@ -46,27 +55,73 @@ def identity(resolved: Resolved) -> str:
     return f"{resolved.engine.version} {executable and installed.fingerprint(executable)}"
 
 
+def require_pinned(facts: EngineFacts) -> None:
+    """For `lock`, which must not trade a digest for a bare tag."""
+    for found in facts.findings:
+        if found.code == "unchecked":
+            raise ObstacleError(found.message, found.fix)
+
+
+def name_says_all(image: str) -> bool:
+    """Whether there is nothing to learn from the image itself. vLLM's own carry no labels of ours."""
+    return bool(platform_in_name(image) and (version_in_tag(image) or image.startswith("vllm/")))
+
+
 def _image_facts(image: str, quick: bool, ask_registry: bool, update: bool) -> EngineFacts:
-    version, platform = version_in_tag(image), platform_in_name(image)
     digest = image.partition("@")[2] or None
-    if quick and version and platform:
-        return EngineFacts(version, platform, digest)
+    named = EngineFacts(version_in_tag(image), platform_in_name(image), digest)
+    if quick and named.version and named.platform:
+        return named
     from specctl.engine import images
 
     local = images.local_image(image)
     # As with `docker run`, an image on this machine wins over the registry's.
     if not digest and ask_registry and (update or not local):
-        digest = images.registry_digest(image)
-        local = images.local_image(f"{image}@{digest}") if digest else local
-    if local is None:
-        return EngineFacts(version, platform, digest)
-    digest = digest or local.digest
-    return EngineFacts(
-        version=local.labels.get(_VERSION_LABEL) or version,
-        platform=platform or _platform_in_variables(local.variables),
-        digest=digest,
-        image_id=None if digest else local.id,
-        is_cpu_build=_CPU_BUILD_LABEL in local.labels,
+        try:
+            digest = images.registry_digest(image)
+        except ObstacleError as failure:
+            if not local or local.digest:  # One that was never pushed is pinned by its id.
+                doubt = warning("unchecked", failure.message, failure.fix, ("image",))
+                named = replace(named, findings=(doubt,))
+        if digest:
+            image = f"{image}@{digest}"
+            local = images.local_image(image)
+    if local:
+        digest = digest or local.digest
+        return _with(local, replace(named, digest=digest, image_id=None if digest else local.id))
+    is_worth_asking = digest and ask_registry and not name_says_all(image)
+    remote = images.registry_image(image) if is_worth_asking else None
+    return _with(remote, replace(named, digest=digest))
+
+
+def _file_facts(file: Path, pinned: str | None, quick: bool) -> EngineFacts:
+    """An Apptainer file is pinned by its hash, which stands where a digest would."""
+    named = EngineFacts(platform=platform_in_name(file.name), digest=pinned)
+    if not file.is_file():
+        fix = "Name a .sif file, relative to the recipe. `apptainer build` makes one of a sandbox."
+        missing = error("engine-missing", f"there is no image file {file}", fix, ("image",))
+        return replace(named, findings=(missing,))
+    if quick:
+        return named
+    from specctl.engine.image_files import described
+
+    digest = f"sha256:{hash_content(file)}"
+    if pinned and pinned != digest:
+        message = f"the lock pins {file} to {pinned}, and it is {digest}"
+        drift = error("lock-drift", message, "Restore it, or lock the recipe again.", ("image",))
+        return replace(named, findings=(drift,))
+    return _with(described(file), replace(named, digest=digest))
+
+
+def _with(image: "LocalImage | None", named: EngineFacts) -> EngineFacts:
+    """What the name says, and what the image adds to that."""
+    if image is None:
+        return named
+    return replace(
+        named,
+        version=image.labels.get(_VERSION_LABEL) or named.version,
+        platform=named.platform or platform_in_variables(image.variables),
+        is_cpu_build=_CPU_BUILD_LABEL in image.labels,
     )
 
 
@@ -79,7 +134,7 @@ def platform_in_name(image: str) -> Platform | None:
     return "cuda" if "cuda" in words or re.search(r"vllm/vllm-openai(:|@|$)", image) else None
 
 
-def _platform_in_variables(variables: frozenset[str]) -> Platform | None:
+def platform_in_variables(variables: frozenset[str]) -> Platform | None:
     if variables & {"ROCM_PATH", "PYTORCH_ROCM_ARCH"}:
         return "rocm"
     if "CUDA_VERSION" in variables:

@@ -1,24 +1,19 @@
 """Looking up and fetching container images."""
 
 import re
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import requests
 from docker.auth import resolve_repository_name
 from docker.errors import DockerException, NotFound
 from docker.utils import parse_repository_tag
-from filelock import FileLock
 
-from specctl.common import limits, paths
+from specctl.common import limits
 from specctl.common.errors import ObstacleError
-from specctl.common.files import hash_data
 from specctl.common.progress import log, status
-from specctl.engine.daemon import DOCKER_FAILURES, connect, docker_errors
-from specctl.engine.process import apptainer
+from specctl.engine.daemon import DOCKER_FAILURES, connect, docker_errors, reason_of
 
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
@@ -27,6 +22,13 @@ _MANIFESTS = (
 )
 _TIMEOUT = 10
 _REGISTRY_FAILURES = (requests.RequestException, DockerException, ValueError, LookupError)
+_LOG_IN = "Check the name, and `docker login` if it is private."
+_DIGEST_FIXES = {
+    401: _LOG_IN,
+    403: _LOG_IN,
+    404: "Check the name and the tag.",
+    429: "Wait a few minutes, or `docker login` for a higher limit.",
+}
 
 
 @dataclass(frozen=True)
@@ -60,30 +62,46 @@ def local_image(image: str) -> LocalImage | None:
     return LocalImage(details["Id"], digests.get(repository), labels, _env_in(config))
 
 
-def registry_env(image: str) -> dict[str, str] | None:
-    """A public image's variables, without pulling it. None where the registry does not tell."""
+def registry_image(image: str) -> LocalImage | None:
+    """A public image as it would be here, without pulling it. None if the registry does not tell."""
     with suppress(*_REGISTRY_FAILURES, AttributeError, TypeError):  # or JSON of another shape
         manifest = _ask_registry("GET", image, f"manifests/{_reference(image)}").json()
         if builds := manifest.get("manifests"):
             ours = [one for one in builds if one["platform"]["architecture"] == "amd64"]
             manifest = _ask_registry("GET", image, f"manifests/{ours[0]['digest']}").json()
-        blob = _ask_registry("GET", image, f"blobs/{manifest['config']['digest']}").json()
-        return _env_in(blob["config"])
+        image_id = manifest["config"]["digest"]
+        config = _ask_registry("GET", image, f"blobs/{image_id}").json()["config"]
+        return LocalImage(image_id, None, config.get("Labels") or {}, _env_in(config))
     return None
 
 
-def registry_digest(image: str) -> str | None:
-    """Through the daemon, which has the user's logins and mirrors; without one, directly."""
+def registry_env(image: str) -> dict[str, str] | None:
+    found = registry_image(image)
+    return found.env if found else None
+
+
+def registry_digest(image: str) -> str:
+    """Through the daemon, which has the user's logins and mirrors; failing that, directly."""
+    reasons = []
     try:
-        client = connect()
-    except ObstacleError:
-        with suppress(*_REGISTRY_FAILURES):
-            answer = _ask_registry("HEAD", image, f"manifests/{_reference(image)}")
-            return answer.headers["Docker-Content-Digest"]
-        return None
-    with suppress(*DOCKER_FAILURES):
-        return str(client.images.get_registry_data(image).id)
-    return None
+        with suppress(ObstacleError):  # There is no daemon.
+            return str(connect().images.get_registry_data(image).id)
+    except DOCKER_FAILURES as failure:  # Podman cannot do this at all.
+        reasons.append(f"Docker says: {reason_of(failure)}")
+    try:
+        answer = _ask_registry("HEAD", image, f"manifests/{_reference(image)}")
+        return answer.headers["Docker-Content-Digest"]
+    except requests.HTTPError as refusal:
+        status = refusal.response.status_code
+        reasons.insert(0, f"the registry answers HTTP {status}")
+        fix = _DIGEST_FIXES.get(status, "Try again later.")
+    except _REGISTRY_FAILURES:
+        reasons.insert(0, "the registry does not answer")
+        fix = "Check the name and the network."
+    raise ObstacleError(
+        f"cannot look up the digest of {image}: {'; '.join(reasons)}",
+        f"{fix} Or write the digest after the name, as @sha256:DIGEST.",
+    )
 
 
 def ensure_image(image: str, offline: bool) -> None:
@@ -106,38 +124,11 @@ def ensure_image(image: str, offline: bool) -> None:
                 elif event.get("status") == "Pull complete":
                     log.info("  layer %s is here", event.get("id"))
         except NotFound:
-            fix = "Check the name, and `docker login` if it is private. A lock is never bypassed."
+            fix = f"{_LOG_IN} A lock is never bypassed."
             raise ObstacleError(f"the registry has no image {image}", fix) from None
 
 
-def ensure_image_file(image: str, offline: bool) -> Path:
-    """The image as one Apptainer file in the cache, which compute nodes can read."""
-    file = paths.cache() / "images" / f"{hash_data(pullable(image))[:16]}.sif"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_suffix(".lock")):
-        if file.is_file():
-            return file
-        if offline:
-            raise ObstacleError(f"the image {image} is not cached", "Run once without --offline.")
-        log.info("Converting %s for Apptainer", image)
-        partial = file.with_suffix(".partial")
-        plain = ["--no-https"] if _is_loopback(image) else []
-        command = [
-            apptainer(),
-            "pull",
-            "--force",
-            *plain,
-            str(partial),
-            f"docker://{pullable(image)}",
-        ]
-        pulled = subprocess.run(command, capture_output=True, text=True)
-        if pulled.returncode:
-            reason = pulled.stderr.strip().rpartition("\n")[2]
-            raise ObstacleError(f"Apptainer could not pull {image}: {reason}", "Check the name.")
-        return partial.replace(file)
-
-
-def _is_loopback(image: str) -> bool:
+def is_loopback(image: str) -> bool:
     return bool(re.match(r"(localhost|127\.0\.0\.1)[:/]", image))
 
 
@@ -154,13 +145,16 @@ def _ask_registry(method: str, image: str, path: str) -> requests.Response:
     host, name = resolve_repository_name(parse_repository_tag(pullable(image))[0])
     if host == "docker.io":
         host, name = "registry-1.docker.io", name if "/" in name else f"library/{name}"
-    scheme = "http" if _is_loopback(image) else "https"
+    scheme = "http" if is_loopback(image) else "https"
     url = f"{scheme}://{host}/v2/{name}/{path}"
     headers = {"Accept": _MANIFESTS}
     answer = requests.request(method, url, headers=headers, timeout=_TIMEOUT)
-    if answer.status_code == 401:
-        challenge = dict(re.findall(r'(\w+)="([^"]*)"', answer.headers["WWW-Authenticate"]))
-        token = requests.get(challenge.pop("realm"), challenge, timeout=_TIMEOUT).json()["token"]
+    challenge = answer.headers.get("WWW-Authenticate", "")
+    if answer.status_code == 401 and challenge.startswith("Bearer"):
+        asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        granted = requests.get(asked.pop("realm"), asked, timeout=_TIMEOUT)
+        granted.raise_for_status()
+        token = granted.json().get("token") or granted.json()["access_token"]
         headers["Authorization"] = f"Bearer {token}"
         answer = requests.request(method, url, headers=headers, timeout=_TIMEOUT)
     answer.raise_for_status()

@@ -4,6 +4,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import lock_descriptor
@@ -12,10 +13,11 @@ from specctl.common import paths
 from specctl.common.errors import ObstacleError
 from specctl.common.progress import log
 from specctl.common.secrets import redact
-from specctl.engine import images
+from specctl.engine import image_files, images
 from specctl.engine.environments import CPU_VERSION, environment_folder, is_installed
-from specctl.engine.identify import find_executable
+from specctl.engine.identify import find_executable, name_says_all, platform_in_variables
 from specctl.engine.launch import Engine
+from specctl.lock.image_file import image_file
 from specctl.lock.resolved import Resolved
 
 _CPU_NOTICE = (
@@ -26,8 +28,10 @@ _CPU_NOTICE = (
 )
 
 
-def make_ready(resolved: Resolved, offline: bool, runtime: str = "docker") -> Engine:
-    """Install, pull or convert whatever is missing."""
+def make_ready(
+    resolved: Resolved, offline: bool, runtime: str = "docker", pull: bool = True
+) -> Engine:
+    """Install, pull or convert whatever is missing. Without `pull`, Docker is left alone."""
     lock, facts = resolved.lock, resolved.engine
     engine = Engine(
         kind="process",
@@ -36,13 +40,15 @@ def make_ready(resolved: Resolved, offline: bool, runtime: str = "docker") -> En
         is_cpu_build=facts.is_cpu_build,
         network=lock.network,
     )
-    if lock.image:
-        if runtime == "apptainer":
-            engine.kind = "apptainer"
-            engine.location = str(images.ensure_image_file(lock.image, offline))
-        else:
-            engine.kind, engine.location = "docker", facts.image_id or images.pullable(lock.image)
-            images.ensure_image(engine.location, offline)
+    file = image_file(lock.image, resolved.source.folder)
+    if lock.image and (file or runtime == "apptainer"):
+        file = file or image_files.ensure_image_file(lock.image, offline)
+        engine.kind, engine.location = "apptainer", str(file)
+        if engine.platform is None and (described := image_files.described(file)):
+            engine.platform = platform_in_variables(described.variables)
+    elif lock.image:
+        engine.kind, engine.location = "docker", facts.image_id or images.pullable(lock.image)
+        return pulled(engine, offline) if pull else engine
     elif lock.engine == "cpu":
         engine.location = str(cpu_executable(offline))
     elif executable := find_executable(str(lock.engine), resolved.source.folder):
@@ -50,6 +56,28 @@ def make_ready(resolved: Resolved, offline: bool, runtime: str = "docker") -> En
     else:
         raise ObstacleError("there is no `vllm` on PATH", "Install vLLM, or use an `image`.")
     return engine
+
+
+def pulled(engine: Engine, offline: bool) -> Engine:
+    """With its image on this machine, and the platform that only the image could tell."""
+    if engine.kind != "docker":
+        return engine
+    images.ensure_image(engine.location, offline)
+    if engine.platform is None and (local := images.local_image(engine.location)):
+        return engine.model_copy(update={"platform": platform_in_variables(local.variables)})
+    return engine
+
+
+def pull_if_unknown(resolved: Resolved) -> bool:
+    """Pull an image of which neither name nor registry tells enough. True: lock the recipe again."""
+    image = resolved.lock.image
+    if not image or image_file(image, resolved.source.folder) or name_says_all(image):
+        return False
+    with suppress(ObstacleError):  # `make_ready` says why, if Docker is needed here at all.
+        if not (images.local_image(image) or images.registry_image(image)):
+            images.ensure_image(image, offline=False)
+            return True
+    return False
 
 
 def cpu_executable(offline: bool) -> Path:

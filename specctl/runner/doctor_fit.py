@@ -9,6 +9,7 @@ from specctl.engine import images
 from specctl.engine.identify import identify
 from specctl.experiment.machine import Gpu, Machine
 from specctl.lock.files import lock_beside
+from specctl.lock.image_file import image_file
 from specctl.methods.hardware import Platform
 from specctl.recipe.source import Source
 from specctl.runner.diagnosis import Check, Status
@@ -30,7 +31,8 @@ def fit_checks(
     for found in facts.findings:
         yield Check(name="Engine", status=misfit, detail=found.message, fix=found.fix)
         return
-    env = _image_env(recipe.image, facts.digest, offline) if recipe.image else {}
+    is_file = image_file(recipe.image, source.folder)
+    env = _image_env(recipe.image, facts.digest, offline) if recipe.image and not is_file else {}
     platform = facts.platform or ("rocm" if env and _TARGETS in env else None)
     verdict = _platform_verdict(platform, machine.gpus)
     if verdict is None and recipe.image:
