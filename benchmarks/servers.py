@@ -19,7 +19,7 @@ from specctl.experiment.setting import SERVED_NAME
 from specctl.experiment.workload import Workload
 from specctl.measure.client import Client
 from specctl.measure.passes import timed_pass
-from specctl.recipe.model import Load
+from specctl.recipe.load import Load
 from tests.support import answers
 
 QUIET = {

@@ -13,7 +13,7 @@ from specctl.experiment.setting import Setting, Weights
 from specctl.experiment.workload import Workload
 from specctl.measure.client import RequestFailed
 from specctl.measure.passes import timed_pass
-from specctl.recipe.model import Load
+from specctl.recipe.load import Load
 from specctl.record.folder import Measurement
 from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
 from tests.scripted.batching import Engine

@@ -9,7 +9,8 @@ import pytest
 import specctl
 from specctl.datasets.stored import stored_prompts
 from specctl.lock.files import lock_data
-from specctl.plan.settings import settings_of, workloads_of
+from specctl.plan.settings import settings_of
+from specctl.plan.workloads import workloads_of
 from specctl.recipe import tree
 from specctl.record.folder import RunFolder
 from specctl.tracking.connection import mlflow_client

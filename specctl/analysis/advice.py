@@ -130,6 +130,7 @@ def _recommend(
     return Recommendation(
         dataset=results[0].dataset,
         concurrency=results[0].concurrency,
+        rate=results[0].workload.rate,
         temperature=results[0].temperature,
         trial=best.trial if best else None,
         candidate=best.candidate if best else None,

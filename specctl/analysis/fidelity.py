@@ -38,7 +38,7 @@ def judge(measured: Sequence[Measurement], baselines: Sequence[Measurement]) -> 
         detail = f"{differing} of {answers} repeated answers differ from its own first pass"
         return Judgement(None, detail if answers else "one pass, so not compared with itself")
     control = [found for one in baselines if (found := one.outcome.against_baseline)]
-    is_batched = measured[0].outcome.workload.concurrency > 1
+    is_batched = measured[0].outcome.workload.at_once > 1
     return judge_comparisons(ours, control, measured[0].boot.readback, is_batched)
 
 

@@ -104,7 +104,7 @@ def collapse(counters: Counters, severity: Severity) -> Finding:
 
 
 def occupancy_guard(result: Result) -> Findings:
-    if result.concurrency > 1 and result.occupancy and result.occupancy < _LOW_OCCUPANCY:
+    if (result.concurrency or 1) > 1 and result.occupancy and result.occupancy < _LOW_OCCUPANCY:
         message = f"only {result.occupancy:.0%} of its slots were in use, on average"
         fix = (
             "A pass waits for its slowest answer. `load.drain: false` gives a deployment's speed."
@@ -129,7 +129,8 @@ def _loss(result: Result, results: Sequence[Result]) -> Finding:
         for other in results
         if (other.label, other.dataset, other.temperature)
         == (result.label, result.dataset, result.temperature)
-        and other.concurrency < result.concurrency
+        and other.concurrency
+        and other.concurrency < (result.concurrency or 0)
         and (other.speedup or 0) > 1
     ]
     if not wins:

@@ -83,9 +83,11 @@ def _result(trial: Sequence[Pair], compared: int) -> Result:
         candidate=setting.candidate,
         draft=setting.draft.name if setting.draft else None,
         method=setting.method,
+        variant=setting.variant,
         n=setting.n,
         dataset=workload.dataset,
         concurrency=workload.concurrency,
+        rate=None if workload.rate == "max" else workload.rate,
         temperature=workload.temperature,
         status="ok" if all(pair.has_figures for pair in trial) else "failed",
         boot_ids=[boot.id for boot in boots],
@@ -130,7 +132,7 @@ def _pooled(measured: Sequence[Measurement]) -> Samples:
     return Samples(
         timed,
         speculates=not measured[0].boot.setting.is_baseline,
-        concurrency=measured[0].outcome.workload.concurrency,
+        concurrency=measured[0].outcome.workload.at_once,
     )
 
 

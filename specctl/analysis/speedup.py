@@ -53,12 +53,12 @@ def sampling_error(ours: Rounds, theirs: Rounds, workload: Workload) -> Error | 
     if len(ours) == 1:
         if workload.drain and min(len(ours[0]), len(theirs[0])) < 2:
             return None  # A batch's time is one sample.
-        return uncertainty.sampling_error(ours[0], theirs[0], workload.concurrency)
+        return uncertainty.sampling_error(ours[0], theirs[0], workload.at_once)
     # Noise between passes shows in how the rounds differ.
     mine, others = (
         uncertainty.drawn([p for boot in side for p in boot]) for side in (ours, theirs)
     )
-    return uncertainty.prompt_error(mine, others, workload.concurrency) or Error(0, 1)
+    return uncertainty.prompt_error(mine, others, workload.at_once) or Error(0, 1)
 
 
 def drift_error(ours: Rounds, theirs: Rounds, drift: float) -> Error:

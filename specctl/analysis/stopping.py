@@ -49,7 +49,7 @@ class StoppingRule:
             return sent < self.sizes[len(self.passes)]
         workload, limit = self.workload, self.workload.max_seconds or inf
         begun = self.turns[:sent].count(1) or sent
-        if begun < max(2, workload.concurrency):
+        if begun < max(2, workload.at_once):
             self._looked_at, self._is_precise = 0, False  # The pass may have been begun again.
             return True
         if self.baseline and not self.passes and sent < len(self.baseline[0].tokens):
@@ -82,7 +82,7 @@ class StoppingRule:
 
     @property
     def _fewest(self) -> int:
-        return max(_FEWEST, _FEWEST_PER_SLOT * self.workload.concurrency)
+        return max(_FEWEST, _FEWEST_PER_SLOT * self.workload.at_once)
 
     @property
     def _target(self) -> float:
@@ -91,13 +91,13 @@ class StoppingRule:
         return target if self.baseline else target / 2
 
     def _reach(self, passes: Sequence[Pass]) -> float:
-        error = sampling_error(passes, self.baseline, self.workload.concurrency) if passes else None
+        error = sampling_error(passes, self.baseline, self.workload.at_once) if passes else None
         return error.reach if error else inf
 
     def _will_do(self, sent: int, answers: Sequence[Answer]) -> bool:
         ours = by_conversation(by_prompt([], answers), self.turns)
         theirs = drawn(self.baseline) if self.baseline else None
-        error, tokens = prompt_error(ours, theirs, self.workload.concurrency), ours[:, 0]
+        error, tokens = prompt_error(ours, theirs, self.workload.at_once), ours[:, 0]
         if error is None or not tokens.all():
             return not tokens.all()  # An empty answer has failed the pass.
         reach = error.reach

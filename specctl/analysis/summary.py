@@ -9,7 +9,7 @@ from specctl.analysis.results import results_of
 from specctl.analysis.tuning import predictions
 from specctl.common.version import __version__
 from specctl.lock.model import Lock
-from specctl.plan.settings import workloads_of
+from specctl.plan.workloads import workloads_of
 from specctl.record.folder import Measurement
 from specctl.record.model import RunInfo
 from specctl.record.results import Result, Run

@@ -108,7 +108,7 @@ def batched_acceptance(view: CandidateView) -> Findings:
     is_reported_case = (
         "sliding" in server.attention("draft").caches
         and "recurrent" in server.attention("target").caches
-        and max(view.resolved.lock.load.concurrency) > 1
+        and (view.resolved.lock.load.most_concurrent > 1 or view.resolved.lock.load.rate)
     )
     collapse = "acceptance is reported to collapse once requests are batched"
     if is_reported_case:

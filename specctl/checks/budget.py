@@ -48,7 +48,7 @@ def token_budget(view: CandidateView) -> Findings:
     default = default_budget(view.resolved.engine.platform, view.card, view.version)
     tokens = whole_number(serve, "max_num_batched_tokens")
     sequences = whole_number(serve, "max_num_seqs")
-    concurrency = max(view.resolved.lock.load.concurrency)
+    concurrency = view.resolved.lock.load.most_concurrent
     slots = slots_per_sequence(view.candidate.method, n, view.candidate.speculative)
     per_sequence = view.version is None or view.version in versions.BUDGET_PER_SEQUENCE
 

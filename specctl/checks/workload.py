@@ -45,7 +45,7 @@ def hardware(resolved: Resolved, host: Host) -> Findings:
 
 
 def enough_prompts(resolved: Resolved, host: Host) -> Findings:
-    concurrency = max(resolved.lock.load.concurrency)
+    concurrency = resolved.lock.load.most_concurrent
     for name, prompts in resolved.prompts.items():
         if len(prompts) < concurrency:
             message = (

@@ -41,6 +41,9 @@ class Setting(Model):
     files: dict[str, str] = {}  # a flag that names a local file, and that file's hash
     # An image or executable in place of the lock's own, so that one run can hold several.
     engine: str | None = Field(None, exclude_if=lambda engine: engine is None)
+    variant: str | None = Field(
+        None, exclude_if=lambda name: name is None
+    )  # of the recipe's `vary`
 
     @property
     def key(self) -> str:

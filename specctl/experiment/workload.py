@@ -1,16 +1,18 @@
-"""The load of one trial: which prompts, how many at once, and how they are sampled."""
+"""The load of one trial: which prompts, how many at once or how often, and how they are sampled."""
 
-from typing import Any
+from typing import Any, Literal
 
 from specctl.common.files import hash_data
 from specctl.common.model import Model
 from specctl.experiment.request import Request
+from specctl.experiment.slo import Slo
 
 # Stored results are filed under a hash of these. Any other field counts only where it is set.
 _ALWAYS_IN_KEY = {
     *("dataset", "prompts", "prompts_sha256", "concurrency", "temperature", "max_tokens"),
     *("top_p", "seed", "ignore_eos", "chat_template_kwargs", "warmup", "repeats"),
 }
+_UNTIMED_AT_A_RATE = 16
 _PLAIN_SAMPLING = {
     "top_k": 0,
     "min_p": 0.0,
@@ -26,7 +28,7 @@ class Workload(Model):
     dataset: str
     prompts: int  # in a whole pass
     prompts_sha256: str | None
-    concurrency: int
+    concurrency: int | None  # None at a rate
     temperature: float
     max_tokens: int
     top_p: float
@@ -40,11 +42,18 @@ class Workload(Model):
     max_seconds: float | None = None
     every_prompt: bool = False  # The recipe gave their number, so precision does not cut it.
     replay: bool = False  # Rows bring sampling values of their own.
+    rate: float | Literal["max"] | None = None  # of arrivals, per second
+    slo: Slo | None = None  # only at a rate, where it decides when a pass ends
 
     def sampling_of(self, request: Request) -> dict[str, Any]:
         """Every value is given, since the model's generation_config.json would fill gaps."""
         ours = {"temperature": self.temperature, "top_p": self.top_p, "max_tokens": self.max_tokens}
         return _PLAIN_SAMPLING | ours | request.sampling
+
+    @property
+    def at_once(self) -> int:
+        """How many requests may share a batch. At a rate, it sizes only what is not timed."""
+        return self.concurrency or _UNTIMED_AT_A_RATE
 
     @property
     def key(self) -> str:
@@ -53,9 +62,17 @@ class Workload(Model):
 
     @property
     def label(self) -> str:
-        return workload_label(self.dataset, self.concurrency, self.temperature)
+        return workload_label(self.dataset, self.concurrency, self.temperature, self.rate)
 
 
-def workload_label(dataset: str, concurrency: int, temperature: float) -> str:
+def workload_label(
+    dataset: str,
+    concurrency: int | None,
+    temperature: float,
+    rate: float | Literal["max"] | None = None,
+) -> str:
+    shape = f"concurrency {concurrency}"
+    if rate:
+        shape = "highest rate" if rate == "max" else f"{rate:g} requests/s"
     warm = f", temperature {temperature:g}" if temperature else ""
-    return f"{dataset}, concurrency {concurrency}{warm}"
+    return f"{dataset}, {shape}{warm}"

@@ -79,7 +79,7 @@ def _has_same_inputs(stored: Lock, resolved: Resolved) -> bool:
     def inputs(lock: Lock) -> list[object]:
         drafts = [(c.name, c.method, c.n, place(c.draft)) for c in lock.candidates]
         engine = (lock.pins.vllm, lock.pins.platform, lock.engine == "cpu", lock.hardware)
-        return [place(lock.model), drafts, engine, lock.env, max(lock.load.concurrency)]
+        return [place(lock.model), drafts, engine, lock.env, lock.load.most_concurrent]
 
     written = _settings(stored)
     is_unedited = all(written.pop(old.key, None) == old.value for old in stored.pins.derived)
@@ -104,7 +104,7 @@ class _Deriver:
     def token_budget(self) -> None:
         lock, version = self.lock, self.resolved.version
         candidates = lock.candidates
-        concurrency = max(lock.load.concurrency)
+        concurrency = lock.load.most_concurrent
         default = default_budget(self.resolved.engine.platform, card_named(lock.hardware), version)
         slots = max(
             slots_per_sequence(c.method, max(c.n or [1]), c.speculative) for c in candidates

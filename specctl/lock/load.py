@@ -55,5 +55,5 @@ def sample_size(lock: Lock) -> int:
     """How many prompts to draw from each dataset. A trial takes the first of them."""
     load = lock.load
     if load.repeats or states_its_prompts(lock):
-        return load.prompts or fixed_prompts(max(load.concurrency))
-    return max(_POOL, _POOL_PER_SLOT * max(load.concurrency))
+        return load.prompts or fixed_prompts(load.most_concurrent)
+    return max(_POOL, _POOL_PER_SLOT * load.most_concurrent)

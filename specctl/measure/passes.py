@@ -35,7 +35,7 @@ def timed_pass(
 ) -> tuple[Pass, list[Answer]]:
     """Measure the prompts in order: all of them, or in steady state as many as are `wanted`."""
     reader, edges = CounterReader(client), list[Counters]()
-    bodies, slots = Bodies(workload, prompts, number), workload.concurrency
+    bodies, slots = Bodies(workload, prompts, number), workload.at_once
 
     async def at_edge() -> None:
         edges.append(await reader.now())
@@ -97,7 +97,7 @@ def answer_hash(answer: Answer) -> str:
 
 def _staggered_turns(bodies: Bodies, workload: Workload, conversation: int) -> Turns:
     """The very first requests end one after another, or equal answers would go on in waves."""
-    slots, turns = workload.concurrency, bodies.turns_of(conversation)
+    slots, turns = workload.at_once, bodies.turns_of(conversation)
     if -slots <= conversation < 0:
         return [partial(bodies, turns[0], max(1, workload.max_tokens * -conversation // slots))]
     return [partial(bodies, index) for index in turns]

@@ -15,16 +15,16 @@ _PROMPTS_COUNTED, _CHARACTERS_PER_TOKEN = 32, 4
 
 def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
     if workload.warmup:
-        count = max(workload.warmup, workload.concurrency)
+        count = max(workload.warmup, workload.at_once)
         chosen = [prompts[index % len(prompts)] for index in range(count)]
-        client.chat(request_bodies(workload, chosen, 0, _WARMUP_TOKENS), workload.concurrency)
+        client.chat(request_bodies(workload, chosen, 0, _WARMUP_TOKENS), workload.at_once)
 
 
 def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
     """One short batch: traces grow by megabytes a step."""
-    bodies = request_bodies(workload, prompts[: workload.concurrency], 0, _PROFILE_TOKENS)
+    bodies = request_bodies(workload, prompts[: workload.at_once], 0, _PROFILE_TOKENS)
     client.post("/start_profile", {})
-    client.chat(bodies, workload.concurrency)
+    client.chat(bodies, workload.at_once)
     client.post("/stop_profile", {})
 
 

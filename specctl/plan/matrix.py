@@ -7,7 +7,8 @@ from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 from specctl.lock.model import Lock
 from specctl.plan.boots import Boot, Unit, schedule
-from specctl.plan.settings import baselines_of, settings_of, workloads_of
+from specctl.plan.settings import baselines_of, settings_of
+from specctl.plan.workloads import workloads_of
 
 
 @dataclass(frozen=True)

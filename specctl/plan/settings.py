@@ -1,8 +1,6 @@
-"""What is measured: settings of a server, and the workloads that they all get."""
+"""The settings of a server that a lock stands for."""
 
 from specctl.experiment.setting import Setting, Weights
-from specctl.experiment.workload import Workload
-from specctl.lock.load import fixed_prompts, sample_size
 from specctl.lock.model import Lock, LockedCandidate
 from specctl.lock.resolved import MODEL, draft_role
 from specctl.methods.catalog import BASELINE
@@ -47,30 +45,3 @@ def baselines_of(settings: list[Setting]) -> dict[str, Setting]:
             plain.candidate = f"baseline of {setting.candidate}"
         baselines.setdefault(plain.key, plain)
     return baselines
-
-
-def workloads_of(lock: Lock) -> list[Workload]:
-    load, pins = lock.load, lock.pins.prompts
-    shared = load.model_dump(exclude={"prompts", "concurrency", "temperature", "rounds"})
-
-    def prompts(dataset: str, concurrency: int) -> int:
-        drawn = pins[dataset].count if dataset in pins else sample_size(lock)
-        return (
-            min(drawn, fixed_prompts(concurrency)) if load.repeats and not load.prompts else drawn
-        )
-
-    return [
-        Workload(
-            dataset=name,
-            replay=replay,
-            prompts=prompts(name, concurrency),
-            every_prompt=bool(load.prompts and load.precision),
-            prompts_sha256=pins[name].sha256 if name in pins else None,
-            concurrency=concurrency,
-            temperature=temperature,
-            **shared,
-        )
-        for name, replay in ((dataset.name, dataset.replay) for dataset in lock.dataset)
-        for temperature in load.temperature
-        for concurrency in load.concurrency
-    ]

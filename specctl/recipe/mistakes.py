@@ -8,9 +8,11 @@ from pydantic_core import ErrorDetails
 from specctl.common.errors import closest, suggest
 from specctl.common.findings import Finding, KeyPath, error
 from specctl.common.secrets import redact
+from specctl.experiment.slo import Slo
 from specctl.methods.flags import MANAGED_FLAGS
 from specctl.methods.options import known_options
-from specctl.recipe.model import Load, Recipe
+from specctl.recipe.load import Cost, Load
+from specctl.recipe.model import Recipe
 
 _EXAMPLES = {"model": "Qwen/Qwen3-8B", "dataset": "gsm8k", "source": "./prompts.jsonl"}
 _EXPECTED = {
@@ -82,6 +84,8 @@ def _where_it_belongs(at: KeyPath) -> str:
         return MANAGED_FLAGS[key]
     for section, keys in (
         ("load", set(Load.model_fields)),
+        ("slo", set(Slo.model_fields)),
+        ("cost", set(Cost.model_fields)),
         ("serve", options.serve),
         ("speculative", options.speculative),
     ):

@@ -3,38 +3,21 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
-from pydantic_core import PydanticCustomError
 
 from specctl.common import limits
 from specctl.common.errors import suggest
 from specctl.common.model import StrictModel
+from specctl.common.values import NUMBER, SWEEP, Real, mistake, one_or_more
+from specctl.experiment.slo import Slo
 from specctl.methods.catalog import METHODS, OTHER_METHODS
 from specctl.methods.hardware import Platform
+from specctl.recipe.load import Concurrency, Cost, Load, Temperature
 from specctl.recipe.train import Train
 
 RECIPE_VERSION = 2
 CANDIDATE_KEYS = ("method", "draft", "n", "speculative")
 
 _DRAFT = "A hub id, id@revision, id/subfolder, or a folder."
-
-
-def mistake(message: str, fix: str, key: str = "") -> PydanticCustomError:
-    """A validation error that carries its own fix, and the key to point at."""
-    return PydanticCustomError("mistake", "{text}", {"text": message, "fix": fix, "key": key})
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _without_repeats(values: list[Any]) -> list[Any]:
-    return list(dict.fromkeys(values))
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise mistake(f"`{str(value).lower()}` is not a number", "Give a number.")
-    return value
 
 
 def _known_method(name: str) -> str:
@@ -57,22 +40,13 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-def _one_or_more(item: Any) -> BeforeValidator:
-    return BeforeValidator(_as_list, json_schema_input_type=item | list[item])
-
-
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
 Name = Annotated[Text, Field(max_length=200)]
 Encoding = Annotated[Text, AfterValidator(_known_encoding)]
-Whole = Annotated[int, BeforeValidator(_not_boolean)]
-Real = Annotated[float, BeforeValidator(_not_boolean)]
-N = Annotated[int, Field(ge=1, le=limits.MAX_N), BeforeValidator(_not_boolean)]
-Concurrency = Annotated[int, Field(ge=1, le=limits.MAX_CONCURRENCY), BeforeValidator(_not_boolean)]
-Temperature = Annotated[float, Field(ge=0, le=2), BeforeValidator(_not_boolean)]
+N = Annotated[int, Field(ge=1, le=limits.MAX_N), NUMBER]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]  # It becomes part of a path.
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-_Sweep = (Field(min_length=1), AfterValidator(_without_repeats))
-Ns = Annotated[list[N], *_Sweep, _one_or_more(N)]
+Ns = Annotated[list[N], *SWEEP, one_or_more(N)]
 MethodName = Annotated[
     str, AfterValidator(_known_method), Field(json_schema_extra={"enum": [*METHODS]})
 ]
@@ -123,29 +97,6 @@ class Dataset(StrictModel):
         if self.template is not None and "{text}" not in self.template:
             raise mistake("it has no `{text}`", "Put {text} where the prompt goes.", "template")
         return self
-
-
-class Load(StrictModel):
-    """The requests that every server gets."""
-
-    prompts: Whole | None = Field(
-        None, ge=1, le=limits.MAX_PROMPTS, description="Default: as many as the precision needs."
-    )
-    max_tokens: Whole = Field(1024, ge=1)
-    concurrency: Annotated[list[Concurrency], *_Sweep, _one_or_more(Concurrency)] = [1]
-    temperature: Annotated[list[Temperature], *_Sweep, _one_or_more(Temperature)] = [0.0]
-    top_p: Real = Field(1.0, gt=0, le=1)
-    seed: Whole = Field(0, ge=0, lt=2**32, description="Seeds the sample and the sampling.")
-    ignore_eos: bool = False
-    chat_template_kwargs: dict[str, Any] = Field({}, description="Such as enable_thinking.")
-    warmup: Whole = Field(
-        2, ge=0, le=limits.MAX_PROMPTS, description="Untimed requests; at least the concurrency."
-    )
-    drain: bool = Field(False, description="Time whole passes, as an offline batch runs.")
-    precision: Real | None = Field(None, gt=0, lt=1, description="Of the speed-up. Default: 0.03.")
-    max_seconds: Real | None = Field(None, gt=0, description="For each trial. Default: 180.")
-    repeats: Whole | None = Field(None, ge=1, le=1000, description="Fixes the passes per boot.")
-    rounds: Whole = Field(1, ge=1, le=100, description="Boots per setting.")
 
 
 class Expectation(StrictModel):
@@ -208,10 +159,12 @@ class Recipe(StrictModel):
     serve: Flags = Field({}, description="Flags of `vllm serve`.")
     env: Env = Field({}, description="The server's environment variables.")
     hardware: Text | None = Field(None, description="The GPU it is meant for, such as MI300X.")
-    dataset: Annotated[list[Dataset], Field(min_length=1), _one_or_more(Dataset | str)]
+    dataset: Annotated[list[Dataset], Field(min_length=1), one_or_more(Dataset | str)]
     load: Load = Field(default_factory=Load)
+    slo: Slo | None = Field(None, description="Latency limits that a setting must meet.")
+    cost: Cost | None = Field(None, description="What a GPU costs, and the traffic to serve.")
     expect: list[Expectation] = []
-    waive: Annotated[list[str], _one_or_more(str)] = Field([], description="Finding codes.")
+    waive: Annotated[list[str], one_or_more(str)] = Field([], description="Finding codes.")
     private: bool = Field(False, description="Store only hashes of prompts and answers.")
     network: bool = Field(False, description="Give the container the host's network.")
     train: Train | None = Field(None, description="Makes it a training recipe.")
@@ -234,6 +187,9 @@ class Recipe(StrictModel):
         names = [candidate.name for candidate in self.candidates or () if candidate.name]
         if twice := {name for name in names if names.count(name) > 1}:
             raise mistake(f"two are named `{min(twice)}`", "Rename one of them.", "candidates")
+        if "max" in self.load.rates and not self.slo:
+            fix = "Add `slo`, as in `slo: {ttft_ms: 500, tpot_ms: 30}`."
+            raise mistake("`rate: max` is the highest within limits, and has none", fix, "load")
         return self
 
     def all_candidates(self) -> list[Candidate]:

@@ -39,7 +39,7 @@ def normalize(recipe: Node) -> None:
         datasets = keys["dataset"]
         _names(datasets)
         keys["dataset"] = Node([_dataset(item) for item in _items(datasets)], datasets.line)
-    for name in ("candidates", "expect", "load", "train"):
+    for name in ("candidates", "expect", "load", "slo", "cost", "train"):
         for section in _items(keys[name]) if name in keys else ():
             _section(section)
     if "version" in keys and isinstance(keys["version"].value, str):
@@ -194,6 +194,7 @@ _REWRITES: dict[str, Callable[[Node], None]] = {
     "n": _counts,
     "concurrency": _counts,
     "temperature": _numbers(r"\d,\d+", "Write 0.7 for one number, and [0, 1] for two."),
+    "rate": _numbers(r"\d+,\d+", "Write 2.5 for one number, and [2, 5] for two."),
     "waive": _names,
     "chat_template_kwargs": _template_arguments,
     "serve": _serve,

@@ -33,8 +33,10 @@ class Result(Model):
     draft: str | None
     method: str
     n: int | None
+    variant: str | None = None
     dataset: str
-    concurrency: int
+    concurrency: int | None  # None at a rate
+    rate: float | None = None  # as offered; under `rate: max`, where its latencies were measured
     temperature: float
     status: Literal["ok", "failed"]
     tokens_per_s: float | None = None
@@ -42,6 +44,14 @@ class Result(Model):
     speedup_ci: tuple[float, float] | None = None
     speedup_ci_covers: Literal["passes", "boots"] | None = None
     speedup_verdict: Literal["faster", "slower", "inconclusive"] | None = None
+    requests_per_s: float | None = None
+    slo_met: bool | None = None
+    slo_attainment: float | None = None
+    max_rate: float | None = None
+    max_rate_ci: tuple[float, float] | None = None
+    gpus_needed: int | None = None
+    cost_per_million_tokens: float | None = None
+    joules_per_token: float | None = None
     mean_accepted_length: float | None = None
     acceptance_rate: float | None = None
     per_position: list[float] | None = None
@@ -112,14 +122,15 @@ class Result(Model):
 
     @property
     def workload_label(self) -> str:
-        return workload_label(self.dataset, self.concurrency, self.temperature)
+        return self.workload.label
 
 
 class Recommendation(Model):
     """The best measured setting for one workload. `method` is `none` if speculation loses."""
 
     dataset: str
-    concurrency: int
+    concurrency: int | None
+    rate: float | Literal["max"] | None = None
     temperature: float
     trial: str | None
     candidate: str | None
@@ -130,6 +141,19 @@ class Recommendation(Model):
     tied: list[str] = []  # the trials that cannot be told from it
     advice: list[str] = []
     predicted: dict[int, float] = {}  # by `tune`, for each N that it did not try
+
+    def is_for(self, result: Result) -> bool:
+        ours = (self.dataset, self.concurrency, self.rate, self.temperature)
+        return ours == (
+            result.dataset,
+            result.concurrency,
+            result.workload.rate,
+            result.temperature,
+        )
+
+    @property
+    def workload_label(self) -> str:
+        return workload_label(self.dataset, self.concurrency, self.temperature, self.rate)
 
 
 class Expected(Model):

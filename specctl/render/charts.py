@@ -42,9 +42,10 @@ def speedup_by_n(results: Sequence[Result]) -> str | None:
 
 
 def speedup_by_concurrency(results: Sequence[Result]) -> str | None:
+    results = [result for result in results if result.concurrency]
     if len({result.concurrency for result in results if result.speedup}) < 2:
         return None
-    return _speedups(results, lambda r: r.label, lambda r: r.concurrency, "concurrency")
+    return _speedups(results, lambda r: r.label, lambda r: r.workload.at_once, "concurrency")
 
 
 def acceptance_by_position(results: Sequence[Result]) -> str | None:

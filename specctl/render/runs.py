@@ -63,9 +63,7 @@ def next_steps(page: Page, run: Run) -> None:
 
 
 def pick_for(run: Run, result: Result) -> Recommendation | None:
-    workload = (result.dataset, result.concurrency, result.temperature)
-    picks = run.recommendations
-    return next((p for p in picks if (p.dataset, p.concurrency, p.temperature) == workload), None)
+    return next((pick for pick in run.recommendations if pick.is_for(result)), None)
 
 
 def expected_table(run: Run) -> tuple[list[str], list[list[str]]]:

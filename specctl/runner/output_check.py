@@ -78,9 +78,9 @@ class OutputCheck:
         boot, workload = self._boot, self._workload
         # Z takes every answer to be independent, so no two boots share their seeds.
         seed = int(hash_data([workload.seed, boot.setting.key, boot.round])[:7], 16)
-        at_once = min(max(workload.concurrency, _LEAST_AT_ONCE), _MOST_AT_ONCE)
+        at_once = min(max(workload.at_once, _LEAST_AT_ONCE), _MOST_AT_ONCE)
         if boot.setting.is_scheduled:
-            at_once = min(at_once, workload.concurrency)  # A larger batch may draft nothing.
+            at_once = min(at_once, workload.at_once)  # A larger batch may draft nothing.
         contexts = [context for context in self._sampled if context.token_ids]
         return sampling_test(client, contexts, seed, at_once, workload.max_seconds or _SECONDS)
 

@@ -149,7 +149,7 @@ class Trial:
             or not self.invocation.kit.stops_collapse
         ):
             return None
-        return partial(has_collapsed, concurrency=self.workload.concurrency)
+        return partial(has_collapsed, concurrency=self.workload.at_once)
 
     def _original(self) -> Measurement | None:
         wanted, folder = (self.boot.setting.key, self.workload.key, 1), self.invocation.original

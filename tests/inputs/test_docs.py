@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from specctl.common import codes, limits
-from specctl.recipe.model import Candidate, Dataset, Expectation, Load, Recipe
+from specctl.experiment.slo import Slo
+from specctl.recipe.load import Cost, Load
+from specctl.recipe.model import Candidate, Dataset, Expectation, Recipe
 
 ROOT = Path(__file__).resolve().parents[2]
 SEVERITIES = ("error", "warning", "note")
@@ -73,7 +75,7 @@ def test_the_recipes_page_names_every_key():
     text = page("recipes.md")
     keys = {
         key
-        for model in (Recipe, Candidate, Dataset, Load, Expectation)
+        for model in (Recipe, Candidate, Dataset, Load, Slo, Cost, Expectation)
         for key in model.model_fields
     }
     assert {key for key in keys if f"`{key}`" not in text} == set()

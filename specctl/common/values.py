@@ -1,0 +1,35 @@
+"""The kinds of value that people write in a recipe, and how a wrong one is reported."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import PydanticCustomError
+
+
+def mistake(message: str, fix: str, key: str = "") -> PydanticCustomError:
+    """A validation error that carries its own fix, and the key to point at."""
+    return PydanticCustomError("mistake", "{text}", {"text": message, "fix": fix, "key": key})
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _without_repeats(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise mistake(f"`{str(value).lower()}` is not a number", "Give a number.")
+    return value
+
+
+def one_or_more(item: Any) -> BeforeValidator:
+    return BeforeValidator(_as_list, json_schema_input_type=item | list[item])
+
+
+NUMBER = BeforeValidator(_not_boolean)
+SWEEP = (Field(min_length=1), AfterValidator(_without_repeats))
+Whole = Annotated[int, NUMBER]
+Real = Annotated[float, NUMBER]

@@ -1,0 +1,47 @@
+"""A promise about latency: limits, and the share of requests that must meet them all."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from specctl.common.model import StrictModel
+from specctl.common.values import Real, mistake
+
+_LABELS = {"ttft_ms": "first token", "tpot_ms": "each further token", "latency_ms": "whole answer"}
+
+
+class Slo(StrictModel):
+    """Latency limits."""
+
+    ttft_ms: Real | None = Field(None, gt=0, description="Until the first token.")
+    tpot_ms: Real | None = Field(None, gt=0, description="For each further token, on average.")
+    latency_ms: Real | None = Field(None, gt=0, description="Until the last token.")
+    percentile: Real = Field(95, lt=100, description="The share of requests that meet them all.")
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if not self.limits:
+            raise mistake("it has no limit", "Give `ttft_ms`, `tpot_ms` or `latency_ms`.")
+        if self.percentile < 50:
+            fix = "Write it in percent, from 50 up: 95, not 0.95 or 5."
+            raise mistake(f"{self.percentile:g}% of requests is too few", fix, "percentile")
+        return self
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {name: limit for name in _LABELS if (limit := getattr(self, name))}
+
+    @property
+    def share(self) -> float:
+        return self.percentile / 100
+
+    @property
+    def label(self) -> str:
+        limits = (f"{_LABELS[name]} in {limit:g} ms" for name, limit in self.limits.items())
+        return f"{', '.join(limits)}, for {self.percentile:g}% of requests"
+
+    def strain(self, tokens: int, ttft: float, latency: float) -> float:
+        """How much of its tightest limit a request used, given in seconds. Over 1 is a miss."""
+        tpot = (latency - ttft) / (tokens - 1) if tokens > 1 else 0
+        took = {"ttft_ms": ttft, "tpot_ms": tpot, "latency_ms": latency}
+        return max(1000 * took[name] / limit for name, limit in self.limits.items())
