@@ -63,7 +63,7 @@ def require_pinned(facts: EngineFacts) -> None:
 
 
 def name_says_all(image: str) -> bool:
-    """Whether there is nothing to learn from the image itself. vLLM's own carry no labels of ours."""
+    """Whether the image itself has nothing to add. vLLM's own carry no labels of ours."""
     return bool(platform_in_name(image) and (version_in_tag(image) or image.startswith("vllm/")))
 
 

@@ -63,7 +63,7 @@ def local_image(image: str) -> LocalImage | None:
 
 
 def registry_image(image: str) -> LocalImage | None:
-    """A public image as it would be here, without pulling it. None if the registry does not tell."""
+    """A public image, without pulling it. None where the registry does not tell."""
     with suppress(*_REGISTRY_FAILURES, AttributeError, TypeError):  # or JSON of another shape
         manifest = _ask_registry("GET", image, f"manifests/{_reference(image)}").json()
         if builds := manifest.get("manifests"):

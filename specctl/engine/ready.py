@@ -69,7 +69,7 @@ def pulled(engine: Engine, offline: bool) -> Engine:
 
 
 def pull_if_unknown(resolved: Resolved) -> bool:
-    """Pull an image of which neither name nor registry tells enough. True: lock the recipe again."""
+    """Pull an image of which neither name nor registry tells enough. True: lock it again."""
     image = resolved.lock.image
     if not image or image_file(image, resolved.source.folder) or name_says_all(image):
         return False
