@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from specctl.common.findings import Finding
-from specctl.common.progress import duration, log
+from specctl.common.progress import log
 from specctl.engine.claims import claim, usable_gpus
 from specctl.engine.leftovers import leftovers
 from specctl.engine.workspace import Workspace
@@ -21,6 +21,7 @@ from specctl.record.results import Run
 from specctl.runner import reuse
 from specctl.runner.asking import require_accepted
 from specctl.runner.boot import carry_out
+from specctl.runner.estimate import time_left
 from specctl.runner.identity import machine_for
 from specctl.runner.kit import Invocation, fetch_kit
 from specctl.runner.lifecycle import end_run, open_run
@@ -41,24 +42,29 @@ class BootRunner:
     started: int = 0
     boot_seconds: list[float] = field(default_factory=list)
 
-    def run(self, boots: Sequence[Boot], numbered: bool = True) -> None:
+    def run(self, boots: Sequence[Boot], numbered: bool = True, then: Sequence[Boot] = ()) -> None:
+        """`then` are the boots that a search expects to follow, which count in the time left."""
         if self.parallel:
+            if boots and numbered:
+                slots = len(self.gpus) or self.invocation.machine.cores
+                at_once = min(len(boots), max(1, slots // max(b.setting.gpus for b in boots)))
+                log.info("Up to %d at once (%s)", at_once, self._time_left(boots, at_once))
             self.started += run_in_parallel(self.invocation, boots, self.gpus)
             return
         for place, boot in enumerate(boots):
-            self._announce(boot, place, len(boots) if numbered else None)
+            left = self._time_left([*boots[place:], *then])
+            self._announce(boot, place, len(boots) if numbered else None, left)
             began, gpus = time.monotonic(), self.gpus[: boot.setting.gpus]
             self.started += carry_out(self.invocation, boot, gpus, self.while_booting)
             self.boot_seconds.append(time.monotonic() - began)
 
-    def _announce(self, boot: Boot, place: int, total: int | None) -> None:
+    def _announce(self, boot: Boot, place: int, total: int | None, left: str) -> None:
         number = f"{place + 1} of {total}" if total else str(len(self.boot_seconds) + 1)
         round_ = f", round {boot.round}" if boot.round > 1 else ""
-        left = ""
-        if total and self.boot_seconds:
-            mean = sum(self.boot_seconds) / len(self.boot_seconds)
-            left = f" (about {duration(mean * (total - place))} left)"
-        log.info("Boot %s: %s%s%s", number, boot.setting.label, round_, left)
+        log.info("Boot %s: %s%s (%s)", number, boot.setting.label, round_, left)
+
+    def _time_left(self, boots: Sequence[Boot], at_once: int = 1) -> str:
+        return time_left(boots, self.invocation.run, self.invocation.machine, at_once)
 
 
 @contextmanager
