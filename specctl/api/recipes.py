@@ -11,8 +11,10 @@ from specctl.common.errors import FindingsError, InputError
 from specctl.common.files import write_text
 from specctl.common.findings import Finding, passes, tidy
 from specctl.common.model import Model
+from specctl.engine.identify import require_pinned
 from specctl.lock.build import Purpose
 from specctl.lock.files import lock_text
+from specctl.lock.hub import offline_by_environment
 from specctl.lock.resolved import Resolved
 from specctl.recipe.model import Recipe
 from specctl.recipe.source import InvalidRecipe, Source
@@ -77,7 +79,8 @@ def write_lock(
         raise InputError("a lock holds only exact pins", "Run `lock --update` on its recipe.")
     require_consent(source, trust)
     resolved = check(source, Purpose(offline), update=update).resolved
-    require_resolved(resolved, offline)
+    require_resolved(resolved, offline or offline_by_environment())
+    require_pinned(resolved.engine)
     require_no_errors(Checked(resolved, source.locate(tidy(resolved.findings))))
     is_own = source.origin is None and not is_builtin(source)
     path = output or (source.lock_path if is_own else Path(source.lock_path.name))

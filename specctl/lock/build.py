@@ -17,6 +17,7 @@ from specctl.lock.candidates import complete_candidates
 from specctl.lock.derive import derive_settings
 from specctl.lock.folders import hash_content, hash_folder
 from specctl.lock.hub import Hub, split_revision, split_subfolder
+from specctl.lock.image_file import image_file
 from specctl.lock.load import complete_load, sample_size, states_its_prompts
 from specctl.lock.metadata import read_folder
 from specctl.lock.model import Lock, LockedDataset
@@ -104,7 +105,9 @@ class _Builder:
         lock, engine = self.lock, self.out.engine
         locked = self.earlier.image or "" if self.earlier else ""
         self.out.image_was_locked = locked.startswith(f"{lock.image}@")
-        if lock.image and engine.digest:
+        if file := image_file(lock.image, self.folder):
+            lock.image = f"{file}@{engine.digest}" if engine.digest else str(file)
+        elif lock.image and engine.digest:
             lock.image = f"{lock.image.partition('@')[0]}@{engine.digest}"
         elif lock.image:
             pinned_by = " (by its id alone: push it to share it)" if engine.image_id else ""

@@ -53,10 +53,10 @@ class Invocation(Model):
     original: Path | None = None  # the run that is being reproduced
 
 
-def fetch_kit(resolved: Resolved, options: RunOptions) -> ServerKit:
-    """Install or pull the engine, and download the weights."""
+def fetch_kit(resolved: Resolved, options: RunOptions, pull: bool = True) -> ServerKit:
+    """Install or pull the engine, and download the weights. Slurm jobs pull for themselves."""
     return ServerKit(
-        engine=make_ready(resolved, options.offline, options.runtime),
+        engine=make_ready(resolved, options.offline, options.runtime, pull),
         inputs=fetch_inputs(resolved, options.offline),
         private=resolved.lock.private,
         estimated_weights=_estimated_weights(resolved),

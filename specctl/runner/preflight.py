@@ -42,7 +42,12 @@ def check(
 
 def ready_to_run(source: Source, purpose: Purpose, locked: bool, strict: bool) -> Checked:
     """Check the recipe, log its warnings, and raise unless it can be measured."""
+    from specctl.engine.ready import pull_if_unknown
+
     checked = check(source, purpose, locked=locked)
+    may_pull = passes(checked.findings) and not (purpose.offline or offline_by_environment())
+    if may_pull and pull_if_unknown(checked.resolved):
+        checked = check(source, purpose, locked=locked)
     if passes(found for found in checked.findings if found.code != "lock-drift"):
         require_resolved(checked.resolved)
     require_no_errors(checked, strict)
