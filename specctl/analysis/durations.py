@@ -103,7 +103,7 @@ def _scaled(earlier: Earlier, workload: Workload) -> float:
 
 
 def _trial_seconds(workload: Workload, length: float, token_seconds: float) -> float:
-    slots = workload.concurrency
+    slots = workload.at_once
     answer = token_seconds * min(inf if workload.ignore_eos else length, workload.max_tokens)
     requests = max(_USUAL_PROMPTS, _USUAL_PER_SLOT * slots)
     if workload.repeats or workload.every_prompt:

@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from statistics import NormalDist, fmean
+from statistics import fmean
 
-from specctl.analysis.step_model import Forecast, Observation, forecast
+from specctl.analysis.step_model import Forecast, Observation, forecasts
 
-__all__ = ["MIN_GAIN", "Observation", "Sweeps", "next_n", "predict"]
+__all__ = ["MIN_GAIN", "USUAL_BOOTS", "Observation", "Sweeps", "next_n", "predict"]
 
 Sweeps = Mapping[Hashable, Sequence[Observation]]
 """One entry per workload; one boot reveals one N on all of them."""
 
 MIN_GAIN = 0.003
-"""The expected gain in throughput that pays for a boot: the mean loss that we accept."""
+"""The expected gain in throughput that pays for a third N: the mean loss that we accept."""
+
+# What a second, a third and any later N must promise, in units of that. A second also shows how
+# the cost grows, which its own gain does not count. Three have as a rule found the peak, so
+# another must promise 1%, within which settings are a tie.
+_PRICES = (1 / 3, 1, 10 / 3)
+USUAL_BOOTS = 3
 
 # Published sweeps mostly peak at 3 to 5 for sequential drafts and 7 to 11 for block drafts.
 # Start at the top of the first, as a long curve also predicts the shorter ones, and at the
@@ -34,27 +40,36 @@ def next_n(
     if not untried:
         return None
     workloads = [usable for seen in sweeps.values() if (usable := [o for o in seen if o.usable])]
-    if not workloads:
+    if not tried:
         first = _FIRST_PARALLEL if parallel else _FIRST_SEQUENTIAL
         return min(untried, key=lambda n: abs(n - first))
-    gains = {n: fmean(_gain(n, seen, parallel) for seen in workloads) for n in untried}
+    if not workloads:  # With nothing to go by, look in a few places that are far apart.
+        farthest = max(untried, key=lambda n: min(abs(math.log(n / other)) for other in tried))
+        return farthest if len(tried) < USUAL_BOOTS else None
+    each = [_gains(untried, seen, parallel) for seen in workloads]
+    gains = {n: fmean(own[n] for own in each) for n in untried}
     best = max(untried, key=gains.__getitem__)
-    return best if gains[best] >= min_gain else None
+    price = _PRICES[min(len(tried), len(_PRICES)) - 1]
+    return best if gains[best] >= price * min_gain else None
 
 
 def predict(n: int, seen: Sequence[Observation], *, parallel: bool) -> float:
     """The predicted speed-up of `n` on one workload; ValueError if nothing was measured."""
-    return forecast(n, seen, parallel=parallel).speedup
+    return forecasts([n], seen, parallel=parallel)[n].speedup
 
 
-def _gain(n: int, seen: Sequence[Observation], parallel: bool) -> float:
+def _gains(ns: Sequence[int], seen: Sequence[Observation], parallel: bool) -> dict[int, float]:
+    beliefs = forecasts(ns, seen, parallel=parallel)
+    return {n: _gain(n, belief, seen) for n, belief in beliefs.items()}
+
+
+def _gain(n: int, belief: Forecast, seen: Sequence[Observation]) -> float:
     """The expected relative gain from booting `n`, counting only gains within a latency limit."""
-    belief = forecast(n, seen, parallel=parallel)
     passed = [o for o in seen if o.allowed]
     broke = [o for o in seen if not o.allowed]
     # Not speculating is always an answer, so there is nothing to gain below 1.
     incumbent = max([1.0, *(o.speedup for o in passed)])
-    gain = _expected_improvement(belief, incumbent)
+    gain = belief.expected_gain(incumbent)
     if not broke:
         return gain
 
@@ -67,11 +82,5 @@ def _gain(n: int, seen: Sequence[Observation], parallel: bool) -> float:
     # A limit on the time per token is met only by something faster than every failure.
     floor = max(o.speedup for o in broke)
     if all(o.speedup > floor for o in passed):
-        explanations.append(_expected_improvement(belief, max(incumbent, floor)))
+        explanations.append(belief.expected_gain(max(incumbent, floor)))
     return fmean(explanations) if explanations else gain * len(passed) / len(seen)
-
-
-def _expected_improvement(belief: Forecast, incumbent: float) -> float:
-    z = math.log(belief.speedup / incumbent) / belief.sd
-    normal = NormalDist()
-    return belief.sd * (z * normal.cdf(z) + normal.pdf(z))

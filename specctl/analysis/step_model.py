@@ -1,8 +1,9 @@
-"""Predict the speed-up of an untried proposal length N on one workload.
+"""Predict the speed-up at each proposal length N, on one workload.
 
 Speed-up is accepted length divided by the cost of a step, in baseline steps. The per-position
-acceptance curve gives the first at any N. The second is known only where N was measured, so it
-is a Gaussian process: a fixed part plus a part per proposed token, times a random walk.
+acceptance curve gives the first at any N. The second is known only where N was measured. It is
+taken to be a line, a fixed part plus a part per proposed token, that a random walk bends. Many
+such lines, smooth and rough, are weighed by how well they explain the measurements.
 """
 
 import math
@@ -10,14 +11,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_ndtr
+from numpy.typing import NDArray
+from scipy.special import ndtr, softmax
+
+Array = NDArray[np.float64]
 
 # What one more token adds to a step, as a share of the fixed part: anything from nearly free
 # (memory-bound) to a whole step (compute-bound), with no order of magnitude preferred.
-_TOKEN_COSTS = np.geomspace(0.02, 1.0, 24)
-# Graph sizes and kernel choices bend the cost: allow 5% per doubling of the tokens verified.
-_ROUGHNESS = 0.05
-# A block draft's acceptance at one position also moves with the block's length, by about as much.
+_TOKEN_COSTS = np.geomspace(0.01, 1.0, 40)
+# The fixed part, as a logarithm. It is at least a baseline step and mostly little more, but
+# speculation can lose a server its graphs or its overlapped scheduling, and cost several.
+_OVERHEAD_STEP = 0.05
+_OVERHEADS = np.arange(0, 2, _OVERHEAD_STEP)
+_USUAL_OVERHEAD = 0.5
+# Graph sizes and kernel choices bend the line: by so much per doubling of the tokens verified.
+_ROUGHNESS = (0.01, 0.03, 0.08)
+# A block draft's acceptance at one position also moves with the block's length.
 _BLOCK_DRIFT = 0.05
 # Tokens credited to positions that were never measured may be off by a quarter.
 _TAIL_SD = 0.25
@@ -26,6 +35,7 @@ _TAIL_POSITIONS = 3
 # Stand-ins for what a measurement did not report: a repeatable benchmark, a middling draft.
 _DEFAULT_NOISE = 0.01
 _DEFAULT_CURVE = (0.75,)
+_BLIND_DRIFT = 0.15  # from that curve, per doubling
 
 
 @dataclass(frozen=True)
@@ -50,10 +60,25 @@ class Observation:
 
 @dataclass(frozen=True)
 class Forecast:
-    """A log-normal belief about a speed-up: `sd` is the standard deviation of its logarithm."""
+    """A belief about the logarithm of a speed-up: a weighted mixture of normal ones."""
 
-    speedup: float
-    sd: float
+    weights: Array
+    means: Array
+    sds: Array
+
+    @property
+    def speedup(self) -> float:
+        return math.exp(self.weights @ self.means)
+
+    def expected_gain(self, incumbent: float) -> float:
+        """By how much it beats that speed-up on average, where losing counts as nothing."""
+        return float(self.weights @ expected_excess(self.means - math.log(incumbent), self.sds))
+
+
+def expected_excess(mean: Array | float, sd: Array | float) -> Array:
+    """The mean of a normal variable whose negative values count as 0."""
+    z = mean / np.maximum(sd, 1e-9)
+    return np.asarray(mean * ndtr(z) + sd * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
 
 
 def accepted_length(n: int, curve: Sequence[float]) -> float:
@@ -65,46 +90,47 @@ def accepted_length(n: int, curve: Sequence[float]) -> float:
     return sum(points[: n + 1]) + last * sum(decay**k for k in range(1, n - len(curve) + 1))
 
 
-def forecast(n: int, seen: Sequence[Observation], *, parallel: bool) -> Forecast:
-    """The belief about `n`, given at least one usable observation of the workload."""
+def forecasts(
+    ns: Sequence[int], seen: Sequence[Observation], *, parallel: bool
+) -> dict[int, Forecast]:
+    """The belief about each of `ns`, given at least one usable observation of the workload."""
     seen = [o for o in seen if o.usable]
     if not seen:
         raise ValueError("a prediction needs at least one measured speed-up")
     # One curve serves every N. Its errors at other measured N (a block draft's drift, the steps
     # in which ngram had no draft) then land in the cost, where interpolation corrects them.
     curve = max((o.per_position for o in seen), key=len) or _DEFAULT_CURVE
-    length = accepted_length(n, curve)
-    log_cost, variance = _log_cost(n, seen, curve, parallel)
-    unmeasured = length - accepted_length(min(n, max(o.n for o in seen)), curve)
-    variance += (_TAIL_SD * unmeasured / length) ** 2
-    return Forecast(length / math.exp(log_cost), math.sqrt(variance))
+    every = np.array([*(o.n for o in seen), *ns])
+    lengths = np.array([accepted_length(n, curve) for n in every])
+    guessed = np.maximum(0, 1 - accepted_length(max(o.n for o in seen), curve) / lengths)
+    # A row for each line: the speed-up that it implies at each N.
+    lines = np.log(lengths) - np.log1p(np.outer(_TOKEN_COSTS, every))
+    lines = (lines - _OVERHEADS[:, None, None]).reshape(-1, len(every))
+    prior = np.repeat(-_OVERHEADS / _USUAL_OVERHEAD, len(_TOKEN_COSTS))
+
+    drift = _BLOCK_DRIFT if parallel else 0.0
+    drift = _BLIND_DRIFT if curve is _DEFAULT_CURVE else drift
+    bent = [_bend(lines, every, seen, math.hypot(rough, drift)) for rough in _ROUGHNESS]
+    fits, means, variances = map(np.concatenate, zip(*bent, strict=True))
+    weights = softmax(fits + np.tile(prior, len(_ROUGHNESS)))
+    sds = np.sqrt(variances + (_TAIL_SD * guessed[len(seen) :]) ** 2)
+    return {n: Forecast(weights, means[:, at], sds[:, at]) for at, n in enumerate(ns)}
 
 
-def _log_cost(
-    n: int, seen: Sequence[Observation], curve: Sequence[float], parallel: bool
-) -> tuple[float, float]:
-    """Posterior mean and variance of the logarithm of a step's cost at `n`."""
-    ns = np.array([*(o.n for o in seen), 0, n])  # N = 0 is the fixed part
-    y = np.log([accepted_length(o.n, curve) / o.speedup for o in seen])
+def _bend(
+    lines: Array, ns: Array, seen: Sequence[Observation], roughness: float
+) -> tuple[Array, Array, Array]:
+    """Each line's log-likelihood, and its mean and variance at the N that follow the measured."""
     k = len(seen)
-    walk = (_ROUGHNESS**2 + (_BLOCK_DRIFT**2 if parallel else 0.0)) / math.log(2)
-    # The level is left free (variance 100): speculation's overhead can exceed a whole step.
-    cov = 100.0 + walk * np.log1p(np.minimum.outer(ns, ns))
+    cov = _OVERHEAD_STEP**2 + roughness**2 * np.log2(1 + np.minimum.outer(ns, ns))
     measured = cov[:k, :k] + np.diag([_noise(o) ** 2 for o in seen])
-    weights = np.linalg.solve(measured, cov[:k, k:])
-    fixed_variance, variance = np.diag(cov[k:, k:] - cov[k:, :k] @ weights)
-
-    # One row per token cost: its line, bent to pass through the measurements.
-    lines = np.log1p(np.outer(_TOKEN_COSTS, ns))
-    residuals = y - lines[:, :k]
-    fixed, means = (lines[:, k:] + residuals @ weights).T
-    # Weigh each by how little it had to bend, and by the chance that its fixed part covers a
-    # baseline step, as it must (unless a measured step was itself cheaper than that).
-    fit = -np.sum(residuals * np.linalg.solve(measured, residuals.T).T, axis=1) / 2
-    fit += log_ndtr((fixed - min(0.0, y.min())) / math.sqrt(fixed_variance))
-    belief = np.exp(fit - fit.max())
-    mean = np.average(means, weights=belief)
-    return float(mean), float(variance + np.average((means - mean) ** 2, weights=belief))
+    inverse = np.linalg.inv(measured)
+    residuals = np.log([o.speedup for o in seen]) - lines[:, :k]
+    misfit = np.sum(residuals @ inverse * residuals, axis=1) + np.linalg.slogdet(measured)[1]
+    pull = inverse @ cov[:k, k:]
+    means = lines[:, k:] + residuals @ pull
+    variances = np.diag(cov[k:, k:] - cov[k:, :k] @ pull)
+    return -misfit / 2, means, np.broadcast_to(variances, means.shape)
 
 
 def _noise(seen: Observation) -> float:

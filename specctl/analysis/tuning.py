@@ -1,12 +1,13 @@
 """What `tune` should boot next, given the results so far."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from math import log
 
 from specctl.analysis.advice import TIE, by_workload, ranking, within_limits
-from specctl.analysis.search import Observation, Sweeps, next_n, predict
-from specctl.analysis.stats import paired_spread
+from specctl.analysis.search import USUAL_BOOTS, Observation, Sweeps, next_n, predict
+from specctl.analysis.stats import independent_spread, paired_spread
+from specctl.analysis.step_model import expected_excess
 from specctl.experiment.setting import Setting
 from specctl.methods.catalog import METHODS
 from specctl.methods.flags import parallel_size
@@ -16,41 +17,62 @@ from specctl.record.model import LatencyLimits
 from specctl.record.results import Recommendation, Result
 
 
+def families(settings: Iterable[Setting]) -> list[list[Setting]]:
+    """The settings that differ only in N: one candidate's, under one variant."""
+    groups: dict[str, list[Setting]] = defaultdict(list)
+    for setting in settings:
+        if setting.n:
+            groups[_any_n(setting)].append(setting)
+    return list(groups.values())
+
+
+def by_variant(results: Sequence[Result]) -> list[list[Result]]:
+    names = dict.fromkeys(result.setting.variant for result in results)
+    return [[result for result in results if result.setting.variant == name] for name in names]
+
+
 def next_untried(
-    candidate: Candidate, results: Sequence[Result], limits: LatencyLimits
-) -> int | None:
-    own = [result for result in results if result.candidate == candidate.name]
+    family: Sequence[Setting], results: Sequence[Result], limits: LatencyLimits
+) -> Setting | None:
+    own = _relatives(family[0], results)
     failed = {result.n for result in own if not result.speedup or result.status == "failed"}
     if any(found.code == "acceptance-collapse" for result in own for found in result.doubts):
         return None
     if len(failed) > 1 and len(failed) == len({result.n for result in own}):
         return None  # It is the candidate that fails, not one N.
-    sweeps = {
+    sweeps: Sweeps = {
         key: [_observe(result, results, limits) for result in group if result.n not in failed]
         for key, group in by_workload(own).items()
     }
-    allowed = [n for n in candidate.n or () if n not in failed]
-    seen: Sweeps = {key: observed for key, observed in sweeps.items() if observed}
-    return next_n(allowed, seen, parallel=_is_parallel(candidate)) if allowed else None
+    allowed = {setting.n: setting for setting in family if setting.n and setting.n not in failed}
+    n = next_n(list(allowed), sweeps, parallel=_is_parallel(family[0]))
+    return allowed[n] if n else None
+
+
+def likely_to_follow(family: Sequence[Setting], begun: Iterable[Setting]) -> Sequence[Setting]:
+    """As many settings as a search usually has left, for the estimate of its time."""
+    keys = {setting.key for setting in begun}
+    untried = [setting for setting in family if setting.key not in keys]
+    return untried[: max(0, USUAL_BOOTS - (len(family) - len(untried)))]
 
 
 def close_contenders(results: Sequence[Result], limits: LatencyLimits) -> list[Setting]:
-    """The two leaders of each workload where the noise could swap them and that would matter."""
+    """The two leaders of a workload, where the wrong choice is expected to cost more than a tie."""
     contenders: dict[str, Setting] = {}
-    for group in by_workload(results).values():
+    for group in (group for own in by_variant(results) for group in by_workload(own).values()):
         ranked = [pair for pair in ranking(group, limits) if not pair[1].is_baseline][:2]
         if len(ranked) < 2:
             continue
         (first_score, first), (second_score, second) = ranked
-        noise = sum((_noise(result, results) or 0) ** 2 for result in (first, second)) ** 0.5
-        if noise > TIE and log(first_score / second_score) < noise:
+        spread = independent_spread(first.samples, second.samples)
+        if spread and expected_excess(log(second_score / first_score), spread.error) > TIE:
             contenders |= {result.setting.key: result.setting for result in (first, second)}
     return list(contenders.values())
 
 
 def schedule_setting(results: Sequence[Result], limits: LatencyLimits) -> Setting | None:
     """The winning candidate with the best N for each batch size, if that is not always one N."""
-    fixed = [result for result in results if not result.setting.is_scheduled]
+    fixed = [result for result in results if result.concurrency and not result.setting.is_scheduled]
     rankings = [
         ranked for group in by_workload(fixed).values() if (ranked := ranking(group, limits))
     ]
@@ -59,7 +81,7 @@ def schedule_setting(results: Sequence[Result], limits: LatencyLimits) -> Settin
         return None
     name = winners.most_common(1)[0][0]
     best: dict[int, int] = {}
-    for concurrency in sorted({result.concurrency for result in fixed}):
+    for concurrency in sorted({result.workload.at_once for result in fixed}):
         here = [ranked for ranked in rankings if ranked[0][1].concurrency == concurrency]
         scores: Counter[int] = Counter()
         for ranked in here:  # Each workload counts by its share of its own best.
@@ -99,16 +121,20 @@ def predictions(
     pick: Recommendation, candidate: Candidate, results: Sequence[Result]
 ) -> dict[int, float]:
     """For the values of N that the search left out."""
-    own = [result for result in results if result.candidate == candidate.name]
-    seen = [
-        _observe(result, results, LatencyLimits())
-        for result in own
-        if (result.dataset, result.concurrency, result.temperature)
-        == (pick.dataset, pick.concurrency, pick.temperature)
-        and result.speedup
-    ]
+    chosen = next(result.setting for result in results if result.trial == pick.trial)
+    own = _relatives(chosen, results)
+    seen = [_observe(r, results, LatencyLimits()) for r in own if pick.is_for(r) and r.speedup]
     untried = sorted(set(candidate.n or ()) - {result.n for result in own}) if seen else []
-    return {n: predict(n, seen, parallel=_is_parallel(candidate)) for n in untried}
+    return {n: predict(n, seen, parallel=_is_parallel(chosen)) for n in untried}
+
+
+def _any_n(setting: Setting) -> str:
+    return setting.model_copy(update={"n": None}).key
+
+
+def _relatives(setting: Setting, results: Sequence[Result]) -> list[Result]:
+    key = _any_n(setting)
+    return [result for result in results if _any_n(result.setting) == key]
 
 
 def _observe(result: Result, results: Sequence[Result], limits: LatencyLimits) -> Observation:
@@ -130,5 +156,5 @@ def _noise(result: Result, results: Sequence[Result]) -> float | None:
     return spread.error if spread else None
 
 
-def _is_parallel(candidate: Candidate) -> bool:
-    return METHODS[str(candidate.method)].parallel
+def _is_parallel(setting: Setting) -> bool:
+    return METHODS[setting.method].parallel

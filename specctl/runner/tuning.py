@@ -8,13 +8,14 @@ from specctl.analysis import tuning
 from specctl.analysis.results import results_of, sound_pairs
 from specctl.common.findings import Finding, note
 from specctl.common.progress import count, duration
+from specctl.experiment.machine import Readback
 from specctl.experiment.setting import Setting
 from specctl.methods import versions
 from specctl.methods.runners import RUNNER_VARIABLE
 from specctl.methods.schedules import SCHEDULE_KEY, schedule_fault, schedule_handicap, tiers
 from specctl.plan.boots import Boot, schedule
 from specctl.plan.matrix import TrialMatrix
-from specctl.plan.settings import baselines_of, setting_for
+from specctl.plan.settings import baselines_of
 from specctl.record.folder import RunFolder
 from specctl.record.model import LatencyLimits
 from specctl.record.results import Result
@@ -46,7 +47,8 @@ class Tuner:
             self._finish_interrupted(rounds)
             self._search(rounds)
             self._repeat_close_calls()
-            return self._try_schedule(rounds)
+            variants = tuning.by_variant(self._results())
+            return [found for own in variants for found in self._try_schedule(own, rounds)]
         except _Spent as spent:
             message = f"the search stopped early, at its budget of {spent}"
             return [note("budget-spent", message, "Raise it: what was measured is reused.")]
@@ -57,12 +59,14 @@ class Tuner:
 
     def _search(self, rounds: range) -> None:
         """Candidates take turns, so that a budget is shared between them."""
-        searching = [candidate for candidate in self._lock.candidates if candidate.n]
+        searching = tuning.families(self._matrix.settings)
         while searching:
-            candidate = searching.pop(0)
-            n = tuning.next_untried(candidate, self._results(), self._limits)
-            if n is not None and self._measure([setting_for(self._lock, candidate, n)], rounds):
-                searching.append(candidate)
+            family, results = searching.pop(0), self._results()
+            if setting := tuning.next_untried(family, results, self._limits):
+                begun = [setting, *(result.setting for result in results)]
+                later = [s for f in (*searching, family) for s in tuning.likely_to_follow(f, begun)]
+                if self._measure([setting], rounds, later):
+                    searching.append(family)
 
     def _repeat_close_calls(self) -> None:
         """One more round for the leaders, but never at a greater cost than the whole sweep's."""
@@ -72,12 +76,15 @@ class Tuner:
         if len(self._run.boots()) + len(boots) <= len(self._matrix.boots()):
             self._measure(contenders, range(extra, extra + 1))
 
-    def _try_schedule(self, rounds: range) -> list[Finding]:
-        version = versions.release(self._lock.pins.vllm)
-        best = tuning.schedule_setting(self._results(), self._limits)
-        if not best or version not in versions.DYNAMIC_N:
+    def _try_schedule(self, results: Sequence[Result], rounds: range) -> list[Finding]:
+        best = tuning.schedule_setting(results, self._limits)
+        if not best:
             return []
-        runner, lowest = self._model_runner(best), min(tiers(best.speculative))
+        server = self._as_reported(best)
+        version = versions.release(server.vllm if best.engine else self._lock.pins.vllm)
+        if version not in versions.DYNAMIC_N:
+            return []
+        runner, lowest = server.runner, min(tiers(best.speculative))
         if version in versions.SCHEDULE_NEEDS_V1 and RUNNER_VARIABLE not in best.env:
             runner = "V1"  # vLLM falls back to it.
         if fault := schedule_fault(best.method, best.n or 0, lowest, best.serve, runner, version):
@@ -89,22 +96,26 @@ class Tuner:
         is_slowed = version in versions.TWO_RUNNERS and self._lock.pins.platform != "cpu"
         return [note("schedule-slowed", handicap)] if handicap and is_slowed else []
 
-    def _model_runner(self, scheduled: Setting) -> str | None:
-        """The one that the same server reported with a fixed N."""
-        same = (scheduled.method, scheduled.draft, scheduled.serve, scheduled.env)
-        for measured in self._run.measurements():
-            fixed, runner = measured.boot.setting, measured.boot.readback.runner
-            if (fixed.method, fixed.draft, fixed.serve, fixed.env) == same and runner:
-                return runner
-        return None
+    def _as_reported(self, scheduled: Setting) -> Readback:
+        """What the same server said of itself with a fixed N."""
+        speculative = {k: v for k, v in scheduled.speculative.items() if k != SCHEDULE_KEY}
+        key = scheduled.model_copy(update={"speculative": speculative}).key
+        fixed = [boot for boot in self._run.boots() if boot.setting.key == key]
+        return next((boot.readback for boot in fixed if boot.boot_seconds), Readback())
 
-    def _measure(self, settings: Sequence[Setting], rounds: range) -> bool:
+    def _measure(
+        self, settings: Sequence[Setting], rounds: range, later: Sequence[Setting] = ()
+    ) -> bool:
+        """`later` are likely to follow, and count in the time left."""
         boots = self._boots(settings, rounds)
-        if boots:
-            self._require_budget(len(boots))
-            self._runner.run(boots, numbered=False)
+        if not boots:
+            return False
+        self._require_budget(len(boots))
         self._baselines_booted |= {(b.setting.key, b.round) for b in boots if not b.setting.n}
-        return bool(boots)
+        most = self._budget.boots
+        room = most - self._runner.started - len(boots) if most else None
+        self._runner.run(boots, numbered=False, then=self._boots(later, rounds)[:room])
+        return True
 
     def _boots(self, settings: Sequence[Setting], rounds: range) -> list[Boot]:
         """One baseline a round serves the whole invocation, so it gets every workload."""

@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks import tune_replay
 from specctl.analysis.search import Observation, next_n, predict
-from specctl.analysis.step_model import accepted_length, forecast
+from specctl.analysis.step_model import accepted_length, forecasts
 
 STUDY = Path(__file__).parents[3] / "shared" / "study" / "measurements.csv"
 needs_study = pytest.mark.skipif(not STUDY.exists(), reason="the study's measurements are absent")
@@ -105,9 +105,14 @@ def test_two_boots_predict_the_rest_of_a_linear_cost(n: int) -> None:
 
 def test_doubt_grows_with_distance_and_for_block_drafts() -> None:
     seen = [observe(3, 0.8, 1.8)]
-    doubts = [forecast(n, seen, parallel=False).sd for n in (3, 4, 8, 16)]
+
+    def doubt(n: int, parallel: bool = False) -> float:
+        belief = forecasts([n], seen, parallel=parallel)[n]
+        return belief.expected_gain(belief.speedup)
+
+    doubts = [doubt(n) for n in (3, 4, 8, 16)]
     assert doubts == sorted(set(doubts))
-    assert forecast(4, seen, parallel=True).sd > doubts[1]
+    assert doubt(4, parallel=True) > doubts[1]
 
 
 def test_a_noisy_measurement_counts_for_less() -> None:
@@ -130,6 +135,24 @@ def test_the_first_boot() -> None:
 
 def test_a_draft_that_is_never_accepted_costs_one_boot() -> None:
     assert search(range(1, 17), lambda n: [observe(n, 0.0, 1.3 + 0.1 * n)]) == [5]
+
+
+def test_a_small_win_at_n_1_is_found_where_a_token_costs_half_a_step() -> None:
+    assert 1 in search(range(1, 16), lambda n: [observe(n, 0.46, 1 + 0.37 * n)])
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.6, 0.7, 0.8, 0.9])
+@pytest.mark.parametrize("slope", [0.02, 0.05, 0.1, 0.25])
+def test_three_n_come_within_a_percent_of_the_best_of_fifteen(rate: float, slope: float) -> None:
+    sweep = {n: observe(n, rate, 1 + slope * n) for n in range(1, 16)}
+    tried = search(list(sweep), lambda n: [sweep[n]])
+
+    assert len(tried) <= 3
+    assert max(sweep[n].speedup for n in tried) >= 0.99 * max(o.speedup for o in sweep.values())
+
+
+def test_with_nothing_to_go_by_it_looks_in_three_places() -> None:
+    assert search(range(1, 16), lambda n: [Observation(n, 0, ())]) == [5, 1, 15]
 
 
 def test_a_losing_first_boot_does_not_hide_a_small_win() -> None:
@@ -230,8 +253,8 @@ def test_the_study_in_half_the_boots() -> None:
 def test_the_study_with_each_target_held_out() -> None:
     table = tune_replay.read_table(STUDY)
     result = tune_replay.leave_one_out(table)
-    assert result["boots"] <= 0.6 * result["full_boots"]
-    assert result["mean_loss"] <= 0.01
+    assert result["boots"] <= 0.5 * result["full_boots"]
+    assert result["mean_loss"] <= 0.003 and result["worst_loss"] <= 0.05
 
     # A target's own measurements have no say in its threshold.
     target = next(iter(table))[0]
