@@ -57,6 +57,9 @@ def measure(checked: Checked, options: RunOptions) -> Run:
 
 def tune(checked: Checked, options: RunOptions, budget: Budget) -> Run:
     matrix = TrialMatrix.of(checked.resolved.lock)
+    if matrix.lock.vary:
+        fix = "Compare the variants with `apply`, then move the winner's keys to the top level."
+        raise InputError("`tune` searches on one server, and this recipe has `vary`", fix)
     if all(setting.is_baseline for setting in matrix.settings):
         raise InputError("`method: none` has no N to tune", "Name a method, or use `apply`.")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from specctl.checks import pinning_findings
 from specctl.common.codes import Runtime
 from specctl.common.errors import FindingsError, InputError
 from specctl.common.files import write_text
@@ -80,8 +81,9 @@ def write_lock(
     require_consent(source, trust)
     resolved = check(source, Purpose(offline), update=update).resolved
     require_resolved(resolved, offline or offline_by_environment())
-    require_pinned(resolved.engine)
-    require_no_errors(Checked(resolved, source.locate(tidy(resolved.findings))))
+    for part in resolved.parts:
+        require_pinned(part.engine)
+    require_no_errors(Checked(resolved, source.locate(tidy(pinning_findings(resolved)))))
     is_own = source.origin is None and not is_builtin(source)
     path = output or (source.lock_path if is_own else Path(source.lock_path.name))
     write_text(path, lock_text(resolved.lock, path.absolute().parent))

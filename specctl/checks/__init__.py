@@ -13,6 +13,7 @@ from specctl.checks import (
     requests,
     values,
     variables,
+    variants,
     workload,
 )
 from specctl.checks.view import CandidateView, Host
@@ -35,8 +36,18 @@ _CANDIDATE_CHECKS = (
 
 def preflight(resolved: Resolved, host: Host) -> list[Finding]:
     """Every finding, each with its line, worst first."""
-    found = [*resolved.findings, *_run_checks(resolved, host)]
+    found = [
+        *pinning_findings(resolved),
+        *variants.of_each_variant(resolved, lambda part: _run_checks(part, host)),
+        *(one for check in variants.CHECKS for one in check(resolved)),
+    ]
     return resolved.source.locate(tidy(found, resolved.lock.waive))
+
+
+def pinning_findings(resolved: Resolved) -> list[Finding]:
+    """Those that came up while it was locked."""
+    shared = resolved.findings if resolved.variants else []
+    return [*shared, *variants.of_each_variant(resolved, lambda part: part.findings)]
 
 
 def _run_checks(resolved: Resolved, host: Host) -> Iterator[Finding]:

@@ -41,9 +41,9 @@ class Setting(Model):
     files: dict[str, str] = {}  # a flag that names a local file, and that file's hash
     # An image or executable in place of the lock's own, so that one run can hold several.
     engine: str | None = Field(None, exclude_if=lambda engine: engine is None)
-    variant: str | None = Field(
-        None, exclude_if=lambda name: name is None
-    )  # of the recipe's `vary`
+    variant: str | None = Field(None, exclude_if=lambda name: name is None)  # its name in `vary`
+    # An earlier variant starts the same server, and this one is to be booted all the same.
+    is_twin: bool = Field(False, exclude_if=lambda is_twin: not is_twin)
 
     @property
     def key(self) -> str:
@@ -51,7 +51,8 @@ class Setting(Model):
         draft = self.draft.pin if self.draft else None
         serve = {**self.serve, **self.files}
         parts = [self.method, self.n, self.target.pin, draft, self.speculative, serve, self.env]
-        return hash_data([*parts, *filter(None, [self.engine])])[:12]
+        twin = self.is_twin and {"variant": self.variant}
+        return hash_data([*parts, *filter(None, [self.engine, twin])])[:12]
 
     @property
     def is_baseline(self) -> bool:
@@ -63,7 +64,8 @@ class Setting(Model):
 
     @property
     def label(self) -> str:
-        return self.candidate if self.is_baseline else f"{self.candidate} N={self.n}"
+        label = self.candidate if self.is_baseline else f"{self.candidate} N={self.n}"
+        return f"{label} under {self.variant}" if self.variant else label
 
     @property
     def gpus(self) -> int:
@@ -72,6 +74,10 @@ class Setting(Model):
     def without_speculation(self) -> "Setting":
         plain: dict[str, Any] = {"method": BASELINE, "n": None, "draft": None, "speculative": {}}
         return self.model_copy(update={**plain, "candidate": "baseline"})
+
+    def without_variant(self) -> "Setting":
+        """As a plain lock with its variant's keys would have it."""
+        return self.model_copy(update={"variant": None, "engine": None, "is_twin": False})
 
     def file_name(self, flag: str) -> str:
         return self.files[flag][:12] + PurePath(self.serve[flag]).suffix

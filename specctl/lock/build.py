@@ -8,27 +8,25 @@ from pathlib import Path
 
 from specctl.common import paths
 from specctl.common.findings import KeyPath, warning
-from specctl.common.unresolved import Offline, Unreachable, Unresolved
+from specctl.common.unresolved import Offline, Unresolved
 from specctl.datasets.builtin import BUILTINS
 from specctl.datasets.stored import stored_prompts
 from specctl.experiment.request import Request, hash_requests
 from specctl.lock import prompts as datasets
 from specctl.lock.candidates import complete_candidates
 from specctl.lock.derive import derive_settings
-from specctl.lock.folders import hash_content, hash_folder
+from specctl.lock.folders import hash_folder
 from specctl.lock.hub import Hub, split_revision, split_subfolder
-from specctl.lock.image_file import image_file
 from specctl.lock.load import complete_load, sample_size, states_its_prompts
 from specctl.lock.metadata import read_folder
 from specctl.lock.model import Lock, LockedDataset
 from specctl.lock.reading import has_old_reading, keep_old_reading
 from specctl.lock.remarks import messages_only
 from specctl.lock.resolved import MODEL, EngineFacts, Resolved, draft_role
+from specctl.lock.serving import as_far_as_known, pin_engine, pin_files
 from specctl.lock.subfolders import follow_subfolder
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.drafts import read_draft
-from specctl.methods.flags import local_files
-from specctl.methods.hardware import card_named
 from specctl.recipe.model import Dataset, Pins, PromptsPin
 from specctl.recipe.source import Source
 
@@ -46,7 +44,10 @@ class Purpose:
 def build_lock(
     source: Source, engine: EngineFacts, purpose: Purpose, earlier: Lock | None = None
 ) -> Resolved:
-    """`earlier` is a lock whose commits are kept for the names that have not changed."""
+    """`earlier` is a lock whose commits are kept for the names that have not changed.
+
+    With `vary`, this pins only what the variants share; lock/variants.py does the rest.
+    """
     return _Builder(source, engine, purpose, earlier).build()
 
 
@@ -61,19 +62,15 @@ class _Builder:
         self.hub = Hub(
             purpose.offline, _VALIDATE_TRUSTS_COMMITS_FOR if purpose.metadata_only else 0
         )
-        card = card_named(recipe.hardware)
-        platform = engine.platform or self.given.platform or (card.platform if card else None)
-        engine = replace(engine, version=engine.version or self.given.vllm, platform=platform)
-        self.pins = Pins(vllm=engine.version, platform=platform, image_id=engine.image_id)
-        self.lock = Lock.of(recipe)
+        self.pins, self.lock = Pins(), Lock.of(recipe)
         self.lock.pins = self.pins
-        self.out = Resolved(
-            source, self.lock, engine, findings=[*source.findings, *engine.findings]
-        )
+        engine = as_far_as_known(engine, recipe)
+        self.out = Resolved(source, self.lock, engine, findings=[*source.findings])
 
     def build(self) -> Resolved:
         lock, candidates = self.lock, self.lock.candidates
-        self._engine()
+        if not lock.vary:
+            pin_engine(self.out, self.earlier)
         lock.model, self.out.target = self._checkpoint(lock.model, ("model",))
         for index, candidate in enumerate(candidates):
             at = follow_subfolder(self.out, candidate, ("candidates", index))
@@ -83,54 +80,31 @@ class _Builder:
                     self.out.drafts[candidate.draft] = read_draft(checkpoint)
         complete_candidates(self.out, self.purpose.searching)
         self._folders()
-        self._files()
+        if not lock.vary:
+            pin_files(self.out, self.known)
         keep_old_reading(lock, self.out.source.recipe, self.earlier, self.folder)
         self.out.findings += complete_load(lock, bool(self.out.source.recipe.pins), self.earlier)
         self._datasets()
-        self.pins.derived = derive_settings(self.out, self.given.derived, self.earlier)
+        if not lock.vary:
+            is_locked = bool(self.out.source.recipe.pins)
+            before = None if self.earlier and self.earlier.vary else self.earlier
+            self.pins.derived = derive_settings(self.out, self.given.derived, before, is_locked)
         return self.out
-
-    @contextmanager
-    def _pinning(self, what: str | None, at: KeyPath) -> Iterator[None]:
-        try:
-            yield
-        except Unresolved as failure:
-            self.out.findings.append(failure.finding(at))
-            if what:
-                self.pins.unpinned.append(what)
-            if isinstance(failure, Unreachable):
-                self.out.obstacles.append(failure)
-
-    def _engine(self) -> None:
-        lock, engine = self.lock, self.out.engine
-        locked = self.earlier.image or "" if self.earlier else ""
-        self.out.image_was_locked = locked.startswith(f"{lock.image}@")
-        if file := image_file(lock.image, self.folder):
-            lock.image = f"{file}@{engine.digest}" if engine.digest else str(file)
-        elif lock.image and engine.digest:
-            lock.image = f"{lock.image.partition('@')[0]}@{engine.digest}"
-        elif lock.image:
-            pinned_by = " (by its id alone: push it to share it)" if engine.image_id else ""
-            self.pins.unpinned.append(f"the image {lock.image}{pinned_by}")
-        elif engine.version is None:
-            self.pins.unpinned.append("the vLLM version")
-        if lock.engine and lock.engine not in ("cpu", "system"):
-            lock.engine = str(paths.absolute(lock.engine, self.folder))
 
     def _checkpoint(
         self, reference: str, at: KeyPath, is_draft: bool = False
     ) -> tuple[str, Checkpoint | None]:
         if paths.is_local(reference):
             folder = paths.absolute(reference, self.folder)
-            with self._pinning(reference, at):
+            with self.out.pinning(reference, at):
                 return str(folder), read_folder(folder)
             return str(folder), None
         name, _ = split_revision(reference)
         repository = split_subfolder(name)[0] if is_draft else name
-        with self._pinning(reference, at):
+        with self.out.pinning(reference, at):
             with self._naming_folder(reference):
                 commit = self._commit(repository + reference.removeprefix(name), self.hub)
-            with self._pinning(None, at):
+            with self.out.pinning(None, at):
                 return f"{name}@{commit}", self.hub.checkpoint(name, commit)
             return f"{name}@{commit}", None
         return reference, None
@@ -161,24 +135,6 @@ class _Builder:
             if not self.purpose.metadata_only:
                 self.pins.folders[role] = hash_folder(Path(reference))
 
-    def _files(self) -> None:
-        for index, candidate in enumerate(self.lock.candidates):
-            for flag, spelling in local_files(self.lock.serve_for(candidate)).items():
-                with self._pinning(spelling, ("candidates", index, "serve", flag)):
-                    file = self._find_file(spelling)
-                    self.out.files[spelling] = file
-                    self.pins.files[spelling] = hash_content(file)
-
-    def _find_file(self, spelling: str) -> Path:
-        stored = self.folder / "files" / self.known.files.get(spelling, "")
-        file = paths.absolute(spelling, self.folder)
-        if stored.is_file() and (self.given.files or not file.is_file()):
-            file = stored
-        if not file.is_file():
-            fix = "A ./ file is relative to the recipe; an absolute path is the engine's own."
-            raise Unresolved("file-missing", f"there is no file {file}", fix)
-        return file
-
     def _datasets(self) -> None:
         load = self.lock.load
         asked = load.prompts
@@ -206,7 +162,7 @@ class _Builder:
             return datasets.Sampled(dataset, stored, notes)
         hub = replace(self.hub, offline=True) if self.purpose.metadata_only else self.hub
         may_be_fewer = not states_its_prompts(self.lock)
-        with self._pinning(f"the prompts of {datasets.default_name(dataset)}", at):
+        with self.out.pinning(f"the prompts of {datasets.default_name(dataset)}", at):
             try:
                 if file := datasets.hub_file(dataset.source):
                     dataset.source = file.at(self._commit(file.reference, hub, "dataset"))

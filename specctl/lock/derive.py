@@ -16,6 +16,7 @@ from specctl.methods.hardware import card_named
 from specctl.methods.runners import RUNNER_VARIABLE
 from specctl.methods.server import BACKEND_KEY
 from specctl.recipe.model import Candidate, Derived
+from specctl.recipe.variants import sections_of
 
 # Fixed, so that adding one N to a recipe leaves the other boots as they were.
 _SEQUENCES = 128
@@ -27,7 +28,7 @@ _CPU_FLAGS = {
 
 
 def derive_settings(
-    resolved: Resolved, earlier: list[Derived], beside: Lock | None = None
+    resolved: Resolved, earlier: list[Derived], beside: Lock | None, is_locked: bool
 ) -> list[Derived]:
     """Add the derived settings to the lock, and return each with its reason.
 
@@ -36,10 +37,9 @@ def derive_settings(
     """
     is_kept = False
     if beside and _has_same_inputs(beside, resolved):
-        is_kept, earlier, sections = True, beside.pins.derived, _sections(resolved.lock)
+        is_kept, earlier, sections = True, beside.pins.derived, sections_of(resolved.lock)
         for old in earlier:
-            name, _, key = old.key.rpartition(".")
-            sections[name][key] = old.value
+            sections[old.section][old.name] = old.value
     deriver = _Deriver(resolved, earlier)
     if resolved.engine.is_cpu_build:
         for flag, (value, why) in _CPU_FLAGS.items():
@@ -48,7 +48,7 @@ def derive_settings(
         deriver.token_budget()
     for candidate in resolved.lock.candidates:
         deriver.runner(candidate)
-        if not (is_kept or resolved.source.recipe.pins):  # A lock never changes its backends.
+        if not (is_kept or is_locked):  # A lock never changes its backends.
             deriver.attention(candidate)
         defaults = METHODS[candidate.method].defaults if candidate.method else {}
         for key, (number, why) in defaults.items():
@@ -58,16 +58,8 @@ def derive_settings(
     return sorted(deriver.derived.values(), key=lambda derived: derived.key)
 
 
-def _sections(lock: Lock) -> dict[str, dict[str, Any]]:
-    sections: dict[str, dict[str, Any]] = {"serve": lock.serve}
-    for candidate in lock.candidates:
-        for name in ("serve", "env", "speculative"):
-            sections[f"{candidate.name}.{name}"] = getattr(candidate, name)
-    return sections
-
-
 def _settings(lock: Lock) -> dict[str, Any]:
-    sections = _sections(lock).items()
+    sections = sections_of(lock).items()
     return {f"{name}.{key}": value for name, section in sections for key, value in section.items()}
 
 

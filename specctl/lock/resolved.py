@@ -1,12 +1,14 @@
 """A lock, with all that was learned while making it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import Version
 
-from specctl.common.findings import Finding
-from specctl.common.unresolved import Unreachable
+from specctl.common.findings import Finding, KeyPath
+from specctl.common.unresolved import Unreachable, Unresolved
 from specctl.experiment.request import Request
 from specctl.lock.model import Lock
 from specctl.methods.checkpoint import Checkpoint
@@ -50,6 +52,15 @@ class Resolved:
     findings: list[Finding] = field(default_factory=list)
     obstacles: list[Unreachable] = field(default_factory=list)
     image_was_locked: bool = False
+    variants: dict[str, "Resolved"] = field(default_factory=dict)  # each as a plain lock, by name
+
+    @property
+    def parts(self) -> list["Resolved"]:
+        """Plain locks, each with one engine: one for each variant, or else this one."""
+        return [*self.variants.values()] or [self]
+
+    def under(self, variant: str | None) -> "Resolved":
+        return self.variants[variant] if variant else self
 
     @property
     def pins(self) -> Pins:
@@ -58,6 +69,18 @@ class Resolved:
     @property
     def version(self) -> Version | None:
         return release(self.engine.version)
+
+    @contextmanager
+    def pinning(self, what: str | None, at: KeyPath) -> Iterator[None]:
+        """Turns a failure to pin `what` into a finding."""
+        try:
+            yield
+        except Unresolved as failure:
+            self.findings.append(failure.finding(at))
+            if what:
+                self.pins.unpinned.append(what)
+            if isinstance(failure, Unreachable):
+                self.obstacles.append(failure)
 
     def draft_of(self, candidate: Candidate) -> Draft | None:
         return self.drafts.get(candidate.draft or "")

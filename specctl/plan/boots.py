@@ -1,6 +1,7 @@
 """Which servers to start, in which order."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
 
 from specctl.common.model import Model
 from specctl.experiment.setting import Setting
@@ -40,4 +41,23 @@ def schedule(
         if needed := [w for w in workloads if any(w in boot.workloads for boot in pending)]:
             boots.append(Boot(setting=baseline, round=number, workloads=needed))
             boots += [boot for boot in pending if not boot.setting.is_baseline]
-    return boots
+    return _interleaved(boots, settings, number)
+
+
+def _interleaved(boots: list[Boot], settings: Sequence[Setting], number: int) -> list[Boot]:
+    """Each setting under every variant before the next setting.
+
+    The variant that goes first moves on with each setting and each round: AB BA, then BA AB.
+    """
+    lanes: dict[str | None, list[Boot]] = {}
+    for boot in boots:
+        lanes.setdefault(boot.setting.variant, []).append(boot)
+    names = dict.fromkeys((setting.candidate, setting.n) for setting in settings if setting.n)
+    places = {name: place for place, name in enumerate(names, 1)}
+    ordered: list[Boot] = []
+    for abreast in zip_longest(*lanes.values()):
+        row = list(filter(None, abreast))
+        place = places.get((row[0].setting.candidate, row[0].setting.n or 0), 0)
+        first = (place + number - 1) % len(row)
+        ordered += row[first:] + row[:first]
+    return ordered

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
@@ -58,12 +59,18 @@ class TrialMatrix:
         ]
 
     def split(self, most: int | None) -> list["TrialMatrix"]:
-        """Parts that can run on different machines: each boots the one baseline that it needs."""
-        families: dict[str, list[Setting]] = {}
+        """Parts that can run on different machines: each boots the baselines that it needs.
+
+        A setting's variants stay together, as they compare only on one machine.
+        """
+        abreast: dict[tuple[str, int | None], list[Setting]] = {}
         for setting in self.settings:
-            families.setdefault(setting.without_speculation().key, []).append(setting)
+            abreast.setdefault((setting.candidate, setting.n), []).append(setting)
+        families: dict[tuple[str, ...], list[list[Setting]]] = {}
+        for row in abreast.values():
+            families.setdefault(tuple(one.without_speculation().key for one in row), []).append(row)
         return [
-            replace(self, settings=family[start : start + (most or len(family))])
+            replace(self, settings=[*chain(*family[start : start + (most or len(family))])])
             for family in families.values()
             for start in range(0, len(family), most or len(family))
         ]

@@ -5,6 +5,7 @@ from specctl.lock.model import Lock, LockedCandidate
 from specctl.lock.resolved import MODEL, draft_role
 from specctl.methods.catalog import BASELINE
 from specctl.methods.flags import local_files
+from specctl.recipe.variants import under
 
 
 def setting_for(lock: Lock, candidate: LockedCandidate, n: int | None) -> Setting:
@@ -28,6 +29,8 @@ def setting_for(lock: Lock, candidate: LockedCandidate, n: int | None) -> Settin
 
 def settings_of(lock: Lock) -> list[Setting]:
     """Each candidate at each N. Candidates that are the same in all but name count once."""
+    if lock.vary:
+        return _varied_settings(lock)
     settings: dict[str, Setting] = {}
     for candidate in lock.candidates:
         for n in candidate.n if candidate.n and candidate.method != BASELINE else [None]:
@@ -36,12 +39,24 @@ def settings_of(lock: Lock) -> list[Setting]:
     return list(settings.values())
 
 
+def _varied_settings(lock: Lock) -> list[Setting]:
+    """No two variants share a boot, even where their servers are the same."""
+    settings: list[Setting] = []
+    for variant in lock.vary or ():
+        taken = {setting.without_speculation().key for setting in settings}
+        for setting in settings_of(under(lock, variant)):
+            setting.variant, setting.engine = variant.name, variant.own_engine
+            setting.is_twin = setting.without_speculation().key in taken
+            settings.append(setting)
+    return settings
+
+
 def baselines_of(settings: list[Setting]) -> dict[str, Setting]:
     """The baselines that these settings need, by key, each with a name of its own."""
     baselines = {setting.key: setting for setting in settings if setting.is_baseline}
     for setting in settings:
         plain = setting.without_speculation()
-        if any(other.candidate == plain.candidate for other in baselines.values()):
+        if any(other.label == plain.label for other in baselines.values()):
             plain.candidate = f"baseline of {setting.candidate}"
         baselines.setdefault(plain.key, plain)
     return baselines

@@ -1,5 +1,6 @@
 """The recipe's keys. A lock is a recipe with `pins`."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
@@ -17,6 +18,8 @@ from specctl.recipe.train import Train
 RECIPE_VERSION = 2
 CANDIDATE_KEYS = ("method", "draft", "n", "speculative")
 
+_MOST_VARIANTS = 32
+_DERIVED_KEY = re.compile(r"(serve|.+\.(serve|env|speculative))\.[A-Za-z]\w*")
 _DRAFT = "A hub id, id@revision, id/subfolder, or a folder."
 
 
@@ -51,11 +54,14 @@ MethodName = Annotated[
     str, AfterValidator(_known_method), Field(json_schema_extra={"enum": [*METHODS]})
 ]
 Flags = dict[Annotated[str, Field(pattern=r"^[A-Za-z][\w.+-]*$")], Any]
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_Value = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+EnvChanges = Annotated[
+    dict[_Variable, _Value | None],
+    BeforeValidator(lambda env: env, json_schema_input_type=dict[str, str | float | bool | None]),
+]
 Env = Annotated[
-    dict[
-        Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
-        Annotated[str, Field(pattern=r"^[^\x00]*$")],
-    ],
+    dict[_Variable, _Value],
     BeforeValidator(lambda env: env, json_schema_input_type=dict[str, str | float | bool]),
 ]
 
@@ -127,6 +133,21 @@ class Derived(StrictModel):
     value: Any
     why: str
 
+    @property
+    def section(self) -> str:
+        return self.key.rpartition(".")[0]
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition(".")[2]
+
+    @model_validator(mode="after")
+    def _can_be_applied(self) -> Self:
+        is_variable = self.section.endswith(".env")
+        if not _DERIVED_KEY.fullmatch(self.key) or (is_variable and type(self.value) is not str):
+            raise mistake("specctl derives no such setting", "Lock the recipe again.", "key")
+        return self
+
 
 class Pins(StrictModel):
     """What a lock holds beyond a recipe's own keys. Written by `specctl lock`."""
@@ -140,6 +161,36 @@ class Pins(StrictModel):
     prompts: dict[str, PromptsPin] = {}
     derived: list[Derived] = []
     unpinned: list[str] = []
+
+
+class VariantPins(StrictModel):
+    """What a lock settled for one variant. Without an engine of its own, only `derived`."""
+
+    vllm: str | None = None
+    platform: Platform | None = None
+    image_id: str | None = None
+    derived: list[Derived] = []  # These stand nowhere else, as variants share their candidates.
+
+
+class Variant(StrictModel):
+    """Another image, engine, flags or variables, laid over the top-level keys."""
+
+    name: Name
+    image: Text | None = Field(None, description="In place of the top-level image or engine.")
+    engine: Text | None = Field(None, description="In place of the top-level image or engine.")
+    serve: Flags = Field({}, description="Flags to add or change; null takes one away.")
+    env: EnvChanges = Field({}, description="Variables to add or change; null takes one away.")
+    pins: VariantPins | None = None
+
+    @property
+    def own_engine(self) -> str | None:
+        return self.image or self.engine
+
+    @model_validator(mode="after")
+    def _one_engine(self) -> Self:
+        if self.image and self.engine:
+            raise mistake("`image` and `engine` are both given", "Keep one of them.", "engine")
+        return self
 
 
 class Recipe(StrictModel):
@@ -158,6 +209,9 @@ class Recipe(StrictModel):
     engine: Text | None = Field(None, description="cpu, system, or the path of a vllm executable.")
     serve: Flags = Field({}, description="Flags of `vllm serve`.")
     env: Env = Field({}, description="The server's environment variables.")
+    vary: list[Variant] | None = Field(
+        None, min_length=1, max_length=_MOST_VARIANTS, description="Servers to hold side by side."
+    )
     hardware: Text | None = Field(None, description="The GPU it is meant for, such as MI300X.")
     dataset: Annotated[list[Dataset], Field(min_length=1), one_or_more(Dataset | str)]
     load: Load = Field(default_factory=Load)
@@ -176,17 +230,24 @@ class Recipe(StrictModel):
     def _keys_agree(self) -> Self:
         if self.image and self.engine:
             raise mistake("`image` and `engine` are both given", "Keep one of them.", "engine")
-        if not (self.image or self.engine):
+        lacking = [variant.name for variant in self.vary or () if not variant.own_engine]
+        if not (self.image or self.engine) and (lacking or not self.vary):
             raise mistake(
-                "there is no `image` or `engine`",
+                "there is no `image` or `engine`" + (f" for `{lacking[0]}`" if lacking else ""),
                 "Add `image: vllm/vllm-openai-rocm:v0.27.1`, `engine: system` or `engine: cpu`.",
+                "vary" if lacking else "",
             )
         for key in CANDIDATE_KEYS:
             if self.candidates and getattr(self, key):
                 raise mistake("it stands beside `candidates`", "Move it into a candidate.", key)
-        names = [candidate.name for candidate in self.candidates or () if candidate.name]
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise mistake(f"two are named `{min(twice)}`", "Rename one of them.", "candidates")
+        for key in ("candidates", "vary"):
+            names = [item.name for item in getattr(self, key) or () if item.name]
+            if twice := {name for name in names if names.count(name) > 1}:
+                raise mistake(f"two are named `{min(twice)}`", "Rename one of them.", key)
+        if self.vary and self.train:
+            raise mistake("a draft is trained on one server", "Remove `vary` or `train`.", "vary")
+        if not self.pins and any(variant.pins for variant in self.vary or ()):
+            raise mistake("only a lock has `pins`", "Remove them from the variants.", "vary")
         if "max" in self.load.rates and not self.slo:
             fix = "Add `slo`, as in `slo: {ttft_ms: 500, tpot_ms: 30}`."
             raise mistake("`rate: max` is the highest within limits, and has none", fix, "load")

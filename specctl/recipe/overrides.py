@@ -30,8 +30,6 @@ def override(recipe: Node, assignment: str) -> None:
             _assign(owner, keys, _value(text))
     except YamlError as failure:
         raise InputError(f"--set {path}: {failure.message}", failure.fix) from None
-    if first in _EITHER_OR and scalar(text) is not None:
-        recipe.value.pop(_EITHER_OR[first], None)
     pins = recipe.value.get("pins")
     if first == "dataset" and pins and isinstance(pins.value, dict):
         pins.value.pop("prompts", None)  # Else a lock's stored prompts would be sent regardless.
@@ -86,3 +84,5 @@ def _assign(parent: Node, keys: list[str], value: Node, above: tuple[str, ...] =
         parent.value.pop(key, None)
     else:
         parent.value[key] = value
+        if key in _EITHER_OR and above in ((), ("vary",)):
+            parent.value.pop(_EITHER_OR[key], None)

@@ -39,6 +39,8 @@ def normalize(recipe: Node) -> None:
         datasets = keys["dataset"]
         _names(datasets)
         keys["dataset"] = Node([_dataset(item) for item in _items(datasets)], datasets.line)
+    for variant in _items(keys["vary"]) if "vary" in keys else ():
+        _variant(variant)
     for name in ("candidates", "expect", "load", "slo", "cost", "train"):
         for section in _items(keys[name]) if name in keys else ():
             _section(section)
@@ -98,6 +100,15 @@ def _dataset(item: Node) -> Node:
         item = Node({"source": item}, item.line)
     _section(item)
     return item
+
+
+def _variant(variant: Node) -> None:
+    """Under a variant's `env`, null stays null: it takes a top-level variable away."""
+    _rename(variant, key_name)
+    for env in variant.along(("env",)):
+        for node in env.value.values() if isinstance(env.value, dict) else ():
+            node.typed = None if node.value is None else node.typed
+    _section(variant)
 
 
 def _text(rewrite: Callable[[str], str]) -> Callable[[Node], None]:

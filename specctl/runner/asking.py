@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from specctl.checks.variants import of_each_variant
 from specctl.common import paths
 from specctl.common.codes import Runtime
 from specctl.common.errors import FindingsError, ObstacleError, SpecctlError
@@ -38,23 +39,33 @@ _DOUBT_LASTS = 3600  # seconds for which an engine that could not tell is not as
 def with_answers(checked: Checked, offline: bool, runtime: Runtime) -> list[Finding]:
     """For `validate`: its findings, and the engine's."""
     resolved, options = checked.resolved, RunOptions(offline=offline, runtime=runtime)
-    try:
-        gpus = _gpus(resolved, options)
-        engine = make_ready(resolved, options.offline, options.runtime)
-        found = _findings(resolved, settings_of(resolved.lock), engine, gpus, options)
-    except SpecctlError as obstacle:
-        found = [not_asked(resolved, obstacle.message, obstacle.fix)]
+
+    def asked(part: Resolved) -> list[Finding]:
+        try:
+            gpus = _gpus(part, options)
+            engine = make_ready(part, options.offline, options.runtime)
+            return _findings(part, settings_of(part.lock), engine, gpus, options)
+        except SpecctlError as obstacle:
+            return [not_asked(part, obstacle.message, obstacle.fix)]
+
+    found = of_each_variant(resolved, asked)
     return resolved.source.locate(tidy([*checked.findings, *found], resolved.lock.waive))
 
 
 def require_accepted(resolved: Resolved, settings: Sequence[Setting], options: RunOptions) -> None:
     """For a run: raise if vLLM refuses a setting, or the engine cannot be had at all."""
-    engine = make_ready(resolved, options.offline, options.runtime)
-    try:
-        found = _findings(resolved, settings, engine, _gpus(resolved, options), options)
-    except SpecctlError as obstacle:
-        found = [not_asked(resolved, obstacle.message, obstacle.fix)]
-    found = resolved.source.locate(tidy(found, resolved.lock.waive))
+
+    def asked(part: Resolved) -> list[Finding]:
+        own = [one.without_variant() for one in settings if resolved.under(one.variant) is part]
+        if not own:
+            return []
+        engine = make_ready(part, options.offline, options.runtime)
+        try:
+            return _findings(part, own, engine, _gpus(part, options), options)
+        except SpecctlError as obstacle:
+            return [not_asked(part, obstacle.message, obstacle.fix)]
+
+    found = resolved.source.locate(tidy(of_each_variant(resolved, asked), resolved.lock.waive))
     if not passes(found):
         raise FindingsError([refusal for refusal in found if refusal.severity == "error"])
     for remark in found:

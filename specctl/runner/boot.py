@@ -82,7 +82,7 @@ class _Attempt:
             env=environment(boot.setting, self.engine.is_cpu_build, self.engine.network),
             machine=invocation.machine,
             gpus=[gpu.index for gpu in gpus],
-            estimated_weights=self.kit.estimated_weights.get(boot.setting.candidate),
+            estimated_weights=self.kit.weights_of(boot.setting),
         )
         self.folder = self.run_folder.boot_folder(self.record)
 

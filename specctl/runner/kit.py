@@ -27,11 +27,11 @@ from specctl.runner.options import RunOptions, Timeouts
 class ServerKit(Model):
     """The engine, weights and secrets that a run's servers are started with."""
 
-    engine: Engine  # the lock's own
+    engine: Engine  # the lock's own, or if it has none, the first variant's
     other_engines: dict[str, Engine] = {}  # by `Setting.engine`
     inputs: dict[str, Path]  # the lock's names for weights and files, and where they are
     private: bool
-    estimated_weights: dict[str, int]  # by candidate
+    estimated_weights: dict[str, int]  # by `_weights_key`
     timeouts: Timeouts
     profile: bool
     stops_collapse: bool  # unless the recipe waives it
@@ -39,6 +39,13 @@ class ServerKit(Model):
 
     def engine_of(self, setting: Setting) -> Engine:
         return self.other_engines[setting.engine] if setting.engine else self.engine
+
+    @property
+    def engines(self) -> list[Engine]:
+        return [self.engine, *self.other_engines.values()]
+
+    def weights_of(self, setting: Setting) -> int | None:
+        return self.estimated_weights.get(_weights_key(setting.candidate, setting.variant))
 
 
 class Invocation(Model):
@@ -55,8 +62,14 @@ class Invocation(Model):
 
 def fetch_kit(resolved: Resolved, options: RunOptions, pull: bool = True) -> ServerKit:
     """Install or pull the engine, and download the weights. Slurm jobs pull for themselves."""
+    names = [variant.own_engine for variant in resolved.lock.vary or ()] or [None]
+    engines = {
+        name: make_ready(part, options.offline, options.runtime, pull)
+        for name, part in dict(zip(names, resolved.parts, strict=True)).items()
+    }
     return ServerKit(
-        engine=make_ready(resolved, options.offline, options.runtime, pull),
+        engine=engines.get(None, engines[names[0]]),
+        other_engines={name: engine for name, engine in engines.items() if name},
         inputs=fetch_inputs(resolved, options.offline),
         private=resolved.lock.private,
         estimated_weights=_estimated_weights(resolved),
@@ -81,8 +94,9 @@ def fetch_inputs(resolved: Resolved, offline: bool) -> dict[str, Path]:
     """Weights come to the host, at the locked commit. Also checks that no secret is missing."""
     lock = resolved.lock
     inputs = dict(resolved.files)
-    for candidate in lock.candidates:
-        with_secrets(lock.env_for(candidate), resolved.source.secrets)
+    for part in resolved.parts:
+        for candidate in part.lock.candidates:
+            with_secrets(part.lock.env_for(candidate), resolved.source.secrets)
     for name in filter(None, [lock.model, *(c.draft for c in lock.candidates)]):
         is_local = paths.is_local(name)
         inputs[name] = Path(name) if is_local else Hub(offline).weights(*split_revision(name))
@@ -91,10 +105,15 @@ def fetch_inputs(resolved: Resolved, offline: bool) -> dict[str, Path]:
 
 def _estimated_weights(resolved: Resolved) -> dict[str, int]:
     estimates = {
-        candidate.name: estimate(CandidateView(resolved, Host(), candidate, index))
-        for index, candidate in enumerate(resolved.lock.candidates)
+        _weights_key(one.name, variant): estimate(CandidateView(part, Host(), one, index))
+        for variant, part in resolved.variants.items() or [("", resolved)]
+        for index, one in enumerate(part.lock.candidates)
     }
     return {name: int(need.weights) for name, need in estimates.items() if need}
+
+
+def _weights_key(candidate: str, variant: str | None) -> str:
+    return f"{candidate} under {variant}" if variant else candidate
 
 
 def _value(name: str, value: str, held: Mapping[str, str]) -> str:

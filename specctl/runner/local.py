@@ -72,7 +72,8 @@ def boot_runner(
     invocation: Invocation, gpus: Sequence[Gpu], needed: int, parallel: bool
 ) -> Iterator[BootRunner]:
     """Holds its GPUs throughout, so that a baseline and its candidates get the same ones."""
-    for leftover in leftovers(containers=invocation.kit.engine.kind == "docker"):
+    uses_docker = any(engine.kind == "docker" for engine in invocation.kit.engines)
+    for leftover in leftovers(containers=uses_docker):
         with suppress(OSError):
             leftover.remove()
     with claim(gpus, needed if gpus else 0, len(gpus) if parallel else needed) as ours:
@@ -91,7 +92,7 @@ def measure_here(
     if earlier := reuse.unchanged(info, options.fresh):
         return earlier
     machine, needed = machine_for(resolved), matrix.gpus
-    gpus = usable_gpus(machine, resolved.engine.platform, options.gpus, needed, resolved.lock.env)
+    gpus = usable_gpus(machine, resolved.pins.platform, options.gpus, needed, resolved.lock.env)
     require_accepted(resolved, matrix.settings, options)
     kit = fetch_kit(resolved, options)  # before there is a run that a failure would leave empty
     with Workspace("session") as scratch, open_run(info, resolved, matrix, options.fresh) as opened:

@@ -33,6 +33,8 @@ def as_measured(original: RunFolder, lock: Lock) -> TrialMatrix:
     They are built from the lock, since that is what the user has consented to.
     """
     matrix = TrialMatrix.of(lock)
+    if lock.vary:  # `tune` takes none.
+        return matrix
     candidates = {candidate.name: candidate for candidate in lock.candidates}
     settings: dict[str, Setting] = {}
     rounds: Counter[str] = Counter()

@@ -2,8 +2,10 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 
-from specctl.checks import preflight
+from specctl.checks import pinning_findings, preflight
+from specctl.checks.variants import of_each_variant
 from specctl.checks.view import Host
 from specctl.common.errors import FindingsError
 from specctl.common.findings import Finding, error, finding, passes, tidy
@@ -15,6 +17,7 @@ from specctl.lock.files import broken_pins, drift, lock_beside
 from specctl.lock.hub import offline_by_environment
 from specctl.lock.model import Lock
 from specctl.lock.resolved import Resolved
+from specctl.lock.variants import build_varied_lock
 from specctl.methods.hardware import Card, card_named
 from specctl.recipe.source import Source
 
@@ -31,10 +34,13 @@ def check(
     """Lock the recipe, keeping the pins of a lock beside it, and run every check."""
     purpose = replace(purpose, offline=purpose.offline or offline_by_environment())
     earlier = None if update else lock_beside(source)
-    engine = identify(
-        source, earlier, quick=purpose.metadata_only, offline=purpose.offline, update=update
+    engine_of = partial(
+        identify, quick=purpose.metadata_only, offline=purpose.offline, update=update
     )
-    resolved = build_lock(source, engine, purpose, earlier)
+    if source.recipe.vary:
+        resolved = build_varied_lock(source, engine_of, purpose, earlier)
+    else:
+        resolved = build_lock(source, engine_of(source, earlier), purpose, earlier)
     if not purpose.metadata_only:
         resolved.findings += _drift_findings(resolved, earlier, locked)
     return Checked(resolved, preflight(resolved, _host()))
@@ -46,7 +52,7 @@ def ready_to_run(source: Source, purpose: Purpose, locked: bool, strict: bool) -
 
     checked = check(source, purpose, locked=locked)
     may_pull = passes(checked.findings) and not (purpose.offline or offline_by_environment())
-    if may_pull and pull_if_unknown(checked.resolved):
+    if may_pull and sum(map(pull_if_unknown, checked.resolved.parts)):
         checked = check(source, purpose, locked=locked)
     if passes(found for found in checked.findings if found.code != "lock-drift"):
         require_resolved(checked.resolved)
@@ -57,7 +63,7 @@ def ready_to_run(source: Source, purpose: Purpose, locked: bool, strict: bool) -
     if checked.resolved.pins.unpinned:
         log.warning("Not pinned: %s.", "; ".join(checked.resolved.pins.unpinned))
     # A waiver cannot stand in for a model or for prompts.
-    unwaived = [found for found in checked.resolved.findings if found.code != "lock-drift"]
+    unwaived = [found for found in pinning_findings(checked.resolved) if found.code != "lock-drift"]
     require_no_errors(Checked(checked.resolved, source.locate(tidy(unwaived))))
     return checked
 
@@ -75,11 +81,7 @@ def require_no_errors(checked: Checked, strict: bool = False) -> None:
 
 def _drift_findings(resolved: Resolved, earlier: Lock | None, locked: bool) -> list[Finding]:
     source = resolved.source
-    fix = "Restore it, or lock the recipe again. To go on without a pin: --set pins.NAME="
-    found = [
-        error("lock-drift", f"the lock pins {change.path} to {change.a}, and it is {change.b}", fix)
-        for change in broken_pins(source.recipe, resolved.lock)
-    ]
+    found = list(of_each_variant(resolved, _broken_pins))
     if (
         earlier
         and not resolved.obstacles
@@ -92,6 +94,14 @@ def _drift_findings(resolved: Resolved, earlier: Lock | None, locked: bool) -> l
     elif locked and not (earlier or source.recipe.pins):
         found.append(error("lock-drift", f"there is no {source.lock_path}", "Run `specctl lock`."))
     return found
+
+
+def _broken_pins(resolved: Resolved) -> list[Finding]:
+    fix = "Restore it, or lock the recipe again. To go on without a pin: --set pins.NAME="
+    return [
+        error("lock-drift", f"the lock pins {change.path} to {change.a}, and it is {change.b}", fix)
+        for change in broken_pins(resolved.source.recipe, resolved.lock)
+    ]
 
 
 def _host() -> Host:

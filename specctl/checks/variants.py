@@ -1,0 +1,94 @@
+"""Checks on `vary`, and the findings of its variants as one list."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import combinations
+
+from specctl.common.findings import Finding, KeyPath, error, note, warning
+from specctl.lock.resolved import Resolved
+from specctl.recipe.model import Variant
+from specctl.recipe.variants import key_in_variant
+
+Findings = Iterator[Finding]
+
+
+def of_each_variant(resolved: Resolved, check: Callable[[Resolved], Iterable[Finding]]) -> Findings:
+    """What `check` finds in a plain lock. Unless it holds for all variants, it names its own."""
+    recipe = resolved.source.recipe
+    found = [list(check(part)) for part in resolved.parts]
+    if not recipe.vary:
+        yield from found[0]
+    for index, variant in enumerate(recipe.vary or ()):
+        for one in found[index]:
+            key = key_in_variant(recipe, variant, one.at)
+            if key is None and all(one in others for others in found):
+                yield one
+            else:
+                message, at = f"under {variant.name}: {one.message}", ("vary", index, *(key or ()))
+                yield one.model_copy(update={"message": message, "at": at})
+
+
+def one_platform(resolved: Resolved) -> Findings:
+    """Variants take turns on the same GPUs."""
+    known = [
+        (index, name, part.engine.platform)
+        for index, (name, part) in enumerate(resolved.variants.items())
+        if part.engine.platform
+    ]
+    for index, name, platform in known:
+        if platform != known[0][2]:
+            message = f"{name} is a {platform} build of vLLM, and {known[0][1]} is {known[0][2]}"
+            fix = "One run uses one kind of device. Make a run of each, and `specctl diff` them."
+            yield error("invalid-value", message, fix, ("vary", index))
+
+
+def same_gpus(resolved: Resolved) -> Findings:
+    for at, variant in _variants(resolved):
+        for name in variant.env:
+            if name.endswith("_VISIBLE_DEVICES") or name == "GPU_DEVICE_ORDINAL":
+                message = f"{variant.name} sets {name}, and all variants run on the same GPUs"
+                fix = "Move it to the top-level `env`, or use --gpus."
+                yield error("invalid-value", message, fix, (*at, "env", name))
+
+
+def without_effect(resolved: Resolved) -> Findings:
+    recipe = resolved.source.recipe
+    if (recipe.image or recipe.engine) and not (resolved.lock.image or resolved.lock.engine):
+        key = "image" if recipe.image else "engine"
+        message = f"every variant has its own engine, so the top-level `{key}` is not measured"
+        yield note("no-effect", message, "Remove it, or add a variant with only a `name`.", (key,))
+    for at, variant in _variants(resolved):
+        for name in variant.env:
+            if variant.env[name] is None and name not in recipe.env:
+                message = f"{name} has no value, and is not in the top-level `env` to take away"
+                yield warning("no-effect", message, "Give it a value.", (*at, "env", name))
+        for candidate in resolved.lock.candidates:
+            for section in ("serve", "env"):
+                own, laid = getattr(candidate, section), getattr(variant, section)
+                for key in (key for key in laid if own.get(key, laid[key]) != laid[key]):
+                    message = f"{candidate.name} has its own `{key}`, which beats {variant.name}'s"
+                    fix = "Move it from the candidate to the top level."
+                    yield warning("no-effect", message, fix, (*at, section, key))
+
+
+def same_server(resolved: Resolved) -> Findings:
+    def servers(part: Resolved) -> list[object]:
+        lock = part.lock
+        flags = [(lock.serve_for(c), lock.env_for(c), c.speculative) for c in lock.candidates]
+        return [part.engine.digest or part.engine.image_id or lock.image or lock.engine, flags]
+
+    named = [
+        (at, one.name, servers(resolved.variants[one.name])) for at, one in _variants(resolved)
+    ]
+    for (_, first, ours), (at, second, theirs) in combinations(named, 2):
+        if ours == theirs:
+            message = f"{first} and {second} start the same servers; each is booted for itself"
+            fix = "They should tie, which shows this machine's noise. Otherwise change one."
+            yield note("same-variant", message, fix, at)
+
+
+def _variants(resolved: Resolved) -> Iterator[tuple[KeyPath, Variant]]:
+    for index, variant in enumerate(resolved.source.recipe.vary or ()):
+        yield ("vary", index), variant
+
+
+CHECKS = (one_platform, same_gpus, without_effect, same_server)
