@@ -45,6 +45,9 @@ class Handle(Protocol):
 
     def is_running(self) -> bool: ...
 
+    def how_it_ended(self) -> str:
+        """Asked only where the supervisor left no word."""
+
     def kill(self) -> None: ...
 
 

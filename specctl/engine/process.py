@@ -46,6 +46,9 @@ class Process:
             os.P_PID, self._process.pid, flags
         )
 
+    def how_it_ended(self) -> str:
+        return "is gone"
+
     def kill(self) -> None:
         if self._process.returncode is None:
             # A worker may have left the group, and would be lost with the supervisor.

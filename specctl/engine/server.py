@@ -54,7 +54,7 @@ class Server:
             if status < 0:
                 return f"was killed by {signal.Signals(-status).name}"
             return f"exited with status {status}"
-        return "is gone"
+        return self._handle.how_it_ended()
 
     def log(self) -> str:
         self.new_log()

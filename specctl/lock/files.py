@@ -23,7 +23,7 @@ def lock_data(lock: Lock, folder: Path | None = None) -> dict[str, Any]:
             del dataset["replay"]
         if lock.version == 1:
             dataset.pop("messages_only", None)
-    places = [(data, "model"), (data, "engine")]
+    places = [(data, "model"), (data, "engine"), (data, "image")]
     places += [(candidate, "draft") for candidate in data.get("candidates", ())]
     places += [(dataset, "source") for dataset in data["dataset"]]
     for section, key in places:
