@@ -31,13 +31,14 @@ def under(recipe: R, variant: Variant) -> R:
         plain.image, plain.engine = variant.image, variant.engine
     if plain.pins:
         pins = variant.pins or _unlocked(variant, plain.pins.derived)
-        own = dict(pins) if variant.own_engine else {"derived": pins.derived}
-        plain.pins = plain.pins.model_copy(update=own)
         sections = sections_of(plain)
-        for derived in pins.derived:
-            section = sections.get(derived.section, {})
-            if section.get(derived.name) is None:
-                section[derived.name] = derived.value
+        # One that has no place here is dropped, as consent has not seen it.
+        placed = [derived for derived in pins.derived if derived.section in sections]
+        own = dict(pins) if variant.own_engine else {}
+        plain.pins = plain.pins.model_copy(update={**own, "derived": placed})
+        for derived in placed:
+            if sections[derived.section].get(derived.name) is None:
+                sections[derived.section][derived.name] = derived.value
     return plain
 
 
