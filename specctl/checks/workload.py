@@ -6,6 +6,7 @@ from specctl.checks.view import Host
 from specctl.common.codes import CODES
 from specctl.common.errors import suggest
 from specctl.common.findings import Finding, note, warning
+from specctl.lock.image_file import image_file
 from specctl.lock.resolved import Resolved
 from specctl.methods.hardware import CARDS, card_named
 from specctl.methods.options import was_read
@@ -15,7 +16,8 @@ Findings = Iterator[Finding]
 
 def engine(resolved: Resolved, host: Host) -> Findings:
     image = resolved.source.recipe.image
-    if image and "@" not in image and not resolved.image_was_locked:
+    is_file = image_file(image, resolved.source.folder)
+    if image and "@" not in image and not (resolved.image_was_locked or is_file):
         tag = image.rpartition("/")[2].partition(":")[2] or "latest"
         if "latest" in tag or "nightly" in tag:
             message = f"the image tag `{tag}` will be gone or changed within days"

@@ -85,3 +85,4 @@ class Outcome(Model):
     grades: Grades | None = None  # None in format 1
     sampling: SamplingTest | None = None  # None where every prompt is answered greedily
     traces: list[str] = []
+    seconds: float | None = None  # of a whole trial, warm-up and checks included

@@ -52,6 +52,7 @@ class Trial:
     before_pass: Callable[[int], Interference]
 
     def run(self) -> Outcome:
+        began = time.monotonic()
         kit, workload, original = self.invocation.kit, self.workload, self._original()
         self._outcome = outcome = Outcome(workload=workload, ok=False)
         self._prompts = prompts_for(self.invocation.prompts, workload)
@@ -80,7 +81,7 @@ class Trial:
         outcome.findings += self._grading.findings(kit.private)
         if kit.profile and self.boot.round == 1:
             self._profile()
-        outcome.ok = True
+        outcome.ok, outcome.seconds = True, time.monotonic() - began
         return outcome
 
     def _stopping_rule(self, references: References, original: Measurement | None) -> StoppingRule:

@@ -11,6 +11,7 @@ def bare_machine(monkeypatch, tmp_path):
     """No GPU, no Docker daemon, no registry, and nothing in the hub's cache."""
     monkeypatch.setattr(preflight, "all_gpus", list)
     monkeypatch.setattr(images, "local_image", lambda image: None)
+    monkeypatch.setattr(images, "registry_image", lambda image: None)
     monkeypatch.setattr(images, "registry_digest", lambda image: None)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub-cache"))
 
