@@ -1,19 +1,38 @@
 """Two runs, trial by trial: what moved, and whether that exceeds the noise."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from specctl.analysis.causes import run_changes
-from specctl.analysis.stats import independent_spread
-from specctl.common.changes import Change, changes
+from specctl.analysis.gate import hold, unfinished
+from specctl.analysis.gate.verdicts import Gate
+from specctl.analysis.matching import changed_answers, match_trials, other_load
+from specctl.analysis.shifts import Shift, Trial, max_rate_shift, throughput_shift, with_boots
+from specctl.common.changes import Change
 from specctl.common.model import Model
 from specctl.lock.model import Lock
+from specctl.record.folder import Measurement
 from specctl.record.results import Result, Run
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 
 SAME_WITHIN = 0.05
-_NO_EFFECT_ON_FIGURES = ("dataset", "warmup", "repeats", "precision", "max_seconds", "every_prompt")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A run, with all that it follows from."""
+
+    run: Run
+    lock: Lock
+    measurements: Sequence[Measurement]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return with_boots(self.run.results, self.measurements)
 
 
 class TrialDiff(Model):
@@ -22,8 +41,10 @@ class TrialDiff(Model):
     candidate: str
     method: str
     n: int | None
+    variant: str | None = None
     dataset: str
-    concurrency: int
+    concurrency: int | None
+    rate: float | None = None
     temperature: float
     verdict: Verdict = "inconclusive"
     reason: str | None = None
@@ -41,6 +62,10 @@ class TrialDiff(Model):
     def label(self) -> str:
         return self.a.label if self.a.label == self.b.label else f"{self.a.label} -> {self.b.label}"
 
+    @property
+    def is_compared(self) -> bool:
+        return self.comparable and self.change is not None and self.a.trial != self.b.trial
+
 
 class Diff(Model):
     a: str
@@ -50,123 +75,87 @@ class Diff(Model):
     results: list[TrialDiff]
     only_in_a: list[Result]
     only_in_b: list[Result]
+    gate: Gate | None = Field(None, exclude_if=lambda gate: gate is None)
+    unfinished: list[str] = Field([], exclude=True)
 
     def regressions(self, percent: float) -> list[str]:
-        """Why a gate at `percent` fails. It cannot pass by comparing nothing."""
-        reasons = []
+        """Why a limit of `percent` on throughput fails. It cannot pass by comparing nothing."""
+        reasons = list(self.unfinished)
         for row in self.results:
-            where = f"{row.label} on {row.b.workload_label}"
+            where, loss = f"{row.label} on {row.b.workload_label}", -(row.change or 0)
             if row.a.status == "ok" and row.b.status == "failed":
                 reasons.append(f"{where} now fails")
-            elif row.verdict == "slower" and row.change and -100 * row.change > percent:
-                reasons.append(f"{where} is {-row.change:.1%} slower")
-        if not any(row.comparable and row.change is not None for row in self.results):
-            reasons.append("the runs have no comparable trials")
+            elif not row.is_compared or loss <= percent / 100:
+                continue
+            elif row.verdict == "slower":
+                reasons.append(f"{where} is {loss:.1%} slower")
+            elif not row.change_ci or loss > percent / 100 + SAME_WITHIN:
+                reasons.append(f"{where} is {loss:.1%} slower, though noise is not ruled out")
+        compared = [row.a for row in self.results if row.is_compared]
+        if not compared:
+            is_itself = any(row.a.trial == row.b.trial for row in self.results)
+            why = ": they share their measurements" if is_itself else ""
+            reasons.append(f"the runs have no comparable trials{why}")
         return reasons
 
 
-def diff_runs(a: Run, b: Run, lock_a: Lock, lock_b: Lock, margin: float = SAME_WITHIN) -> Diff:
-    pairs, only_in_a, only_in_b = match_trials(a.results, b.results)
+def diff_runs(a: Recorded, b: Recorded, margin: float = SAME_WITHIN) -> Diff:
+    trials = {id(trial.result): trial for trial in (*a.trials, *b.trials)}
+    pairs, only_in_a, only_in_b = match_trials(a.run.results, b.run.results)
     return Diff(
-        a=a.id,
-        b=b.id,
+        a=a.run.id,
+        b=b.run.id,
         margin=margin,
-        changes=run_changes(a, b, lock_a, lock_b),
-        results=[_compare(first, second, margin) for first, second in pairs],
+        changes=run_changes(a.run, b.run, a.lock, b.lock),
+        results=[_compare(trials[id(old)], trials[id(new)], margin) for old, new in pairs],
         only_in_a=only_in_a,
         only_in_b=only_in_b,
+        unfinished=[check.detail for check in unfinished(a.run, b.run)],
     )
 
 
-def match_trials(
-    a: Sequence[Result], b: Sequence[Result]
-) -> tuple[list[tuple[Result, Result]], list[Result], list[Result]]:
-    """Like with like first. A workload that is then left without a speculative pair gets its
-    fastest setting on each side: that is the choice which the user faces."""
-    left, right = _one_per_setting(a), _one_per_setting(b)
-    one_dataset_each = all(len({result.dataset for result in side}) == 1 for side in (a, b))
-    pairs: list[tuple[Result, Result]] = []
-
-    def workload(result: Result) -> Hashable:
-        return (one_dataset_each or result.dataset, result.concurrency, result.temperature)
-
-    def pair_by(key: Callable[[Result], Hashable]) -> None:
-        for first in sorted(left, key=_slowness):
-            partners = [r for r in right if (workload(r), key(r)) == (workload(first), key(first))]
-            if partners and key(first) is not None:
-                second = min(partners, key=_slowness)
-                pairs.append((first, second))
-                left.remove(first)
-                right.remove(second)
-
-    def unless_paired(result: Result) -> Hashable:
-        paired = any(workload(x) == workload(result) and not x.is_baseline for x, _ in pairs)
-        return None if paired or result.is_baseline else True
-
-    pair_by(lambda result: result.setting.key)
-    pair_by(lambda result: (result.candidate, result.method, result.n))
-    pair_by(lambda result: (result.method, result.n))
-    pair_by(unless_paired)
-    order = {result.trial: place for place, result in enumerate(b)}
-    return sorted(pairs, key=lambda pair: order[pair[1].trial]), left, right
+def gate_runs(a: Recorded, b: Recorded, margin: float = SAME_WITHIN) -> Gate:
+    scored = b.run.reproduces == a.run.id
+    return Gate.of([*unfinished(a.run, b.run), *hold(a.trials, b.trials, margin, scored)])
 
 
-def changed_answers(a: Result, b: Result) -> int | None:
-    """None where answers cannot be expected to repeat."""
-    pairs = [pair for pair in zip(a.answer_hashes, b.answer_hashes, strict=False) if all(pair)]
-    if not (a.can_repeat and pairs) or _workload_changes(a, b):
-        return None
-    return sum(x != y for x, y in pairs)
-
-
-def _one_per_setting(results: Sequence[Result]) -> list[Result]:
-    """A resumed or extended run has several trials of a baseline: keep that with most boots."""
-    chosen: dict[tuple[str, str], Result] = {}
-    for result in results:
-        key = (result.setting.key, result.workload.key)
-        chosen[key] = max(chosen.get(key, result), result, key=lambda r: len(r.samples))
-    return list(chosen.values())
-
-
-def _slowness(result: Result) -> float:
-    return -(result.tokens_per_s or 0)
-
-
-def _workload_changes(a: Result, b: Result) -> list[Change]:
-    return changes(a.workload.to_json(), b.workload.to_json(), skip=_NO_EFFECT_ON_FIGURES)
-
-
-def _compare(a: Result, b: Result, margin: float) -> TrialDiff:
-    described = {"candidate", "method", "n", "dataset", "concurrency", "temperature"}
-    row = TrialDiff(**b.model_dump(include=described), a=a, b=b)
+def _compare(first: Trial, second: Trial, margin: float) -> TrialDiff:
+    a, b = first.result, second.result
+    described = {"candidate", "method", "n", "variant", "dataset", "concurrency", "rate"}
+    row = TrialDiff(**b.model_dump(include={*described, "temperature"}), a=a, b=b)
     row.answers_changed = changed_answers(a, b)
     if "failed" in (a.status, b.status) or not (a.tokens_per_s and b.tokens_per_s):
         row.reason = f"it failed in {'B' if b.status == 'failed' else 'A'}"
         return row
-    ratio = b.tokens_per_s / a.tokens_per_s
-    row.change = ratio - 1
-    if a.tokens_per_step and b.tokens_per_step:
-        row.tokens_per_step_change = b.tokens_per_step / a.tokens_per_step - 1
-        row.steps_per_s_change = ratio / (1 + row.tokens_per_step_change) - 1
-    spread = independent_spread(b.samples, a.samples)
-    if differences := _workload_changes(a, b):
-        names = dict.fromkeys(change.path.removesuffix("_sha256") for change in differences)
-        row.comparable, row.reason = False, f"not comparable: {', '.join(names)} changed"
-        if "drain" in names:
-            row.reason = (
-                "not comparable: one timed whole passes (load.drain), the other steady state"
-            )
+    row.change = b.tokens_per_s / a.tokens_per_s - 1
+    if difference := other_load(a, b):
+        row.comparable, row.reason = False, difference
     elif a.trial == b.trial:
         row.verdict, row.reason = "same", "the very same measurement"
-    elif spread is None:
-        row.reason = "one pass gives no interval"
+    elif not (first.boots and second.boots):
+        row.reason = "its samples are gone, so there is no interval"
+    elif not b.workload.rate:
+        _judge(row, throughput_shift(first, second), margin)
+    elif b.workload.rate == "max" and (shift := max_rate_shift(first, second)):
+        _judge(row, shift, margin)
+        row.reason = row.reason or "the change is that of the highest rate"
     else:
-        low, high = (end - 1 for end in spread.around(ratio))
-        row.change_ci, row.change_ci_covers = (low, high), spread.covers
-        # With one boot a side, the margin also has to stand in for drift between boots.
-        floor = 0 if spread.covers == "boots" else margin
-        if -margin <= low and high <= margin:
-            row.verdict = "same"
-        elif low > floor or high < -floor:
-            row.verdict = "faster" if ratio > 1 else "slower"
+        row.comparable, row.reason = False, "at a rate, tokens/s is only the load; --gate judges it"
+    if a.tokens_per_step and b.tokens_per_step:
+        row.tokens_per_step_change = b.tokens_per_step / a.tokens_per_step - 1
+        if not b.workload.rate:
+            row.steps_per_s_change = (1 + row.change) / (1 + row.tokens_per_step_change) - 1
     return row
+
+
+def _judge(row: TrialDiff, shift: Shift, margin: float) -> None:
+    row.change = shift.ratio - 1
+    if shift.interval is None:
+        row.reason = "one pass gives no interval"
+        return
+    low, high = row.change_ci = (shift.interval[0] - 1, shift.interval[1] - 1)
+    row.change_ci_covers, reach = "boots", max(-low, high)
+    if (low > 0 or high < 0) and reach > margin:
+        row.verdict = "faster" if low > 0 else "slower"
+    elif abs(row.change) <= margin and reach <= 2 * margin:
+        row.verdict = "same"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from specctl.analysis.causes import recipe_changes
-from specctl.analysis.diff import changed_answers, match_trials
 from specctl.analysis.fidelity import judge_comparisons
+from specctl.analysis.matching import changed_answers, match_trials
 from specctl.common.model import Model
 from specctl.lock.model import Lock
 from specctl.record.folder import Measurement
@@ -103,7 +103,7 @@ def _outputs(a: Result, b: Result, measurements: Sequence[Measurement]) -> Aspec
     scored = [found for one in own if (found := one.outcome.against_original)]
     if changed is None or not any(comparison.differing for comparison in scored):
         return _aspect("inconclusive", b, "answers differ, and the original's tokens are not kept")
-    judged = judge_comparisons(scored, [], own[0].boot.readback, b.concurrency > 1)
+    judged = judge_comparisons(scored, [], own[0].boot.readback, b.workload.at_once > 1)
     verdicts: dict[str | None, AspectVerdict] = {"ties": "reproduced", "mismatch": "differs"}
     return _aspect(verdicts.get(judged.verdict, "inconclusive"), b, judged.detail)
 

@@ -1,7 +1,7 @@
-"""95% intervals on a ratio of throughputs.
+"""The interval that a speed-up of format 1 was released with, and keeps.
 
-The samples are whole passes or whole boots, never requests: those of one concurrent pass share
-their batches. Noise in throughput is proportional, so the work is done on logarithms.
+Its samples are whole passes or whole boots. It covers neither prompts nor unseen drift, as
+uncertainty.py does.
 """
 
 from collections.abc import Sequence
@@ -35,18 +35,14 @@ def paired_spread(ours: Samples, theirs: Samples) -> Spread | None:
 
 
 def independent_spread(ours: Samples, theirs: Samples) -> Spread | None:
-    """Welch's interval: over boots if both sides have several, else over passes."""
-    by_boot = len(ours) > 1 and len(theirs) > 1
-    sides = [
-        _boot_means(side) if by_boot else [log(value) for boot in side for value in boot]
-        for side in (ours, theirs)
-    ]
+    """Welch's interval over passes."""
+    sides = [[log(value) for boot in side for value in boot] for side in (ours, theirs)]
     if min(map(len, sides)) < 2:
         return None
     parts = [(variance(side) / len(side), len(side) - 1) for side in sides]
     total = sum(part for part, _ in parts)
     freedom = total**2 / sum(part**2 / df for part, df in parts) if total else 1
-    return Spread(sqrt(total), freedom, "boots" if by_boot else "passes")
+    return Spread(sqrt(total), freedom, "passes")
 
 
 def _boot_means(samples: Samples) -> list[float]:

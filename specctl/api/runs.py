@@ -1,7 +1,7 @@
 """Reading and comparing runs and recipes."""
 
 from specctl.analysis.causes import recipe_changes
-from specctl.analysis.diff import SAME_WITHIN, Diff, diff_runs
+from specctl.analysis.diff import SAME_WITHIN, Diff, Recorded, diff_runs, gate_runs
 from specctl.common.changes import Change
 from specctl.lock.build import Purpose
 from specctl.recipe.source import Source
@@ -24,10 +24,26 @@ def answers(run: RunLike, most: int) -> tuple[list[TrialAnswers], bool]:
     return trials, folder.lock().private
 
 
-def diff(a: RunLike = "latest~1", b: RunLike = "latest", *, margin: float = SAME_WITHIN) -> Diff:
-    """What changed from run `a` to run `b`. Changes within `margin`, a fraction, are `same`."""
-    first, second = find_run(a), find_run(b)
-    return diff_runs(read_run(first), read_run(second), first.lock(), second.lock(), margin)
+def recorded(run: RunLike) -> Recorded:
+    folder = find_run(run)
+    return Recorded(read_run(folder), folder.lock(), folder.measurements())
+
+
+def diff(
+    a: RunLike = "latest~1",
+    b: RunLike = "latest",
+    *,
+    margin: float = SAME_WITHIN,
+    gate: bool = False,
+) -> Diff:
+    """What changed from run `a` to run `b`. Changes within `margin`, a fraction, are `same`.
+
+    With `gate`, the result's `gate` says whether `b` is shown to be no worse.
+    """
+    first, second = recorded(a), recorded(b)
+    found = diff_runs(first, second, margin)
+    found.gate = gate_runs(first, second, margin) if gate else None
+    return found
 
 
 def diff_recipes(a: Source, b: Source, offline: bool) -> list[Change]:

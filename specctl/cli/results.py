@@ -112,6 +112,14 @@ def logs(run: str, boot: str | None) -> None:
     page.show()
 
 
+margin_option = click.option(
+    "--margin",
+    type=click.FloatRange(1, 45),
+    metavar="PCT",
+    help="The loss of throughput that does not count; twice it must be ruled out.  [default: 5]",
+)
+
+
 class _Diff(click.Group):
     """`diff A B` is short for `diff runs A B`."""
 
@@ -130,33 +138,41 @@ def diff() -> None:
 @click.argument("b", default="latest", shell_complete=options.complete_run)
 @options.as_json
 @click.option("--markdown", is_flag=True, help="Print Markdown, as for a pull request.")
+@click.option("--gate", is_flag=True, help="Exit with 1 unless B is shown to be no worse.")
+@margin_option
 @click.option(
     "--fail-on-regression",
+    "percent",
     type=click.FloatRange(0, 100),
     metavar="PCT",
     help="Exit with 1 if a trial is slower by more than this, or now fails.",
 )
 def diff_runs(
-    a: str, b: str, as_json: bool, markdown: bool, fail_on_regression: float | None
+    a: str,
+    b: str,
+    as_json: bool,
+    markdown: bool,
+    gate: bool,
+    margin: float | None,
+    percent: float | None,
 ) -> int:
     """Compare run A with run B; by default, the latest two."""
     from specctl.analysis.diff import SAME_WITHIN
     from specctl.api import runs as api
     from specctl.render.comparisons import diff_page
 
-    has_gate = fail_on_regression is not None
-    percent = fail_on_regression or 0
-    found = api.diff(a, b, margin=min(SAME_WITHIN, percent / 100) if has_gate else SAME_WITHIN)
+    within = SAME_WITHIN if percent is None or gate else min(SAME_WITHIN, percent / 100)
+    found = api.diff(a, b, margin=margin / 100 if margin else within, gate=gate)
     if as_json:
         print_json(found)
     elif markdown:
         click.echo(diff_page(found).markdown(), nl=False)
     else:
         diff_page(found).show()
-    regressions = found.regressions(percent) if has_gate else []
+    regressions = [] if percent is None else found.regressions(percent)
     for reason in regressions:
         log.warning("Gate failed: %s.", reason)
-    return 1 if regressions else 0
+    return int(bool(regressions or (found.gate and found.gate.verdict != "safe")))
 
 
 @diff.command("recipes")

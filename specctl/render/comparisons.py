@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from specctl.analysis.diff import Diff, TrialDiff
+from specctl.analysis.gate.verdicts import ASPECTS, Gate
 from specctl.analysis.reproduction import Reproduction
 from specctl.common.changes import Change, shown
 from specctl.experiment.figures import Place, figures_in
@@ -47,10 +48,22 @@ def diff_page(diff: Diff) -> Page:
         if alone:
             trials = "; ".join(f"{result.label} on {result.workload_label}" for result in alone)
             page.line(f"Only in {side}: {trials}.")
-    page.line(f"`same` means within {diff.margin:.0%}.")
-    if any(row.change_ci_covers == "passes" for row in diff.results):
-        page.line("With one boot a side, drift between boots is not covered, so `faster` and")
-        page.line("`slower` need the whole interval beyond that margin.")
+    within = f"{100 * diff.margin:g}%, with an interval that rules out {200 * diff.margin:g}%"
+    page.line(f"`same` means within {within}. Intervals cover prompts and boots.")
+    if diff.gate:
+        page.heading(f"Gate: {diff.gate.verdict}")
+        page.blocks += gate_page(diff.gate).blocks
+    return page
+
+
+def gate_page(gate: Gate) -> Page:
+    """Each aspect's worst verdict, trial by trial, and then why it is not safe."""
+    page, verdicts = Page(), gate.by_trial
+    if verdicts:
+        rows = [[trial, *(row.get(a, "-") for a in ASPECTS)] for trial, row in verdicts.items()]
+        page.table(["trial", *ASPECTS], rows)
+    for reason in gate.reasons:
+        page.line(reason)
     return page
 
 

@@ -41,7 +41,11 @@ def test_other_prompts_are_not_comparable_and_cannot_pass_a_gate(cli, scripted):
     }
     assert [result["n"] for result in diff.json["only_in_a"]] == [3]
     assert (diff.status, diff.err) == (1, "Gate failed: the runs have no comparable trials.\n")
-    assert cli("diff", "latest", "latest", "--fail-on-regression", 5).status == 0
+    assert cli("diff", "latest", "latest", "--fail-on-regression", 5).status == 1
+    assert (cli("diff", "--gate").status, "gate" in diff.json) == (1, False)
+    assert "Gate: inconclusive" in cli("diff", "--gate", "--markdown").out
+    gate = cli("diff", "latest", "latest", "--gate", "--json").json["gate"]
+    assert (gate["verdict"], "--fresh" in gate["reasons"][0]) == ("inconclusive", True)
 
 
 def test_diff_recipes_compares_meaning(cli, scripted):

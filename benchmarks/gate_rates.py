@@ -1,0 +1,115 @@
+"""How often `diff --gate` passes an unchanged engine, and how often one that has lost speed.
+
+A few draws of prompts are measured once on the batching engine, in simulated time. Each experiment
+then gives every boot its own drift, and every request its own noise, and holds two such runs of a
+baseline and a candidate against each other. Only the candidate loses speed.
+
+    python -m benchmarks.gate_rates [EXPERIMENTS]
+"""
+
+import random
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from benchmarks.simulation import MACHINE, MAX_TOKENS, boot, workload
+from specctl.analysis.diff import Recorded, diff_runs, gate_runs
+from specctl.analysis.results import results_of
+from specctl.experiment.evidence import Grades
+from specctl.experiment.samples import Counters
+from specctl.experiment.setting import Setting, Weights
+from specctl.lock.model import Lock
+from specctl.recipe.model import Recipe
+from specctl.record.folder import Measurement
+from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
+from specctl.record.results import Run
+from tests.scripted.batching import Model, steps_of
+
+LOCK = Lock.of(Recipe(model="a/b", engine="cpu", dataset={"source": "edits"}, method="ngram", n=4))
+LOAD = workload(4, 64, repeats=1, precision=None)
+DRAWS, REQUEST_NOISE = 8, 0.03
+CASES = {  # loss, drift, rounds
+    "unchanged": (0, 0.02, 3),
+    "10% loss": (0.1, 0.02, 3),
+    "5% loss": (0.05, 0.02, 3),
+    "unchanged, 5% drift": (0, 0.05, 3),
+    "10% loss, 5% drift": (0.1, 0.05, 3),
+    "10% loss, one round": (0.1, 0.02, 1),
+}
+
+
+@cache
+def quiet_pass(draw, n, acceptance):
+    model = Model(acceptance=acceptance)
+    texts = [f"Prompt {number} of {draw}" for number in range(LOAD.prompts)]
+    (timed,) = boot(model, n, LOAD, texts)
+    chunks = [len(steps_of(model, text, n, MAX_TOKENS)) for text in texts]
+    tokens, drafts = sum(timed.tokens), sum(chunks) - len(chunks)
+    counted = {"drafts": drafts, "drafted": n * drafts, "accepted": tokens - sum(chunks)}
+    counters = Counters(generated=tokens, **counted if n else {})
+    known = {"chunks": chunks, "answer_hashes": texts, "window": counters, "counters_error": None}
+    return timed.model_copy(update=known)
+
+
+def noisy(timed, slowness, chance):
+    factors = [slowness * chance.lognormvariate(0, REQUEST_NOISE) for _ in timed.tokens]
+    ttft, latency = (
+        [f * s for f, s in zip(factors, times, strict=True)]
+        for times in (timed.ttft, timed.latency)
+    )
+    seconds = timed.seconds * sum(latency) / sum(timed.latency)
+    return timed.model_copy(update={"ttft": ttft, "latency": latency, "seconds": seconds})
+
+
+def measurements(chance, loss=0, drift=0.02, rounds=3, draw=0, acceptance=0.7):
+    """Those of a baseline and of N=4, which has lost this share of its speed."""
+    found = []
+    for number in range(1, rounds + 1):
+        for n, method in ((None, "none"), (4, "ngram")):
+            slowness = chance.lognormvariate(0, drift) / (1 - loss if n else 1)
+            name = method if n else "baseline"
+            record = BootRecord(
+                version=RECORD_VERSION,
+                id=f"{chance.getrandbits(48):012x}",
+                invocation="",
+                setting=Setting(
+                    candidate=name, method=method, n=n, target=Weights(name="", pin="")
+                ),
+                round=number,
+                argv=[],
+                env={},
+                machine=MACHINE,
+            )
+            passes = [noisy(quiet_pass(draw, n or 0, acceptance), slowness, chance)]
+            outcome = Outcome(workload=LOAD.model_copy(), ok=True, grades=Grades())
+            found.append(Measurement(record, outcome, passes, None))
+    return found
+
+
+def recorded(measured, status="finished"):
+    labels = {"name": "r", "created": "", "specctl": "", "model": "a/b", "folder": Path()}
+    results = results_of(measured)
+    run = Run(id=measured[0].boot.id, kind="apply", status=status, results=results, **labels)
+    return Recorded(run, LOCK, measured)
+
+
+def rates(loss, drift, rounds, experiments, draws=DRAWS):
+    """The shares of each verdict, and of tries that `--fail-on-regression 5` fails."""
+    chance, counts = random.Random(0), Counter()
+    for number in range(experiments):
+        a, b = (recorded(measurements(chance, x, drift, rounds, number % draws)) for x in (0, loss))
+        counts[gate_runs(a, b).verdict] += 1
+        counts["--fail-on-regression 5 fails"] += bool(diff_runs(a, b).regressions(5))
+    names = ("safe", "inconclusive", "regressed", "--fail-on-regression 5 fails")
+    return {name: counts[name] / experiments for name in names}
+
+
+def main(experiments=1000):
+    for name, case in CASES.items():
+        found = rates(*case, int(experiments))
+        print(f"{name:21}", ", ".join(f"{k} {share:.1%}" for k, share in found.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

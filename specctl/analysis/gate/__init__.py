@@ -1,0 +1,95 @@
+"""Is B no worse than A? It passes only on evidence: whatever is not shown fails."""
+
+from collections.abc import Iterator, Sequence
+
+from specctl.analysis.gate.answers import output_check, quality_checks
+from specctl.analysis.gate.figures import MARGIN, counted_checks, timed_checks
+from specctl.analysis.gate.verdicts import Aspect, Check, unproved
+from specctl.analysis.matching import changed_answers, match_trials, other_load
+from specctl.analysis.shifts import Trial
+from specctl.record.results import Result, Run
+
+_FAULTS: dict[str, Aspect] = {
+    "output-mismatch": "output",
+    "nan-logprobs": "output",
+    "quality-worse": "quality",
+    "acceptance-collapse": "acceptance",
+}
+
+
+def hold(
+    a: Sequence[Trial], b: Sequence[Trial], margin: float = MARGIN, scored: bool = False
+) -> list[Check]:
+    """Every check on every trial of A. With `scored`, both were held against one original run."""
+    trials = {id(trial.result): trial for trial in (*a, *b)}
+    matched, only_in_a, only_in_b = match_trials(*([t.result for t in side] for side in (a, b)))
+    pairs = [(trials[id(old)], trials[id(new)]) for old, new in matched]
+    checks = [
+        _on(new.result, check)
+        for old, new in pairs
+        for check in _checks(old, new, pairs, margin, scored)
+    ]
+    for result in only_in_a:
+        checks.append(_on(result, unproved("run", "B has no such trial", "Measure it in B too.")))
+    return checks + [_on(r, _failure(r, "B")) for r in only_in_b if r.status == "failed"]
+
+
+def unfinished(a: Run, b: Run) -> list[Check]:
+    return [
+        unproved("run", f"run {run.id} is {run.status}, not finished", "Let it finish.")
+        for run in (a, b)
+        if run.status not in ("finished", "failed")
+    ]
+
+
+def _checks(
+    a: Trial, b: Trial, pairs: Sequence[tuple[Trial, Trial]], margin: float, scored: bool
+) -> Iterator[Check]:
+    if obstacle := _obstacle(a, b):
+        yield obstacle
+        return
+    yield from timed_checks(a, b, margin)
+    yield from counted_checks(a, b, margin)
+    output = output_check(a, b, scored)
+    if output and output.verdict == "inconclusive" and _follows_its_baseline(b, pairs, scored):
+        detail = "its answers are its baseline's but for ties, and those are A's"
+        output = Check(aspect="output", verdict="safe", detail=detail)
+    yield from filter(None, [output])
+    is_identical = changed_answers(a.result, b.result) == 0 and not b.result.is_sampled
+    yield from quality_checks(a, b, is_identical, len(pairs))
+
+
+def _obstacle(a: Trial, b: Trial) -> Check | None:
+    old, new = a.result, b.result
+    if old.status == "failed":
+        return _failure(old, "A")
+    if difference := other_load(old, new):
+        return unproved("run", difference, "Give both the same dataset and load.")
+    if new.status == "failed":
+        return _failure(new, "B").model_copy(update={"verdict": "regressed"})
+    if set(old.boot_ids) & set(new.boot_ids):
+        return unproved("run", "A and B share their measurements", "Apply B with --fresh.")
+    for side, trial in (("A", a), ("B", b)):
+        if len(trial.boots) != len(trial.result.boot_ids):
+            return unproved("run", f"{side} has lost some of its samples", "Apply it again.")
+        if any(found.code == "unfaithful-sampler" for found in trial.result.findings):
+            return unproved("run", f"{side}'s acceptance is made up", "Use the standard sampler.")
+    return None
+
+
+def _failure(result: Result, side: str) -> Check:
+    errors = [found for found in result.findings if found.severity == "error"]
+    why = f" ({errors[0].code}: {errors[0].message})" if errors else ""
+    aspect = _FAULTS.get(errors[0].code, "run") if errors else "run"
+    return unproved(aspect, f"it failed in {side}{why}")
+
+
+def _follows_its_baseline(b: Trial, pairs: Sequence[tuple[Trial, Trial]], scored: bool) -> bool:
+    plain = [pair for pair in pairs if pair[1].result.trial == b.result.baseline]
+    outputs = [output_check(*pair, scored) for pair in plain if not _obstacle(*pair)]
+    is_plain_safe = any(check and check.verdict == "safe" for check in outputs)
+    return is_plain_safe and b.result.fidelity in ("identical", "ties")
+
+
+def _on(result: Result, check: Check) -> Check:
+    return check.model_copy(update={"trial": f"{result.label} on {result.workload_label}"})

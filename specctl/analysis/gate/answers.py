@@ -1,0 +1,102 @@
+"""Holding B's answers against A's: the same tokens where greedy, and as good in any case."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+from statistics import fmean
+
+from specctl.analysis.fidelity import judge_comparisons
+from specctl.analysis.gate.verdicts import Check, Verdict, unproved
+from specctl.analysis.paired import Paired
+from specctl.analysis.quality import Side, compare_quality
+from specctl.analysis.shifts import Trial
+from specctl.experiment.samples import Comparison
+
+_LEAST_REPEATED = 0.25  # Below this share of A's answers, a fault would hide among them.
+_FALSE_ALARMS = 0.005
+_SCORE_THEM = "`specctl upgrade` asks the server whether they part only at ties."
+_VERDICTS: dict[str | None, Verdict] = {
+    **dict.fromkeys(("identical", "ties", "same"), "safe"),
+    **dict.fromkeys(("mismatch", "worse"), "regressed"),
+}
+
+
+def output_check(a: Trial, b: Trial, scored: bool) -> Check | None:
+    """None where no answer is greedy. With `scored`, both were held against one original."""
+    prompts = [pair for pair in zip(_hashes(a), _hashes(b), strict=False) if all(pair)]
+    if not prompts:
+        return None
+    changed = sum(not set(new) <= set(old) for old, new in prompts)
+    if not changed:
+        detail = f"all {len(prompts)} greedy answers have A's tokens"
+        return Check(aspect="output", verdict="safe", detail=detail)
+    if scored and any(found.answers for found in _against_original(b)):
+        is_batched = b.result.workload.at_once > 1
+        server = b.boots[0].boot.readback
+        judged = judge_comparisons(_against_original(b), _against_original(a), server, is_batched)
+        check = unproved("output", f"against the original run, {judged.detail}")
+        check.verdict = _VERDICTS.get(judged.verdict, "inconclusive")
+        if check.verdict == "inconclusive":
+            check.fix = "Measure at concurrency 1, or with VLLM_BATCH_INVARIANT=1."
+        return check
+    check = unproved("output", f"{changed} of {len(prompts)} greedy answers changed", _SCORE_THEM)
+    if scored:
+        check.fix = "The original kept no tokens to score them with: apply it without `private`."
+    if repeated := _as_repeatable(prompts):
+        check.verdict, check.fix = "safe", None
+        check.detail += f", about as A's own do: {repeated:.0%} of those repeat"
+    return check
+
+
+def quality_checks(a: Trial, b: Trial, is_identical: bool, trials: int) -> Iterator[Check]:
+    """Marks, and the sampling test. `trials` share the false alarms."""
+    rounds = min(len(a.boots), len(b.boots))
+    theirs, ours = (_side(trial, rounds) for trial in (a, b))
+    if not (theirs and ours):
+        if not is_identical:
+            detail = f"{'B' if theirs else 'A'} was measured before answers were graded"
+            yield unproved("quality", detail, "Apply it again.")
+        return
+    found = compare_quality(ours, theirs, "identical" if is_identical else None, trials).checks
+    for one in (one for one in found if one.name != "tokens"):
+        detail = one.detail.replace("the baseline", "A").replace("its baseline", "A")
+        check = Check(
+            aspect="quality", verdict=_VERDICTS.get(one.verdict, "inconclusive"), detail=detail
+        )
+        if check.verdict == "inconclusive":
+            is_cut = one.name == "finished"
+            check.fix = "Raise load.max_tokens." if is_cut else "Measure more prompts or rounds."
+        yield check
+
+
+def _hashes(trial: Trial) -> list[list[str]]:
+    """For each prompt, the hash of every greedy answer to it."""
+    by_prompt: list[list[str]] = []
+    for one in (one for boot in trial.boots for one in boot.passes if trial.result.can_repeat):
+        by_prompt += [[] for _ in one.answer_hashes[len(by_prompt) :]]
+        sampled = set(one.sampled)
+        for place, answer in enumerate(one.answer_hashes):
+            if answer and place not in sampled:
+                by_prompt[place].append(answer)
+    return by_prompt
+
+
+def _as_repeatable(prompts: Sequence[tuple[list[str], list[str]]]) -> float | None:
+    """Batching changes rounding, so A may differ from itself. If B's answers are A's as often as
+    A's own are, this is that share."""
+    prompts = [(old, new) for old, new in prompts if len(old) > 1]
+    own = [fmean(x == y for x, y in combinations(old, 2)) for old, _ in prompts]
+    across = [fmean(x == y for x, y in product(old, new)) for old, new in prompts]
+    if not own or not _LEAST_REPEATED <= fmean(own) < 1:
+        return None
+    paired = Paired([ours - theirs for ours, theirs in zip(across, own, strict=True)])
+    return fmean(own) if paired.rules_out_a_loss and paired.chance > _FALSE_ALARMS else None
+
+
+def _against_original(trial: Trial) -> list[Comparison]:
+    return [found for one in trial.boots if (found := one.outcome.against_original)]
+
+
+def _side(trial: Trial, rounds: int) -> Side | None:
+    grades = [one.outcome.grades for one in trial.boots[:rounds] if one.outcome.grades]
+    tests = [one.outcome.sampling for one in trial.boots if one.outcome.sampling]
+    return Side(grades, tests) if len(grades) == rounds else None
