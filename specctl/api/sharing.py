@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specctl.api.export import recipe_or_run
+from specctl.common import secrets
 from specctl.common.errors import InputError
 from specctl.lock.build import Purpose
 from specctl.recipe.source import Source
 from specctl.record.inputs import store_inputs
 from specctl.registry import registries
-from specctl.registry.bundle import recipe_of, write_bundle
+from specctl.registry.bundle import recipe_of, refuse_secret, write_bundle
 from specctl.registry.consent import Trust, require_consent
 from specctl.registry.publish import destination
 from specctl.registry.publish import publish as publish_bundle
@@ -32,7 +33,10 @@ def publish(
             checked = check(source, Purpose(offline))
             require_no_errors(checked)
             require_resolved(checked.resolved, offline)
-            store_inputs(inputs, checked.resolved)
+            if source.document.is_rewritten and secrets.MASK in (source.recipe.description or ""):
+                refuse_secret("`description`")
+            for place in store_inputs(inputs, checked.resolved):
+                refuse_secret(place)
             lock = checked.resolved.lock
         else:
             inputs, run, lock = source.path, read_run(source), source.lock()

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from specctl.common.secrets import cleared
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
@@ -31,8 +33,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """With its secrets masked: every text that specctl composes is written here."""
     with replacing(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.write(cleared(text).encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, data: Any) -> None:

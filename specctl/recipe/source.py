@@ -1,5 +1,6 @@
 """A recipe together with the file that it came from."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from specctl.common import limits, secrets
+from specctl.common import limits, paths, secrets
 from specctl.common.encoding import decode
 from specctl.common.errors import FindingsError, InputError
 from specctl.common.findings import Finding, KeyPath, error, warning
@@ -16,6 +17,9 @@ from specctl.recipe import tree
 from specctl.recipe.mistakes import explain
 from specctl.recipe.model import RECIPE_VERSION, Recipe
 from specctl.recipe.overrides import override
+from specctl.recipe.secrets import holds_secret as holds_secret
+from specctl.recipe.secrets import placeholder as placeholder
+from specctl.recipe.secrets import take_secrets
 from specctl.recipe.spelling import normalize
 
 LOCK_SUFFIX = ".lock.yaml"
@@ -82,9 +86,15 @@ def expand_folders(references: Sequence[str]) -> list[str]:
             if reference and Path(reference).is_dir()
             else []
         )
-        recipes = [str(f) for f in files if ".lock." not in f.name and f.parent.name != "data"]
-        expanded += recipes or [reference]
+        expanded += [str(file) for file in files if _stands_alone(file)] or [reference]
     return expanded
+
+
+def _stands_alone(file: Path) -> bool:
+    """Not a lock whose recipe is beside it, nor specctl's own catalogue of drafts."""
+    stem = file.name.removesuffix(LOCK_SUFFIX)
+    has_recipe = any(file.with_name(stem + suffix).is_file() for suffix in (".yaml", ".yml"))
+    return not has_recipe and file.resolve().parent != paths.bundled("recipes") / "data"
 
 
 def read_source(path: Path, overrides: Sequence[str] = ()) -> Source:
@@ -112,13 +122,13 @@ def read_text(path: Path, warn: Callable[[str], None] = log.warning) -> str:
 def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source:
     root = _tree(text, path, overrides)
     held: dict[str, str] = {}
-    findings = _take_secrets(root, held)
+    findings = take_secrets(root, held)
     # The file may hold a secret that an override has replaced.
     written = _tree(text, path, ()) if overrides else root
-    has_secret = bool(_take_secrets(written, {}) if overrides else findings)
+    has_secret = bool(take_secrets(written, {}) if overrides else findings)
     if has_secret:  # Masking the text would miss one that is short, escaped or folded.
         text = _REWRITTEN + tree.dump(written.plain())
-    document = Document(path, secrets.redact(text), root, has_secret)
+    document = Document(path, _without_secrets(text), root, has_secret)
     data: dict[str, Any] = root.plain()
     version = data.get("version")
     if type(version) is int and version > RECIPE_VERSION:
@@ -138,11 +148,16 @@ def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source
     return replace(source, findings=findings)
 
 
+def _without_secrets(text: str) -> str:
+    """The keys hold none by now, but a comment may."""
+    return re.sub(r"(?<!\S)#.*", lambda comment: secrets.redact(comment[0]), secrets.cleared(text))
+
+
 def _sweep_over_limit(recipe: Recipe) -> Finding | None:
     """Checked on reading, since even planning such a sweep would take too long."""
     load = recipe.load
     settings = sum(len(candidate.n or [None]) + 1 for candidate in recipe.all_candidates())
-    workloads = len(recipe.dataset) * len(load.concurrency) * len(load.temperature)
+    workloads = len(recipe.dataset) * len([*load.concurrency, *load.rates]) * len(load.temperature)
     for what, size, limit in (
         ("boots", settings * load.rounds, limits.SWEEP_BOOTS),
         ("trials", settings * workloads, limits.SWEEP_TRIALS),
@@ -171,46 +186,3 @@ def _tree(text: str, path: Path, overrides: Sequence[str]) -> tree.Node:
         found.file, found.line = str(path), failure.line
         raise FindingsError([found], InputError.exit_code) from None
     return root
-
-
-def _take_secrets(root: tree.Node, held: dict[str, str]) -> list[Finding]:
-    """Take tokens out of the tree: a variable keeps a placeholder, and a flag is dropped."""
-    candidates = root.plain().get("candidates")
-    count = len(candidates) if isinstance(candidates, list) else 0
-    owners: list[KeyPath] = [(), *(("candidates", index) for index in range(count))]
-    findings = []
-    for at in [(*owner, section) for owner in owners for section in ("env", "serve")]:
-        trail = root.along(at)
-        mapping = trail[-1].value if len(trail) == len(at) else None
-        for name, node in list(mapping.items()) if isinstance(mapping, dict) else ():
-            value = node.plain()
-            if value in (None, placeholder(name)) or not holds_secret(name, value):
-                continue
-            if at[-1] == "env":
-                held[name], node.value = str(value), placeholder(name)
-                fix = f"Write `{name}: {placeholder(name)}` and export it in your shell."
-            else:
-                trail[-1].value.pop(name)
-                fix = "Remove it: it is left out, as the server listens on a private socket."
-            found = warning(
-                "secret-in-recipe", f"`{name}` holds a secret, which is not stored", fix
-            )
-            findings.append(found.model_copy(update={"line": node.line}))
-    return findings
-
-
-def holds_secret(name: str, value: Any) -> bool:
-    """Also has the secret redacted from now on."""
-    if isinstance(value, dict):
-        return sum(holds_secret(key, inner) for key, inner in value.items()) > 0
-    if isinstance(value, list):
-        return sum(holds_secret(name, item) for item in value) > 0
-    found = secrets.is_secret(name, value)
-    if found:
-        secrets.remember(str(value))
-    return found
-
-
-def placeholder(variable: str) -> str:
-    """The value under `env` that stands for the host's own variable of that name."""
-    return f"${{{variable}}}"

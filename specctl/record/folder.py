@@ -3,19 +3,22 @@
 import fcntl
 import gzip
 import json
+import zlib
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from specctl.common.errors import InputError, ObstacleError
-from specctl.common.files import replacing, write_json
+from specctl.common.files import replacing, write_json, write_text
+from specctl.common.findings import error
 from specctl.common.model import Model
+from specctl.common.secrets import cleared
 from specctl.experiment.samples import Answer, Pass
 from specctl.lock.model import Lock
 from specctl.plan.boots import Unit
@@ -26,6 +29,8 @@ M = TypeVar("M", bound=Model)
 INFO, RECIPE, LOCK = "run.json", "recipe.yaml", "lock.yaml"
 RESULTS, REPORT = "results.json", "report.html"
 BOOT, LOG, OUTCOME = "boot.json", "server.log", "outcome.json"
+
+_NOT_AS_WRITTEN = (ValueError, KeyError, TypeError, AttributeError, OverflowError)
 
 
 class RunBusy(ObstacleError):
@@ -46,12 +51,21 @@ class Measurement:
         return (self.boot.setting.key, self.outcome.workload.key, self.boot.round)
 
     def first_token_ids(self) -> list["array[int]"]:
-        """Empty for a private run."""
+        """Empty for a private run, and where an answer held a secret."""
         path = self.folder / "pass-1.jsonl.gz"
         if not path.is_file():
             return []
-        with gzip.open(path, "rt", encoding="utf-8") as file:
-            return [array("i", json.loads(line)["token_ids"]) for line in file]
+        try:
+            with gzip.open(path, "rt", encoding="utf-8") as file:
+                rows = [
+                    None if row.get("masked") else array("i", row["token_ids"])
+                    for row in map(json.loads, file)
+                ]
+        except (OSError, EOFError, zlib.error, *_NOT_AS_WRITTEN) as failure:
+            raise _damaged(path, failure) from None
+        if self.passes and len(rows) < len(self.passes[0].tokens):
+            raise _damaged(path, "some answers are missing")
+        return [] if None in rows else [row for row in rows if row is not None]
 
 
 @dataclass(frozen=True)
@@ -84,7 +98,7 @@ class RunFolder:
     def measurements(self) -> list[Measurement]:
         """Those that were carried through, oldest first."""
         return [
-            Measurement(boot, _read(path, Outcome), _passes(path.parent), path.parent)
+            _measurement(boot, path.parent)
             for boot in self.boots()
             for path in sorted(self.boot_folder(boot).glob(f"*/{OUTCOME}"))
         ]
@@ -125,9 +139,26 @@ def save_pass(folder: Path, number: int, timed: Pass, answers: Sequence[Answer] 
                     "error": answer.error,
                     **({"tool_calls": answer.tool_calls} if answer.tool_calls else {}),
                 }
-                file.write(json.dumps(row, separators=(",", ":")).encode() + b"\n")
-    with replacing(folder / f"pass-{number}.json") as summary:
-        summary.write(timed.model_dump_json().encode())
+                file.write(_answer_line(row).encode() + b"\n")
+    write_text(folder / f"pass-{number}.json", timed.model_dump_json())
+
+
+def _answer_line(row: dict[str, Any]) -> str:
+    line = json.dumps(row, separators=(",", ":"))
+    if cleared(line) == line:
+        return line
+    return cleared(json.dumps(row | {"token_ids": [], "masked": True}))  # The ids spell it too.
+
+
+def _measurement(boot: BootRecord, folder: Path) -> Measurement:
+    """A trial that has lost passes has failed: what is left is not what was measured."""
+    outcome, passes = _read(folder / OUTCOME, Outcome), _passes(folder)
+    measured = len(outcome.grades.passes) if outcome.grades else outcome.workload.repeats or 1
+    if outcome.ok and len(passes) < measured:
+        message = f"only {len(passes)} of its {measured} passes are in {folder}"
+        outcome.ok = False
+        outcome.findings.insert(0, error("file-missing", message, "Apply it again."))
+    return Measurement(boot, outcome, passes, folder)
 
 
 def _passes(folder: Path) -> list[Pass]:
@@ -145,5 +176,9 @@ def _read(path: Path, model: type[M]) -> M:
         reason = (
             "it is not as specctl writes it" if isinstance(failure, ValidationError) else failure
         )
-        fix = "Restore the file, or fetch the run again from MLflow."
-        raise InputError(f"cannot read {path}: {reason}", fix) from None
+        raise _damaged(path, reason) from None
+
+
+def _damaged(path: Path, reason: object) -> InputError:
+    fix = "Restore the file, or fetch the run again from MLflow."
+    return InputError(f"cannot read {path}: {reason}", fix)

@@ -3,17 +3,19 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
-from specctl.common import paths, secrets
+from specctl.common import outlet, paths
 from specctl.common.errors import InputError, SpecctlError
 from specctl.common.files import files_under, hash_file, write_text
-from specctl.common.progress import log
+from specctl.common.progress import count, log
 from specctl.datasets.builtin import BUILTINS
 from specctl.datasets.stored import stored_name, stored_prompts
 from specctl.lock.files import lock_text
+from specctl.lock.kept import note_sampling
 from specctl.lock.model import Lock
 from specctl.recipe import tree
-from specctl.recipe.source import LOCK_SUFFIX, Source, holds_secret, parse_source, read_source
+from specctl.recipe.source import LOCK_SUFFIX, Source, parse_source, read_source
 from specctl.record.folder import LOCK, RECIPE, RunFolder
 
 
@@ -27,11 +29,15 @@ def write_bundle(bundle: Path, name: str, source: Source, lock: Lock, inputs: Pa
         _copy(
             file, bundle / "files" / sha256, file.is_file() and hash_file(file) == sha256, spelling
         )
+    datasets = {dataset.name: dataset for dataset in lock.dataset}
     for dataset, pin in () if lock.private else pins.prompts.items():
         file = inputs / stored_name(pin.sha256)
         is_intact = stored_prompts(inputs, pin.sha256) is not None
         _copy(file, bundle / stored_name(pin.sha256), is_intact, f"the prompts of {dataset}")
+        if dataset in datasets:
+            note_sampling(bundle, pin.sha256, datasets[dataset])
     _require_no_secrets(bundle, lock)
+    _announce_prompts(lock)
     _warn_of_loose_ends(lock)
 
 
@@ -55,25 +61,36 @@ def _portable(lock: Lock) -> Lock:
 
 def _copy(file: Path, target: Path, is_intact: bool, what: str) -> None:
     if not is_intact:
-        raise InputError(f"the stored copy of {what} is missing or changed", "Apply it again.")
+        fix = "Apply it again. A file that holds a secret is never stored: take the secret out."
+        raise InputError(f"the stored copy of {what} is missing or changed", fix)
     target.parent.mkdir(exist_ok=True)
     shutil.copyfile(file, target)
 
 
-def _require_no_secrets(bundle: Path, lock: Lock) -> None:
-    """Reading a recipe takes secrets out of `env` and `serve`; one elsewhere stops publishing."""
+def refuse_secret(place: str) -> NoReturn:
     fix = "Take it out and publish again. `private: true` keeps prompts back."
-    if any(holds_secret("", candidate.speculative) for candidate in lock.candidates):
-        raise SpecctlError("`speculative` holds a secret, so nothing was published", fix)
+    raise SpecctlError(f"{place} holds a secret, so nothing was published", fix)
+
+
+def _require_no_secrets(bundle: Path, lock: Lock) -> None:
+    """A run may have been stored by an earlier specctl, or before its secret was known."""
     builtin = {dataset.name for dataset in lock.dataset if dataset.source in BUILTINS}
     prompts = lock.pins.prompts
     public = {bundle / stored_name(pin.sha256) for name, pin in prompts.items() if name in builtin}
-    for file in set(files_under(bundle)) - public:
-        with file.open(errors="replace") as lines:
-            number = next((n for n, text in enumerate(lines, 1) if secrets.redact(text) != text), 0)
-        if number:
-            place = f"{file.relative_to(bundle)}, line {number}"
-            raise SpecctlError(f"{place} holds a secret, so nothing was published", fix)
+    for file in sorted(set(files_under(bundle)) - public):
+        if line := outlet.secret_line(file):
+            refuse_secret(f"{file.relative_to(bundle)}, line {line}")
+
+
+def _announce_prompts(lock: Lock) -> None:
+    for dataset in () if lock.private else lock.dataset:
+        if dataset.source not in BUILTINS and (pin := lock.pins.prompts.get(dataset.name)):
+            log.warning(
+                "Sharing %s of `%s` (%s), for good. `private: true` keeps prompts back.",
+                count(pin.count, "prompt"),
+                dataset.name,
+                dataset.source,
+            )
 
 
 def recipe_of(run: RunFolder) -> Source:

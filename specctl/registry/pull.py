@@ -27,12 +27,17 @@ def files_of(found: Found, sources: list[Source]) -> list[Path]:
 
 
 def read_in(destination: Path, sources: list[Source], files: list[Path]) -> list[str]:
-    """What the copy would find at its new place, where `./` means the user's own folder."""
+    """What the copy would reach from its new place, where `./` means the user's own folder."""
     copies = {paths.absolute(f"./{file}", destination) for file in files}
-    named = (paths.absolute(n, destination) for s in sources for n in paths_named(s.recipe))
-    here = paths.absolute(".", destination)
-    found = [p for p in named if p not in copies and p.is_relative_to(here) and p.exists()]
-    return [f"read {path}" for path in found]
+    found = []
+    for source in sources:
+        for name in paths_named(source.recipe):
+            there, here = (paths.absolute(name, base) for base in (source.folder, destination))
+            is_inside = is_within(here, destination)
+            was_asked = not is_within(there, source.folder)
+            if here not in copies and (here.exists() if is_inside else not was_asked):
+                found.append(f"read {here}")
+    return list(dict.fromkeys(found))
 
 
 def copy_out(found: Found, files: list[Path], destination: Path) -> None:

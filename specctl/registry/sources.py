@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from specctl.common.errors import InputError, closest
+from specctl.recipe import tree
 from specctl.recipe.model import Recipe
-from specctl.recipe.source import Source, read_source
+from specctl.recipe.source import Source, parse_source, read_source
 from specctl.registry import find, registries
 
 RecipeLike = str | os.PathLike[str] | Recipe
@@ -17,9 +18,7 @@ def open_source(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Source:
     if isinstance(recipe, Recipe):
         if overrides or not recipe._source:
             raise InputError("pass a recipe from `load_recipe`, and give `set` to that function")
-        checked = Recipe.model_validate(recipe.model_dump())
-        source: Source = replace(recipe._source, recipe=checked)
-        return source
+        return _as_it_stands(recipe, recipe._source)
     reference = os.fspath(recipe)
     path = Path(os.path.expanduser(reference))  # noqa: PTH111  (`~nobody` must not raise)
     if os.path.exists(path) and not path.is_dir():  # noqa: PTH110
@@ -37,6 +36,15 @@ def open_source(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Source:
     raise InputError(
         f"there is no recipe `{reference}`", f"Did you mean `{meant}`?" if meant else fix
     )
+
+
+def _as_it_stands(recipe: Recipe, loaded: Source) -> Source:
+    """A program may have changed it since it was loaded. Then it is read anew, as a file is."""
+    keys = recipe.model_dump(mode="json", exclude_none=True)
+    if keys == loaded.recipe.model_dump(mode="json", exclude_none=True):
+        return loaded
+    changed = parse_source(tree.dump(keys), loaded.document.path)
+    return replace(changed, secrets=loaded.secrets | changed.secrets, origin=loaded.origin)
 
 
 def is_builtin(source: Source) -> bool:

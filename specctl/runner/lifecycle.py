@@ -16,6 +16,8 @@ from specctl.record.model import RunInfo, now
 from specctl.render.report import report
 from specctl.runner import reuse
 
+_FRESH = ".fresh"  # marks a run that --fresh began, and so may continue
+
 
 @contextmanager
 def open_run(
@@ -23,12 +25,18 @@ def open_run(
 ) -> Iterator[tuple[RunFolder, RunInfo]]:
     """Hold the interrupted run that equals `info`, or a new one that takes over what it can."""
     with ExitStack() as stack:
-        if resumed := None if fresh else _resume(info.key, stack):
+        if resumed := _resume(info.key, fresh, stack):
             run, info = resumed
         else:
             run = store.run_folder(info.id)
             stack.enter_context(run.held())
-            store_inputs(run.path, resolved)
+            for place in store_inputs(run.path, resolved):
+                log.warning(
+                    "%s holds a secret, so the run keeps no copy, and needs the file to repeat.",
+                    place,
+                )
+            if fresh:
+                (run.path / _FRESH).touch()
             reuse.adopt(run, reuse.reusable(info, matrix, fresh).values(), matrix.by_key)
         info.status = "running"
         store.mark_pending(info.id)
@@ -39,6 +47,7 @@ def open_run(
         except BaseException:
             log.warning("Run %s keeps its finished trials; the same command continues.", info.id)
             raise
+        (run.path / _FRESH).unlink(missing_ok=True)
 
 
 def end_run(folder: RunFolder, info: RunInfo) -> None:
@@ -54,8 +63,10 @@ def end_run(folder: RunFolder, info: RunInfo) -> None:
     folder.save(info)
 
 
-def _resume(key: str, stack: ExitStack) -> tuple[RunFolder, RunInfo] | None:
+def _resume(key: str, fresh: bool, stack: ExitStack) -> tuple[RunFolder, RunInfo] | None:
     earlier = reuse.latest_with_key(key)
+    if earlier and fresh and not (earlier.path / _FRESH).exists():
+        return None
     with suppress(InputError, RunBusy):
         if earlier and earlier.info().status in ("interrupted", "submitted"):
             stack.enter_context(earlier.held())

@@ -1,6 +1,6 @@
 """Finding what has been measured already, and taking it over."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from specctl.plan.matrix import TrialMatrix
 from specctl.record import store
 from specctl.record.folder import LOG, OUTCOME, Measurement, RunFolder
 from specctl.record.model import RunInfo
-from specctl.record.results import DISTURBANCES, Run
+from specctl.record.results import DISTURBANCES, Result, Run
 from specctl.runner.results import read_run, upload_and_read
 
 
@@ -29,12 +29,21 @@ def unchanged(wanted: RunInfo, fresh: bool) -> Run | None:
     earlier = None if fresh or wanted.reproduces else latest_with_key(wanted.key)
     with suppress(InputError):
         if earlier and (info := earlier.info()).status == "finished":
-            doubts = [found for result in read_run(earlier).results for found in result.doubts]
+            results = read_run(earlier).results
+            if not _has_its_samples(earlier, results):
+                return None
+            doubts = [found for result in results for found in result.doubts]
             if any(f.code in ("budget-spent", *DISTURBANCES) for f in (*info.findings, *doubts)):
                 return None
             log.info("Nothing has changed, so run %s is reused; --fresh measures again.", info.id)
             return upload_and_read(earlier, boots=0, reused=[info.id])
     return None
+
+
+def _has_its_samples(run: RunFolder, results: Iterable[Result]) -> bool:
+    """results.json outlives the samples that it was derived from."""
+    whole = {(m.boot.id, m.outcome.workload.key) for m in run.measurements() if m.outcome.ok}
+    return all((boot, one.workload.key) in whole for one in results for boot in one.boot_ids)
 
 
 def boots_left(matrix: TrialMatrix, run: RunFolder) -> list[Boot]:

@@ -1,0 +1,57 @@
+"""Files on their way to a record, to MLflow or to a registry.
+
+They pass through `secrets.cleared`, as all that `write_text` writes does. A file that is pinned by
+its hash cannot be masked, so it goes whole or not at all.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from specctl.common import limits
+from specctl.common.files import link_or_copy, replacing
+from specctl.common.secrets import cleared
+
+
+def pieces(file: IO[bytes], whole_lines: bool = False) -> Iterator[bytes]:
+    """About a MiB at a time, cut between lines or else words, so that no secret is cut in two.
+
+    `whole_lines` holds back a last line that has no end yet.
+    """
+    rest = b""
+    while more := file.read(limits.MIB):
+        rest += more
+        end = rest.rfind(b"\n") + 1
+        if not end and len(rest) > limits.MIB:
+            end = rest.rfind(b" ") + 1 or len(rest)
+        if end:
+            yield rest[:end]
+            rest = rest[end:]
+    if rest and not whole_lines:
+        yield rest
+
+
+def secret_line(path: Path) -> int | None:
+    """The first line of a file that holds a secret."""
+    line = 1
+    with path.open("rb") as file:
+        for text in map(_text, pieces(file)):
+            if (safe := cleared(text)) != text:
+                pairs = zip(text.split("\n"), safe.split("\n"), strict=False)
+                return line + next(index for index, (a, b) in enumerate(pairs) if a != b)
+            line += text.count("\n")
+    return None
+
+
+def pass_on(source: Path, target: Path) -> None:
+    """Copy a stored file, which another specctl may have written, with its secrets masked."""
+    if source.suffix == ".gz" or not secret_line(source):
+        link_or_copy(source, target)
+        return
+    with source.open("rb") as original, replacing(target) as copy:
+        for text in map(_text, pieces(original)):
+            copy.write(cleared(text).encode(errors="surrogateescape"))
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")

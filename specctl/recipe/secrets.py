@@ -1,0 +1,104 @@
+"""Taking secrets out of a recipe as it is read, so that nothing made from it can hold one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from specctl.common import secrets
+from specctl.common.findings import Finding, KeyPath, error, warning
+from specctl.common.secret_names import names_a_secret
+from specctl.recipe.sections import sections
+from specctl.recipe.tree import Node
+
+_PROSE = ("description", "expect")
+
+
+def take_secrets(root: Node, held: dict[str, str]) -> list[Finding]:
+    """A variable keeps a placeholder, and its value goes to `held`. A flag is dropped. Anywhere
+    else it is masked, which is an error unless the key is only for people to read."""
+    owned = [(at, root.along(at)[-1].value) for at, _ in sections(root.plain())]
+    for at, mapping in owned:  # First, so that a copy under an innocent name is known too.
+        for name, node in mapping.items():
+            if node.value != placeholder(name):
+                holds_secret(name.upper() if at[-1] == "env" else name, node.plain())
+    findings: list[Finding] = []
+    for at, mapping in owned:
+        if at[-1] == "env":
+            findings += _hold_variables(mapping, held)
+        elif at[-1] == "serve":
+            findings += _drop_flags(mapping)
+    return [*findings, *_mask(root, ())]
+
+
+def holds_secret(name: str, value: Any) -> bool:
+    """Also has the secret masked from now on."""
+    if isinstance(value, dict):
+        return sum(holds_secret(key, inner) for key, inner in value.items()) > 0
+    if isinstance(value, list):
+        return sum(holds_secret(name, item) for item in value) > 0
+    found = secrets.is_secret(name, value) and value != secrets.MASK
+    if found:
+        secrets.remember(str(value))
+    return found
+
+
+def placeholder(variable: str) -> str:
+    """The value under `env` that stands for the host's own variable of that name."""
+    return f"${{{variable}}}"
+
+
+def _hold_variables(env: dict[str, Node], held: dict[str, str]) -> Iterator[Finding]:
+    for name, node in env.items():
+        value = node.plain()
+        if value == placeholder(name) or not holds_secret(name.upper(), value):
+            continue
+        node.value = placeholder(name)
+        fix = f"Write `{name}: {placeholder(name)}` and export it in your shell."
+        found = warning("secret-in-recipe", f"`{name}` holds a secret, which is not stored", fix)
+        if held.setdefault(name, str(value)) != str(value):
+            message = f"`{name}` holds two different secrets, and a run can keep only one"
+            found = error("secret-in-recipe", message, fix)
+        yield found.model_copy(update={"line": node.line})
+
+
+def _drop_flags(serve: dict[str, Node]) -> Iterator[Finding]:
+    for name, node in list(serve.items()):
+        if holds_secret(name, node.plain()):
+            del serve[name]
+            fix = "Remove it: it is left out, as the server listens on a private socket."
+            if name != "api_key":
+                fix = "Remove it, and pass the secret under `env`: the whole flag is left out."
+            message = f"`{name}` holds a secret, which is not stored"
+            yield warning("secret-in-recipe", message, fix).model_copy(update={"line": node.line})
+
+
+def _mask(node: Node, at: KeyPath) -> Iterator[Finding]:
+    if isinstance(node.value, list):
+        for index, item in enumerate(node.value):
+            yield from _mask(item, (*at, index))
+    elif isinstance(node.value, dict):
+        for key, child in list(node.value.items()):
+            if (safe := secrets.cleared(key)) != key:
+                node.value[safe] = node.value.pop(key)
+                yield _masked((*at, safe), child.line)
+            yield from _mask(child, (*at, safe))
+    elif isinstance(text := node.value, str) and text != secrets.MASK:
+        name = next((key for key in reversed(at) if isinstance(key, str)), "")
+        if "pins" not in at and text != placeholder(name) and names_a_secret(name, text):
+            secrets.remember(text)
+            node.value = secrets.MASK
+        else:
+            node.value = secrets.redact(text) if at[0] == "description" else secrets.cleared(text)
+        if node.value != text:
+            yield _masked(at, node.line)
+
+
+def _masked(at: KeyPath, line: int | None) -> Finding:
+    key = ".".join(map(str, at))
+    if at[0] in _PROSE:
+        found = warning(
+            "secret-in-recipe", f"`{key}` holds a secret, which is masked", "Remove it."
+        )
+    else:
+        fix = "Remove it: this key is stored and shared. A server takes secrets under `env`."
+        found = error("secret-in-recipe", f"`{key}` holds a secret", fix)
+    return found.model_copy(update={"line": line})
