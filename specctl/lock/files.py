@@ -25,6 +25,7 @@ def lock_data(lock: Lock, folder: Path | None = None) -> dict[str, Any]:
             dataset.pop("messages_only", None)
     places = [(data, "model"), (data, "engine"), (data, "image")]
     places += [(candidate, "draft") for candidate in data.get("candidates", ())]
+    places += [(variant, "engine") for variant in data.get("vary", ())]
     places += [(dataset, "source") for dataset in data["dataset"]]
     for section, key in places:
         if folder and section.get(key, "").startswith("/"):

@@ -157,6 +157,7 @@ def _sweep_over_limit(recipe: Recipe) -> Finding | None:
     """Checked on reading, since even planning such a sweep would take too long."""
     load = recipe.load
     settings = sum(len(candidate.n or [None]) + 1 for candidate in recipe.all_candidates())
+    settings *= len(recipe.vary or [None])
     workloads = len(recipe.dataset) * len([*load.concurrency, *load.rates]) * len(load.temperature)
     for what, size, limit in (
         ("boots", settings * load.rounds, limits.SWEEP_BOOTS),

@@ -17,7 +17,18 @@ from specctl.runner.preflight import Checked
 
 def machine_for(resolved: Resolved) -> Machine:
     """This machine, as the lock's engine would see it."""
-    return read_machine(resolved.engine.platform, inherits_env=not resolved.lock.image)
+    inherits_env = not all(part.lock.image for part in resolved.parts)
+    return read_machine(resolved.pins.platform, inherits_env)
+
+
+def _engines(resolved: Resolved) -> list[str]:
+    """A variant's image digest is in its settings' keys, so adding one costs the others nothing."""
+    found = set() if resolved.variants else {identity(resolved)}
+    for variant in resolved.lock.vary or ():
+        part = resolved.variants[variant.name]
+        if not (variant.image and part.engine.digest):
+            found.add(f"{variant.own_engine or ''}{identity(part)}")
+    return sorted(found)
 
 
 def new_run(
@@ -34,7 +45,7 @@ def new_run(
     where = cluster or machine_for(resolved).identity()
     placing = {"gpus": options.gpus, "parallel": options.parallel}
     how = [lock.network, lock.private, options.profile, options.runtime, placing, __version__]
-    scope = hash_data([where, identity(resolved), how])[:16]
+    scope = hash_data([where, *_engines(resolved), how])[:16]
     details = [kind, options.limits.to_json(), reproduces, budget]
     return RunInfo(
         id=store.new_id(),
