@@ -20,6 +20,6 @@ def boot() -> None:
 @internal.command()
 @click.argument("task", type=Path)
 def job(task: Path) -> None:
-    from specctl.runner.cluster import work
+    from specctl.runner.cluster_job import work
 
     work(task)

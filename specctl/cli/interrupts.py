@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from specctl.common.signals import Terminated
+
 INTERRUPTED = 130
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -18,11 +20,11 @@ def run_interruptibly(command: Callable[[], int]) -> int:
 
     def interrupt(number: int, _: object) -> None:
         received.append(number)
-        raise KeyboardInterrupt
+        raise KeyboardInterrupt if number == signal.SIGINT else Terminated
 
     def deliver_again(lost: "sys.UnraisableHookArgs") -> None:
         """Python drops an exception that is raised inside a finalizer."""
-        if lost.exc_type is KeyboardInterrupt:
+        if issubclass(lost.exc_type, KeyboardInterrupt):
             threading.Timer(0.01, os.kill, (os.getpid(), received[-1])).start()
         elif not received:
             sys.__unraisablehook__(lost)

@@ -1,0 +1,69 @@
+"""What one Slurm job does on its node."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import Field
+
+from specctl.common.errors import ObstacleError
+from specctl.common.files import write_json
+from specctl.common.model import Model
+from specctl.engine.claims import usable_gpus
+from specctl.engine.daemon import connect
+from specctl.engine.launch import Engine
+from specctl.engine.machine import read_machine
+from specctl.engine.ready import pulled
+from specctl.engine.workspace import Workspace
+from specctl.experiment.setting import Setting
+from specctl.plan.matrix import TrialMatrix
+from specctl.record.folder import RunFolder
+from specctl.runner import reuse
+from specctl.runner.kit import Invocation, ServerKit
+from specctl.runner.local import boot_runner
+from specctl.runner.tuning import Budget, Tuner
+
+SEARCHED = "searched.json"  # beside the task of a search that has ended: its findings
+
+
+class Task(Model):
+    """One Slurm job's share of a run."""
+
+    kit: ServerKit
+    run: Path
+    prompts: Path
+    settings: list[Setting]
+    parallel: bool
+    rounds: dict[str, int] = Field(default_factory=dict)  # by setting; empty for the lock's
+    budget: Budget | None = None  # makes it a search
+    original: Path | None = None
+
+
+def work(task_file: Path) -> None:
+    """A job's whole life. If it is requeued, it finds for itself what is left."""
+    task = Task.model_validate_json(task_file.read_bytes())
+    run, kit = RunFolder(task.run), task.kit
+    whole = TrialMatrix.of(run.lock())
+    matrix = replace(whole, settings=task.settings, rounds=task.rounds or whole.rounds)
+    kit.engine = _on_this_node(kit.engine)
+    for name in {setting.engine for setting in task.settings if setting.engine}:
+        kit.other_engines[name] = _on_this_node(kit.other_engines[name])
+    machine = read_machine(kit.engine.platform, kit.engine.kind == "process")
+    gpus = usable_gpus(machine, kit.engine.platform, None, matrix.gpus, {})
+    with Workspace("session") as scratch:
+        invocation = Invocation(**dict(task), machine=machine, scratch=scratch.folder)
+        with boot_runner(invocation, gpus, matrix.gpus, task.parallel) as runner:
+            if task.budget:
+                findings = Tuner(runner, matrix, run.info().limits, task.budget).tune()
+                write_json(task_file.with_name(SEARCHED), [found.to_json() for found in findings])
+            else:
+                runner.run(reuse.boots_left(matrix, run))
+
+
+def _on_this_node(engine: Engine) -> Engine:
+    if engine.kind == "docker":
+        try:
+            connect()
+        except ObstacleError as failure:
+            fix = "Where the nodes have no Docker, use --runtime apptainer."
+            raise ObstacleError(failure.message, fix) from None
+    return pulled(engine, offline=False)
