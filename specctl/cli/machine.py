@@ -60,15 +60,19 @@ def clean(dry_run: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("runs", nargs=-1, shell_complete=options.complete_run)
-def upload(runs: tuple[str, ...]) -> None:
+def upload(runs: tuple[str, ...]) -> int:
     """Send MLflow the runs that it lacks, or the named ones."""
     from specctl.runner import results
     from specctl.runner.lookup import find_run
 
     for run in runs:
         click.echo(f"{run} is MLflow run {results.upload_run(find_run(run))}")
-    if not runs:
-        click.echo(f"Uploaded {count(len(results.upload_pending()), 'run')}.")
+    if runs:
+        return 0
+    done, refused = results.upload_pending()
+    left = f" {count(len(refused), 'run')} left for the next upload." if refused else ""
+    click.echo(f"Uploaded {count(len(done), 'run')}.{left}")
+    return ObstacleError.exit_code if refused else 0
 
 
 COMMANDS = (doctor, clean, upload)

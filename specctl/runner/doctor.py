@@ -97,9 +97,9 @@ def _services(offline: bool) -> Iterator[Check]:
     waiting = len(store.pending())
     detail = connection.store_name() + (f"; {count(waiting, 'run')} to upload" if waiting else "")
     try:
-        if connection.is_shared() and not offline:
-            with connection.mlflow_client() as client:
-                client.search_experiments(max_results=1)
+        file = connection.database_file()
+        if file.exists() if file else not offline:
+            connection.require_answer()
         yield Check(name="MLflow", status="ok", detail=detail)
     except ObstacleError as failure:
         yield Check(name="MLflow", status="warning", detail=failure.message, fix=failure.fix)

@@ -1,19 +1,27 @@
 """A run folder's figures: reading them, and sending them to MLflow."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from specctl.analysis.summary import summarize
-from specctl.common.errors import FindingsError, InputError, SpecctlError
+from specctl.common.errors import FindingsError, InputError, ObstacleError, SpecctlError
 from specctl.common.progress import log
 from specctl.common.version import __version__
 from specctl.record import store
 from specctl.record.folder import RESULTS, RunBusy, RunFolder
 from specctl.record.model import RunInfo
 from specctl.record.results import Run
-from specctl.tracking.connection import store_name
+from specctl.tracking.connection import require_answer, store_name
 from specctl.tracking.upload import upload
+
+
+class Uploads(NamedTuple):
+    """Run ids."""
+
+    done: list[str]
+    refused: list[str]
 
 
 def read_run(folder: RunFolder, info: RunInfo | None = None) -> Run:
@@ -35,26 +43,33 @@ def upload_run(folder: RunFolder) -> str:
     with folder.held():
         info = folder.info()
         info.status = "interrupted" if info.status == "running" else info.status
-        run_id = upload(read_run(folder, info), folder.lock())
+        run_id = upload(read_run(folder, info), folder.lock(), info.uploads.get(store_name()))
         info.uploads[store_name()] = run_id
         folder.save(info)
         store.clear_pending(info.id)
     return run_id
 
 
-def upload_pending() -> list[str]:
-    """Every run that MLflow lacks, but for those still at work. Returns their ids."""
-    uploaded = []
-    for folder in store.pending():
+def upload_pending() -> Uploads:
+    """Every run that MLflow lacks, but for those still at work. Raises only if it is down."""
+    uploads, pending = Uploads([], []), store.pending()
+    if pending:
+        require_answer()
+    for folder in pending:
         try:
             if folder.info().status != "submitted":
                 upload_run(folder)
-                uploaded.append(folder.path.name)
+                uploads.done.append(folder.path.name)
         except RunBusy:
             continue
-        except (InputError, FindingsError) as damage:  # It must not hold the others back.
-            log.warning("Run %s is not uploaded: %s", folder.path.name, damage.message)
-    return uploaded
+        except (InputError, FindingsError, ObstacleError) as failure:  # It holds no other back.
+            if isinstance(failure, ObstacleError):
+                require_answer()
+                uploads.refused.append(folder.path.name)
+            log.warning("Run %s is not uploaded: %s", folder.path.name, failure.message)
+            if failure.fix:
+                log.warning("  %s", failure.fix)
+    return uploads
 
 
 def upload_and_read(own: RunFolder, boots: int, reused: list[str] | None = None) -> Run:
@@ -65,6 +80,8 @@ def upload_and_read(own: RunFolder, boots: int, reused: list[str] | None = None)
         upload_pending()
     except SpecctlError as failure:
         log.warning("Not uploaded: %s", failure.message)
+        if failure.fix:
+            log.warning("  %s", failure.fix)
         log.warning("The run is safe on disk. The next `apply`, or `specctl upload`, sends it.")
     run = read_run(own)
     sources = {result.reused_from for result in run.results}

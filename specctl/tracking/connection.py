@@ -2,17 +2,17 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from specctl.common import paths
 from specctl.common.errors import ObstacleError, SpecctlError
 from specctl.common.secrets import redact, without_login
+from specctl.tracking import database
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -26,6 +26,15 @@ DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+_STATUSES = {"UNAUTHENTICATED": 401, "CUSTOMER_UNAUTHORIZED": 401, "PERMISSION_DENIED": 403}
+# Those that are not named as their module is.
+_PACKAGES = {
+    "botocore": "boto3",
+    "google": "google-cloud-storage",
+    "azure": "azure-storage-blob azure-identity",
+    "psycopg2": "psycopg2-binary",
+    "MySQLdb": "mysqlclient",
 }
 
 
@@ -62,11 +71,37 @@ def mlflow_client() -> Iterator["MlflowClient"]:
     except SpecctlError:
         raise
     except Exception as failure:  # Each of its many back ends raises errors of its own.
-        reason = redact(str(failure)).partition("\n")[0]
-        if "Max retries exceeded" in reason:
-            reason = "it does not answer"
-        message = f"MLflow at {store_name()}: {reason[:300]}"
-        raise ObstacleError(message, "Check MLFLOW_TRACKING_URI and the server.") from failure
+        raise _explained(failure) from failure
+
+
+def require_answer() -> None:
+    """Raises where the store serves this user nothing, as opposed to refusing one thing."""
+    with mlflow_client() as client:
+        client.search_experiments(max_results=1)
+
+
+def refusal_status(failure: BaseException) -> int | None:
+    """MLflow passes it on in one of three ways, by the kind of request and of answer."""
+    from mlflow.exceptions import MlflowException
+
+    if said := re.search(r"(?:error code|^) ?(\d{3}) (?:!=|Client Error)", str(failure)):
+        return int(said[1])
+    return _STATUSES.get(failure.error_code) if isinstance(failure, MlflowException) else None
+
+
+def _explained(failure: Exception) -> ObstacleError:
+    reason = redact(str(failure)).partition("\n")[0]
+    fix = "Check MLFLOW_TRACKING_URI and the server."
+    if isinstance(failure, ModuleNotFoundError) and failure.name:
+        package = _PACKAGES.get(failure.name.partition(".")[0], failure.name.partition(".")[0])
+        reason = f"its storage needs the package {package}"
+        fix = f"Run `pip install {package}` in specctl's environment."
+    elif "Max retries exceeded" in reason:
+        reason = "it does not answer"
+    elif refusal_status(failure) == 401:
+        reason = "it does not accept your login"
+        fix = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+    return ObstacleError(f"MLflow at {store_name()}: {reason[:300]}", fix)
 
 
 @cache
@@ -77,24 +112,11 @@ def preload() -> None:
 
 
 def _prepare_database() -> None:
-    import sqlalchemy
-    from mlflow.store.db.utils import _initialize_tables
+    if file := database_file():
+        # Another one may be under a server whose MLflow is older than ours.
+        database.prepare(file, may_migrate=file == paths.home() / "mlflow.db")
+    elif tracking_uri().startswith(("postgresql", "mysql", "mssql")):
+        import sqlalchemy
 
-    file = database_file()
-    if file is None:
-        if tracking_uri().startswith(("postgresql", "mysql", "mssql")):
-            # MLflow would try for over a minute.
-            sqlalchemy.create_engine(
-                tracking_uri(), poolclass=sqlalchemy.NullPool
-            ).connect().close()
-        return
-    with FileLock(file.with_name(f".{file.name}.lock")):
-        if not file.exists():
-            # Under another name until whole: a half-migrated database can never be opened.
-            partial = file.with_name(f".{file.name}.partial")
-            for stale in file.parent.glob(f"{partial.name}*"):
-                stale.unlink()
-            engine = sqlalchemy.create_engine(f"sqlite:///{partial}")
-            _initialize_tables(engine)  # type: ignore[no-untyped-call]
-            engine.dispose()
-            partial.replace(file)
+        # MLflow would try for over a minute.
+        sqlalchemy.create_engine(tracking_uri(), poolclass=sqlalchemy.NullPool).connect().close()

@@ -1,5 +1,6 @@
 """Runs that only MLflow has: listing them, and fetching one's folder."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -20,6 +21,7 @@ from specctl.record.results import Listing
 from specctl.record.store import LATEST
 from specctl.tracking.connection import mlflow_client, store_name
 from specctl.tracking.entries import COMPLETE_TAG, ID_TAG, LISTING_TAG, PARENT_TAG, ROLE_TAG
+from specctl.tracking.experiments import SERVE_ARTIFACTS, unserved_folder
 from specctl.tracking.upload import search
 
 if TYPE_CHECKING:
@@ -52,7 +54,14 @@ def fetch(reference: str) -> RunFolder | None:
         if not found.data.tags.get(COMPLETE_TAG):
             message = f"MLflow has only a part of run {reference}"
             raise ObstacleError(message, "Have its owner run `specctl upload`.")
-        return _cached(found.info.run_id) or _download(client, found.info.run_id)
+        if cached := _cached(found.info.run_id):
+            return cached
+        if (files := unserved_folder(found.info.artifact_uri)) and not os.path.isdir(files):  # noqa: PTH112
+            raise ObstacleError(
+                f"the files of run {reference} are not on the server, but in its owner's {files}",
+                f"Mount that path, or get a copy of the run's folder. {SERVE_ARTIFACTS}",
+            )
+        return _download(client, found.info.run_id)
 
 
 def _parents(client: "MlflowClient", condition: str = _PARENTS) -> Iterator[Any]:

@@ -7,7 +7,6 @@ from typing import Any
 from specctl.common.changes import shown
 from specctl.common.text import one_line
 from specctl.experiment.figures import Place, flattened
-from specctl.experiment.workload import workload_label
 from specctl.lock.model import Lock
 from specctl.record.quality import quality_figures
 from specctl.record.results import Result, Run, listing_of
@@ -52,10 +51,7 @@ def run_tags(run: Run, lock: Lock) -> dict[str, str]:
 
 def description(run: Run) -> dict[str, str]:
     """The answer, as an indented block: MLflow reads Markdown, and names must stay text."""
-    answers = [
-        f"{workload_label(pick.dataset, pick.concurrency, pick.temperature)}: {pick.summary}"
-        for pick in run.recommendations
-    ]
+    answers = [f"{pick.workload_label}: {pick.summary}" for pick in run.recommendations]
     block = "\n".join(f"    {one_line(answer)}" for answer in answers)
     text = f"Best measured (charts are in the artifact `report.html`):\n\n{block}"
     return _texts(**{DESCRIPTION_TAG: text}) if answers and run.status == "finished" else {}
@@ -75,6 +71,7 @@ def trial_params(run: Run, result: Result) -> dict[str, str]:
         method=result.method,
         n=result.n,
         candidate=result.candidate,
+        variant=result.variant,
         draft=draft or None,
         draft_commit=draft_commit or None,
         **result.workload.to_json(),
@@ -85,6 +82,7 @@ def trial_params(run: Run, result: Result) -> dict[str, str]:
 def trial_tags(run: Run, result: Result) -> dict[str, str]:
     own = {
         "specctl.baseline": result.baseline,
+        "specctl.rate": result.rate,
         "specctl.fidelity": result.fidelity,
         "specctl.quality": result.quality and result.quality.verdict,
         "specctl.findings": ",".join(found.code for found in result.findings) or None,

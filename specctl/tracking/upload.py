@@ -1,18 +1,22 @@
 """A run folder into MLflow. Uploading again completes what is there, and duplicates nothing."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from specctl.common.errors import InputError
 from specctl.common.files import files_under, link_or_copy
+from specctl.common.progress import log as progress
 from specctl.lock.model import Lock
 from specctl.record.results import Result, Run
 from specctl.tracking import entries
-from specctl.tracking.connection import database_file, mlflow_client
+from specctl.tracking.connection import mlflow_client
 from specctl.tracking.entries import COMPLETE_TAG, ID_TAG, PARENT_TAG, ROLE_TAG, TRIAL_TAG
+from specctl.tracking.experiments import SERVE_ARTIFACTS, unserved_folder, writing_to
+from specctl.tracking.experiments import experiment_id as experiment_id
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -21,10 +25,10 @@ _STATUS = {"finished": "FINISHED", "failed": "FAILED"}
 _PAGE = 1000
 
 
-def upload(run: Run, lock: Lock) -> str:
-    """Returns the parent's MLflow run id."""
-    with mlflow_client() as client:
-        experiment = experiment_id(client, run.name)
+def upload(run: Run, lock: Lock, earlier: str | None = None) -> str:
+    """Returns the parent's MLflow run id. `earlier` is the one that it has in this store."""
+    _require_no_way_out(run.folder)
+    with mlflow_client() as client, writing_to(client, run.name, earlier) as experiment:
         existing = list(search(client, [experiment], f"tags.`{ID_TAG}` = '{run.id}'"))
         by_trial = {found.data.tags.get(TRIAL_TAG): found for found in existing}
         started = int(datetime.fromisoformat(run.created).timestamp() * 1000)
@@ -48,32 +52,18 @@ def upload(run: Run, lock: Lock) -> str:
             client.delete_run(by_trial[trial].info.run_id)
         log(client, parent, entries.run_params(run, lock), entries.run_metrics(run))
         log_folder(client, parent, run.folder)
-        if entries.DESCRIPTION_TAG not in client.get_run(parent).data.tags:  # People edit it.
+        stored = client.get_run(parent)
+        if folder := unserved_folder(stored.info.artifact_uri):
+            progress.warning(
+                "MLflow has the figures of run %s, but its files went to %s on this machine: only "
+                "those who share that path can open it. %s",
+                *(run.id, folder, SERVE_ARTIFACTS),
+            )
+        if entries.DESCRIPTION_TAG not in stored.data.tags:  # People edit it.
             log(client, parent, tags=entries.description(run))
         log(client, parent, tags={**entries.run_tags(run, lock), COMPLETE_TAG: "true"})
         client.set_terminated(parent, _STATUS.get(run.status, "KILLED"))
         return parent
-
-
-def experiment_id(client: "MlflowClient", name: str) -> str:
-    """A deleted experiment keeps its name, so the next free one is taken."""
-    from mlflow.exceptions import MlflowException
-
-    database = database_file()
-    # With SQLite, MLflow's default would be ./mlruns of whatever folder we are in.
-    artifacts = (database.parent / "mlartifacts").as_uri() if database else None
-    numbers, numbered = count(2), name
-    while True:
-        found = client.get_experiment_by_name(numbered)
-        if found is None:
-            try:
-                return client.create_experiment(numbered, artifacts)
-            except MlflowException:  # Someone else may have just made it.
-                if (found := client.get_experiment_by_name(numbered)) is None:
-                    raise
-        if found.lifecycle_stage == "active":
-            return str(found.experiment_id)
-        numbered = f"{name} ({next(numbers)})"
 
 
 def search(client: "MlflowClient", experiments: Sequence[str], condition: str) -> Iterator[Any]:
@@ -120,10 +110,22 @@ def log_folder(client: "MlflowClient", run_id: str, folder: Path) -> None:
     shutil.rmtree(staged, ignore_errors=True)  # left by an upload that was killed
     try:
         for file in files_under(folder):
-            link_or_copy(file, staged / file.relative_to(folder))
+            link_or_copy(file.resolve(), staged / file.relative_to(folder))
         client.log_artifacts(run_id, str(staged))
     finally:
         shutil.rmtree(staged, ignore_errors=True)
+
+
+def _require_no_way_out(folder: Path) -> None:
+    """Someone else's folder could otherwise have this user upload any file that they can read."""
+    root = folder.resolve()
+    for parent, folders, files in os.walk(root):
+        for entry in (Path(parent, name) for name in (*folders, *files)):
+            if entry.is_symlink() and not Path(os.path.realpath(entry)).is_relative_to(root):
+                raise InputError(
+                    f"{entry} is a link out of the run's folder, to {entry.readlink()}",
+                    "Nothing was uploaded. Remove the link, or put a copy in its place.",
+                )
 
 
 def _is_settled(found: Any, result: Result) -> bool:

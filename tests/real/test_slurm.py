@@ -5,11 +5,12 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from specctl.tracking.connection import mlflow_client
-from tests.support import default_interrupt, finish, require, start, wait_for
+from tests.support import codes, default_interrupt, finish, require, start, wait_for
 
 pytestmark = pytest.mark.slurm
 
@@ -23,7 +24,7 @@ def cluster():
 
 def jobs(run_id):
     listing = subprocess.check_output(
-        ["squeue", "-h", "-o", "%i %N", "-n", f"specctl-{run_id}"], text=True
+        ["squeue", "-h", "--all", "-o", "%i %N", "-n", f"specctl-{run_id}"], text=True
     )
     return dict(line.partition(" ")[::2] for line in listing.splitlines())
 
@@ -104,3 +105,106 @@ def test_a_job_runs_the_recipe_s_image_through_apptainer(cli, recipe, qwen3):
 
     assert outcome.status == 0, outcome.err + outcome.out
     assert outcome.json["results"][0]["output_tokens"] == 2 * 4 * 32
+
+
+def queued(field):
+    listing = subprocess.check_output(["squeue", "-h", "--all", "-o", field], text=True)
+    return listing.splitlines()
+
+
+@pytest.fixture
+def parked():
+    """Options that leave jobs pending, in the partition that is hidden and down."""
+    yield (*NO_GPUS, "--partition", "hidden")
+    subprocess.run(["scancel", "--partition", "hidden"], check=True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_hang_up_leaves_the_jobs_queued(cli, scripted, parked, number):
+    run = cli("apply", scripted(), *parked, "--detach", "--json").json
+    process = start("wait", run["id"])
+    assert "1 pending" in process.stderr.readline()
+    process.send_signal(number)
+
+    assert f"specctl wait {run['id']}" in finish(process).err
+    assert len(jobs(run["id"])) == 1
+    assert cli("show", "--json").json["status"] == "submitted"
+
+
+def test_an_ordinary_user_finds_and_cancels_jobs_in_a_hidden_partition(parked, short_tmp):
+    script = """
+import os, subprocess
+from specctl.runner import slurm
+os.setgid(65534), os.setuid(65534)
+subprocess.run("sbatch -Q -p hidden -J unseen --wrap true".split(), check=True)
+print(len(subprocess.check_output("squeue -h -n unseen".split())), *slurm.states("unseen").values())
+slurm.cancel("unseen")
+print(slurm.states("unseen"))
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], text=True)
+
+    assert said == "0 PENDING\n{}\n"
+
+
+def test_flags_outrank_the_variables_of_sbatch(cli, scripted, parked, monkeypatch):
+    given = {"PARTITION": "test", "TIMELIMIT": "5", "JOB_NAME": "mine", "ARRAY_INX": "1-3"}
+    for name, value in given.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    options = ("--time", 20, "--sbatch", "--comment 'two words'", "--detach", "--json")
+    run = cli("apply", scripted(), *parked, *options).json
+
+    assert [row for row in queued("%j %P %l %k %K") if run["id"] in row] == [
+        f"specctl-{run['id']} hidden 20:00 two words N/A"
+    ]
+
+
+def test_jobs_beyond_a_submit_limit_follow_as_places_free_up(cli, scripted, monkeypatch):
+    path = scripted(n=[1, 2, 3], env={"QUEUES": "${QUEUES}"})
+    monkeypatch.setenv("QUEUES", "2")
+    options = ("--partition", "limited", "--settings-per-job", 1, "--detach", "--json")
+    outcome = cli("apply", path, *NO_GPUS, *options)
+    assert "QOSMaxSubmitJobPerUserLimit" in outcome.err
+    assert (outcome.status, len(jobs(outcome.json["id"]))) == (0, 2)
+
+    waited = cli("wait", "--json")
+    assert (waited.json["status"], waited.err.count("Submitted job")) == ("finished", 1)
+    assert sorted(boot["n"] for boot in scripted.boots()) == [0, 0, 0, 1, 2, 3]
+
+
+def test_another_shell_s_variables_never_reach_the_rest_of_a_run(cli, scripted, monkeypatch):
+    options = ("--partition", "limited", "--settings-per-job", 1, "--sbatch=--hold", "--detach")
+    run = cli("apply", scripted(n=[1, 2, 3]), *NO_GPUS, *options, "--json").json
+    subprocess.run(["scancel", *jobs(run["id"])], check=True)
+    monkeypatch.setenv("VLLM_ROCM_USE_AITER", "1")
+    waited = cli("wait")
+
+    assert (waited.status, jobs(run["id"])) == (3, {})
+    assert "leaves 1 job unsubmitted" in waited.err
+
+
+def test_a_variable_that_the_job_inherits_is_a_change(cli, scripted, monkeypatch):
+    boots = []
+    for value in "001":
+        monkeypatch.setenv("VLLM_ROCM_USE_AITER", value)
+        boots.append(cli("apply", scripted(method="none", n=None), *NO_GPUS, "--json").json["boots"])
+
+    assert boots == [1, 0, 1]
+
+
+def test_only_the_nodes_need_docker(cli, scripted, monkeypatch, short_tmp):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{short_tmp}/none.sock")
+    image = f"{os.environ['SPECCTL_TEST_REGISTRY']}/specctl-cpu:ci"
+    outcome = cli("apply", scripted(engine=None, image=image), *NO_GPUS)
+
+    assert (outcome.status, "Submitted job" in outcome.err) == (3, True)
+    assert "Where the nodes have no Docker, use --runtime apptainer" in outcome.err
+
+
+def test_a_search_and_its_reproduction_run_as_jobs(cli, scripted):
+    tuned = cli("tune", scripted(n=[1, 2, 3, 4, 5, 6]), *NO_GPUS, "--max-boots", 2, "--json").json
+    assert (tuned["status"], tuned["boots"], codes(tuned) >= {"budget-spent"}) == ("finished", 2, True)
+
+    again = cli("reproduce", *NO_GPUS, "--json")
+    assert (again.json["outputs"]["verdict"], "Submitted job" in again.err) == ("reproduced", True)
+    ns = [boot["n"] for boot in scripted.boots()]
+    assert ns[:2] == ns[2:]
