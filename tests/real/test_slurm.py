@@ -186,7 +186,9 @@ def test_a_variable_that_the_job_inherits_is_a_change(cli, scripted, monkeypatch
     boots = []
     for value in "001":
         monkeypatch.setenv("VLLM_ROCM_USE_AITER", value)
-        boots.append(cli("apply", scripted(method="none", n=None), *NO_GPUS, "--json").json["boots"])
+        boots.append(
+            cli("apply", scripted(method="none", n=None), *NO_GPUS, "--json").json["boots"]
+        )
 
     assert boots == [1, 0, 1]
 
@@ -202,7 +204,11 @@ def test_only_the_nodes_need_docker(cli, scripted, monkeypatch, short_tmp):
 
 def test_a_search_and_its_reproduction_run_as_jobs(cli, scripted):
     tuned = cli("tune", scripted(n=[1, 2, 3, 4, 5, 6]), *NO_GPUS, "--max-boots", 2, "--json").json
-    assert (tuned["status"], tuned["boots"], codes(tuned) >= {"budget-spent"}) == ("finished", 2, True)
+    assert (tuned["status"], tuned["boots"], codes(tuned) >= {"budget-spent"}) == (
+        "finished",
+        2,
+        True,
+    )
 
     again = cli("reproduce", *NO_GPUS, "--json")
     assert (again.json["outputs"]["verdict"], "Submitted job" in again.err) == ("reproduced", True)
