@@ -1,0 +1,75 @@
+"""The verdict on variants, from boots in simulated time."""
+
+import random
+
+import pytest
+
+from benchmarks.simulation import workload
+from benchmarks.variant_winners import measure, told_apart, verdict_on
+from specctl.analysis.variants import variant_to_deploy
+from specctl.common.findings import error
+
+
+def measured(*speeds, **keys):
+    return measure(speeds, 0, 1, random.Random(0), **keys)
+
+
+def verdicts(found):
+    return [standing.verdict for standing in found.standings]
+
+
+def under(measurements, variant, n):
+    settings = ((one, one.boot.setting) for one in measurements)
+    return next(one for one, setting in settings if (setting.variant, setting.n) == (variant, n))
+
+
+def test_equal_variants_are_seldom_told_apart():
+    assert told_apart((1, 1), 0.02, 1, experiments=60) <= 0.05
+
+
+def test_the_winner_has_its_true_lead():
+    found = verdict_on(measured(1, 1.25, 0.5))
+    assert (found.verdict, found.winner, found.chosen) == ("winner", "1", "1")
+    assert verdicts(found) == ["slower", "fastest", "slower"]
+    assert [one.ratio for one in found.standings] == pytest.approx([0.8, 1, 0.4], rel=0.005)
+
+
+def test_a_lead_within_the_drift_between_boots_is_a_tie_and_the_first_is_chosen():
+    found = verdict_on(measured(0.5, 1, 1.04))
+    assert (found.verdict, found.winner, found.chosen) == ("tie", None, "1")
+    assert verdicts(found) == ["slower", "tied", "tied"]
+
+
+def test_variants_are_held_against_each_other_on_the_prompts_that_both_had_time_for():
+    boots = measured(3, 1, load=workload(4, max_seconds=6), ns=[4])
+    assert len({len(under(boots, name, 4).passes[0].tokens) for name in "01"}) == 2
+    assert verdict_on(boots).standings[1].ratio == pytest.approx(1 / 3, rel=0.005)
+
+
+def test_boots_that_did_not_take_turns_need_a_larger_lead():
+    boots = measured(1, 1.1)
+    assert verdict_on(boots).winner == "1"
+    for one in boots:
+        one.boot.invocation = one.boot.setting.variant
+    assert verdict_on(boots).verdict == "tie" and "--fresh" in verdict_on(boots).caveats[0]
+
+
+def test_a_variant_whose_setting_is_still_to_come_has_not_lost():
+    boots = measured(1, 1, ns=[4])
+    found = verdict_on([one for one in boots if one is not under(boots, "0", 4)])
+    assert (found.verdict, verdicts(found)) == ("inconclusive", ["inconclusive", "fastest"])
+
+
+def test_a_variant_that_fails_is_not_chosen_and_crowns_no_other():
+    boots = measured(2, 1, ns=[4])
+    for n in (None, 4):
+        outcome = under(boots, "0", n).outcome
+        outcome.ok, outcome.findings = False, [error("boot-failed", "it ended")]
+    found = verdict_on(boots)
+    assert (found.winner, found.chosen, verdicts(found)[0]) == (None, "1", "unusable")
+
+
+def test_over_several_workloads_the_variant_that_gives_up_least_is_deployed():
+    tie, narrow, wide = (verdict_on(measured(*s, ns=[4])) for s in ((1, 1.02), (1.2, 1), (1, 2)))
+    assert variant_to_deploy([tie]) == "0"
+    assert variant_to_deploy([tie, narrow, wide]) == "1"
