@@ -12,6 +12,7 @@ from specctl.record.folder import RunFolder
 from specctl.record.results import Run
 from specctl.registry.consent import Trust, require_consent
 from specctl.registry.sources import RecipeLike, open_source
+from specctl.runner.cluster import Work, run_on_cluster
 from specctl.runner.identity import new_run
 from specctl.runner.local import BootRunner, measure_here
 from specctl.runner.lookup import find_run
@@ -19,6 +20,7 @@ from specctl.runner.options import RunOptions
 from specctl.runner.original import as_measured, stored_lock
 from specctl.runner.preflight import Checked, ready_to_run
 from specctl.runner.results import read_run
+from specctl.runner.slurm import SlurmSettings
 from specctl.runner.tuning import Budget, Tuner
 
 
@@ -55,13 +57,21 @@ def measure(checked: Checked, options: RunOptions) -> Run:
     return measure_here(new_run(checked, options), checked.resolved, matrix, options)
 
 
-def tune(checked: Checked, options: RunOptions, budget: Budget) -> Run:
+def tune(
+    checked: Checked,
+    options: RunOptions,
+    budget: Budget,
+    cluster: SlurmSettings | None = None,
+    detach: bool = False,
+) -> Run:
     matrix = TrialMatrix.of(checked.resolved.lock)
     if matrix.lock.vary:
         fix = "Compare the variants with `apply`, then move the winner's keys to the top level."
         raise InputError("`tune` searches on one server, and this recipe has `vary`", fix)
     if all(setting.is_baseline for setting in matrix.settings):
         raise InputError("`method: none` has no N to tune", "Name a method, or use `apply`.")
+    if cluster:
+        return run_on_cluster(checked, options, cluster, detach, Work(matrix, budget))
 
     def search(runner: BootRunner) -> list[Finding]:
         return Tuner(runner, matrix, options.limits, budget).tune()
@@ -71,14 +81,21 @@ def tune(checked: Checked, options: RunOptions, budget: Budget) -> Run:
 
 
 def reproduce(
-    reference: str, overrides: Sequence[str], options: RunOptions, trust: Trust
+    reference: str,
+    overrides: Sequence[str],
+    options: RunOptions,
+    trust: Trust,
+    cluster: SlurmSettings | None = None,
 ) -> tuple[Reproduction, Run]:
     folder = find_run(reference)
     original = read_run(folder)
     checked = prepare(stored_lock(original, overrides), Purpose(options.offline), trust)
     matrix = as_measured(folder, checked.resolved.lock)
-    info = new_run(checked, options, "reproduce", reproduces=original.id)
-    again = measure_here(info, checked.resolved, matrix, options, original=folder.path)
+    if cluster:
+        again = run_on_cluster(checked, options, cluster, False, Work(matrix, original=original))
+    else:
+        info = new_run(checked, options, "reproduce", reproduces=original.id)
+        again = measure_here(info, checked.resolved, matrix, options, original=folder.path)
     new = RunFolder(again.folder)
     locks = (folder.lock(), new.lock())
     return judge_reproduction(original, again, locks, new.measurements()), again
