@@ -78,4 +78,8 @@ def _gather(whole: Resolved) -> None:
             setattr(owner.pins, key, getattr(part.pins, key))
         whole.files |= part.files
         pins.files |= part.pins.files
-        pins.unpinned += [f"{name} under {variant.name}" for name in part.pins.unpinned]
+    pins.unpinned += dict.fromkeys(
+        name if all(name in one.pins.unpinned for one in whole.parts) else f"{name} under {variant}"
+        for variant, part in whole.variants.items()
+        for name in part.pins.unpinned
+    )
