@@ -6,16 +6,18 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from specctl.common import paths
+from specctl.common import limits, paths
 from specctl.common.files import hash_data, read_cached, write_cached
 from specctl.common.progress import log
 from specctl.common.unresolved import Offline, Unreachable, Unresolved
-from specctl.lock.metadata import CONFIG, read_folder
+from specctl.lock.metadata import CONFIG, INDEX, read_folder, read_json
 from specctl.methods.checkpoint import Checkpoint
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _REPOSITORY = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _SUBFOLDER = re.compile(r"\w[\w.=+-]{0,95}(/\w[\w.=+-]{0,95}){0,7}", re.ASCII)
+_SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})(\.\w+)")
+_PICKLED_INDEX = "pytorch_model.bin.index.json"
 # Part of a cache entry's key. Raise it when more is read or downloaded, to renew what is cached.
 _EDITION = "2"
 
@@ -49,7 +51,12 @@ def is_commit(revision: str) -> bool:
 
 
 def offline_by_environment() -> bool:
-    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+    return _first_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE").lower() in (
+        "1",
+        "true",
+        "yes",
+        "on",
+    )
 
 
 @dataclass(frozen=True)
@@ -110,22 +117,24 @@ class Hub:
         if _holds(folder, read_cached(entry)):
             return folder
         if self.offline:
-            if (folder / CONFIG).is_file() and has_weights(folder):
+            if not (missing := _missing(folder, read_cached(entry) or [])):
                 return folder
-            fix = "Run once without --offline or HF_HUB_OFFLINE."
-            raise Unreachable("unchecked", f"the weights of `{name}` are not cached", fix)
+            message = f"the weights of `{name}` are not cached"
+            if folder.is_dir():
+                message += f" whole: {missing[0]} is missing"
+            raise Unreachable("unchecked", message, "Run once without --offline or HF_HUB_OFFLINE.")
         from specctl.lock import hub_client
 
         repository, subfolder = split_subfolder(name)
         try:
-            folder, files = hub_client.download(repository, commit, subfolder)
+            files = hub_client.files_to_load(repository, commit, subfolder)
+            write_cached(entry, files)  # First, so that a download that breaks off is known as one.
+            return hub_client.download(repository, commit, subfolder, files)
         except Unreachable:
             if not _holds(folder, read_cached(_entry("files", name, commit))):
                 raise
             log.warning("The hub is out of reach, so %s is used as it was downloaded.", name)
             return folder
-        write_cached(entry, files)
-        return folder
 
     def dataset_file(self, repository: str, commit: str, name: str) -> Path:
         file = _snapshot(repository, commit, "dataset") / name
@@ -138,12 +147,30 @@ class Hub:
         return hub_client.dataset_file(repository, commit, name)
 
 
-def has_weights(folder: Path) -> bool:
-    return any(file.suffix in (".safetensors", ".bin", ".pt", ".gguf") for file in folder.iterdir())
+def _missing(folder: Path, listed: list[str]) -> list[str]:
+    """What a snapshot lacks, which any tool may have downloaded, wholly or in part."""
+    there = {file.name for file in folder.glob("*") if file.is_file()}
+    weights = {name for name in there if name.endswith(".safetensors")}
+    index = INDEX if weights or INDEX in there else _PICKLED_INDEX
+    weights = weights or {name for name in there if name.endswith((".bin", ".pt", ".gguf"))}
+    wanted = {CONFIG, *(name for name in listed if not name.endswith((".md", ".gitattributes")))}
+    if index in there:
+        shards = read_json(folder / index, limits.TENSOR_LIST_BYTES).get("weight_map")
+        wanted |= set(map(str, shards.values())) if isinstance(shards, dict) else set()
+    else:
+        for stem, last, suffix in (m.groups() for m in map(_SHARD.fullmatch, weights) if m):
+            wanted |= {f"{stem}-{n + 1:05}-of-{last}{suffix}" for n in range(int(last))}
+    missing = sorted(name for name in wanted if not (folder / name).is_file())
+    return missing or ([] if weights else ["a file of weights"])
 
 
 def _holds(folder: Path, files: list[str] | None) -> bool:
     return bool(files) and all((folder / name).is_file() for name in files or ())
+
+
+def _first_set(*variables: str) -> str:
+    """huggingface_hub honours the older names too."""
+    return next(filter(None, map(os.environ.get, variables)), "")
 
 
 def _entry(*key: str) -> Path:
@@ -154,7 +181,8 @@ def _repository_cache(repository: str, kind: str) -> Path:
     """Where huggingface_hub keeps a repository; its cache layout is documented and stable."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     home = Path(os.environ.get("HF_HOME") or caches / "huggingface")
-    root = Path(os.environ.get("HF_HUB_CACHE") or home / "hub").expanduser().absolute()
+    chosen = _first_set("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or home / "hub"
+    root = Path(os.path.expandvars(chosen)).expanduser().absolute()
     return root / f"{kind}s--{repository.replace('/', '--')}"
 
 

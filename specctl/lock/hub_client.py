@@ -1,6 +1,7 @@
 """Calls to the Hugging Face hub, with each way of failing told apart."""
 
 import os
+import re
 import struct
 import sys
 from collections.abc import Iterator
@@ -68,23 +69,26 @@ def checkpoint(repository: str, commit: str, subfolder: str = "") -> Checkpoint:
         return replace(found, subfolders=_with_config(sizes))
 
 
-def download(repository: str, commit: str, subfolder: str = "") -> tuple[Path, list[str]]:
-    """Fetch what vLLM loads, without the copies in other formats that repositories carry."""
-    prefix = f"{subfolder}/" if subfolder else ""
+def files_to_load(repository: str, commit: str, subfolder: str) -> list[str]:
+    """What vLLM loads, without the copies in other formats that repositories carry."""
     with _explained(repository, commit):
-        names = list(_under(prefix, _file_sizes(repository, commit)))
-        skipped = _OTHER_FORMATS + (_PICKLED_WEIGHTS if weight_files(names) else ())
-        wanted = [
-            name
-            for name in names
-            if name in _READ_BESIDE_WEIGHTS
-            or not (name.endswith(skipped) or name.startswith(_SECOND_COPIES))
-        ]
-        log.info("Fetching %s@%s", f"{repository}/{subfolder}".rstrip("/"), commit[:12])
-        with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
-            patterns = [prefix + name for name in wanted]
-            folder = snapshot_download(repository, revision=commit, allow_patterns=patterns)
-        return Path(folder, subfolder), wanted
+        names = list(_under(f"{subfolder}/" if subfolder else "", _file_sizes(repository, commit)))
+    skipped = _OTHER_FORMATS + (_PICKLED_WEIGHTS if weight_files(names) else ())
+    return [
+        name
+        for name in names
+        if name in _READ_BESIDE_WEIGHTS
+        or not (name.endswith(skipped) or name.startswith(_SECOND_COPIES))
+    ]
+
+
+def download(repository: str, commit: str, subfolder: str, files: list[str]) -> Path:
+    patterns = [f"{subfolder}/{name}" if subfolder else name for name in files]
+    log.info("Fetching %s@%s", f"{repository}/{subfolder}".rstrip("/"), commit[:12])
+    bars = nullcontext() if sys.stderr.isatty() else disable_progress_bars()
+    with _explained(repository, commit), bars:
+        folder = snapshot_download(repository, revision=commit, allow_patterns=patterns)
+    return Path(folder, subfolder)
 
 
 def dataset_file(repository: str, commit: str, name: str) -> Path:
@@ -139,6 +143,11 @@ def _explained(repository: str, revision: str) -> Iterator[None]:
     except (errors.SafetensorsParsingError, ValueError) as failure:
         message = f"cannot read `{repository}`: {redact(str(failure))}"
         raise Unresolved("checkpoint-unreadable", message, "Check the repository.") from None
+    except RuntimeError as failure:  # All that Xet, the hub's storage client, raises.
+        cause = re.sub(r"\?\S+", "", redact(str(failure)).partition("\n")[0])  # A URL is signed.
+        fix = "Try again, or set HF_HUB_DISABLE_XET=1 to download over plain HTTP."
+        message = f"cannot download `{repository}`: {cause[:300]}"
+        raise Unreachable("hub-unreachable", message, fix) from None
 
 
 def _explain(failure: BaseException, repository: str, revision: str) -> Unresolved:
