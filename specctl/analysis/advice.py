@@ -23,26 +23,29 @@ def by_workload(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 def within_limits(result: Result, limits: LatencyLimits) -> bool:
     pairs = ((result.ttft_ms, limits.ttft), (result.tpot_ms, limits.tpot))
-    return all(not (limit and measured) or measured.p90 <= limit for measured, limit in pairs)
+    flags = (not (limit and measured) or measured.p90 <= limit for measured, limit in pairs)
+    return result.slo_met is not False and all(flags)
 
 
 def ranking(results: Sequence[Result], limits: LatencyLimits) -> list[tuple[float, Result]]:
-    """One workload's usable settings with their throughput, best first.
+    """One workload's usable settings with their merit, best first.
 
     A candidate's is its speed-up times the mean of its baseline's boots, which puts settings
     from different invocations, and with different flags, on one scale.
     """
     plain: dict[str, list[float]] = defaultdict(list)
     for result in results:
-        if result.is_baseline and result.tokens_per_s:
-            plain[result.setting.key].append(result.tokens_per_s)
-    scored = [
-        ((result.speedup or 1) * fmean(plain[result.setting.without_speculation().key]), result)
-        for result in results
-        if result.is_trusted
-        and (result.speedup or result.is_baseline)
-        and within_limits(result, limits)
-    ]
+        if result.is_baseline and result.merit:
+            plain[result.setting.key].append(result.merit)
+    beaten = {result.trial for result in results if result.status == "ok" and not result.merit}
+
+    def score(result: Result) -> float | None:
+        if result.speedup or (result.is_baseline and result.merit):
+            return (result.speedup or 1) * fmean(plain[result.setting.without_speculation().key])
+        return result.merit if result.baseline in beaten else None
+
+    usable = (result for result in results if result.is_trusted and within_limits(result, limits))
+    scored = [(merit, result) for result in usable if (merit := score(result))]
     return sorted(scored, key=lambda pair: -pair[0])
 
 
@@ -63,14 +66,15 @@ class Contender:
     @property
     def reach(self) -> float:
         """Half of its interval, as a logarithm."""
-        ends = [result.speedup_ci for result in self.results]
+        ends = [r.speedup_ci if r.speedup else r.merit_ci for r in self.results]
         return fmean(log(end[1] / end[0]) / 2 if end else inf for end in ends)
 
     @property
     def is_proven(self) -> bool:
         """Whether it is the plain server, or known to beat it."""
         gain = fmean(log(result.speedup or 1) for result in self.results)
-        return self.results[0].is_baseline or gain > self.reach
+        outlasts = any(not result.speedup for result in self.results)  # an overloaded baseline
+        return self.results[0].is_baseline or outlasts or gain > self.reach
 
 
 def _cost(result: Result) -> tuple[bool, bool, int, bool]:
@@ -88,6 +92,7 @@ def choose(contenders: Sequence[Contender]) -> tuple[Contender, list[Contender]]
         reaches = [c.reach**2 for c in (one, leader) if not c.results[0].is_baseline]
         # A shared baseline cancels, and leaves two boots, just as in each one's speed-up.
         is_shared = one.results[0].baseline == leader.results[0].baseline
+        is_shared &= all(result.speedup for result in leader.results)
         doubt = fmean(reaches or [0]) if is_shared else sum(reaches)
         return leader.score - one.score <= max(TIE, float(doubt**0.5))
 
@@ -107,7 +112,12 @@ def recommend(
     return [
         _recommend(group, limits, allowed)
         for group in by_workload(results).values()
-        if any(result.speedup for result in group)
+        if any(
+            result.speedup
+            or (result.n and result.slo_met is False)
+            or (result.n and result.merit_ci)
+            for result in group
+        )
     ]
 
 
@@ -146,6 +156,8 @@ def _recommend(
 def _summary(
     best: Result | None, tied: Sequence[Result], results: Sequence[Result], limits: LatencyLimits
 ) -> str:
+    if best and not (best.is_baseline or best.speedup):
+        return f"{best.label}, where the plain server does not cope"
     if best and not best.is_baseline:
         is_open = best.speedup_verdict == "inconclusive"
         return (
@@ -156,7 +168,9 @@ def _summary(
     if any(found.code in DISTURBANCES for result in results for found in result.doubts):
         return "inconclusive, as the measurement was disturbed"
     if best is None:
-        has_limits = limits.ttft or limits.tpot
+        if all(result.overloaded for result in results):
+            return "no setting keeps up with this rate"
+        has_limits = limits.ttft or limits.tpot or any(r.slo_met is False for r in results)
         return "no setting meets the latency limit" if has_limits else "no setting is usable"
     if any(result.n for result in tied):
         return "no speculation, as no gain over the plain server is proven"
@@ -184,7 +198,7 @@ def _advice(
         yield f"It ties with {names}{', and is the cheaper choice' * is_cheapest}; {more}."
     if best.is_baseline or best.setting.is_scheduled:
         return  # A schedule's later positions are not always drafted, and N is only its bound.
-    family = [r for r in results if r.candidate == best.candidate and r.n and r.speedup]
+    family = [r for r in results if r.candidate == best.candidate and r.n and r.merit]
     curve = max((result.per_position or [] for result in family), key=len)
     fallen = next((at for at, share in enumerate(curve, 1) if share < _FALLEN_OFF), None)
     if fallen:

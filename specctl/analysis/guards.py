@@ -119,7 +119,9 @@ def speed_guards(results: Sequence[Result]) -> None:
     for result in results:
         if result.speedup_verdict == "slower":
             result.findings.append(_loss(result, results))
-        elif result.speedup_verdict == "faster":
+        elif (
+            result.speedup_verdict == "faster" and not result.workload.rate
+        ):  # Queues multiply a gain.
             result.findings += _unexplained_gain(result)
 
 

@@ -31,7 +31,7 @@ def _broken(timed: Pass, max_tokens: int) -> Findings:
         return
     spans = filter(None, (counters, timed.window))
     fell = any(n < 0 for span in spans for n in (*span.counts.values(), *span.per_position))
-    if fell or 0 < (counters.requests or 0) < answered - len(timed.errors):
+    if fell or 0 < (counters.requests or 0) < answered - timed.unanswered:
         message = "the server's counters went back during a pass, as when a worker restarts"
         yield error("counter-reset", message, see_log)
         return
@@ -40,7 +40,8 @@ def _broken(timed: Pass, max_tokens: int) -> Findings:
         message = f"the server counted {accepted} accepted tokens of {drafted}, in {drafts} drafts"
         yield error("impossible-acceptance", message, "Its counters are wrong: try another vLLM.")
     sent = answered + timed.unmeasured_requests
-    most_tokens = 1.1 * (sum(timed.tokens) + timed.unmeasured_requests * max_tokens) + 8 * sent
+    unseen = timed.unmeasured_requests + timed.unanswered
+    most_tokens = 1.1 * (sum(timed.tokens) + unseen * max_tokens) + 8 * sent
     if (
         (counters.requests or 0) > sent
         or counters.running
@@ -65,14 +66,14 @@ def _disturbed(passes: list[Pass]) -> Findings:
 
 def _strained(measured: Measurement) -> Findings:
     """The figures hold, but for a client, cache or machine that a deployment may not have."""
-    passes = measured.passes
+    passes = [timed for timed in measured.passes if not timed.is_overloaded]
     busiest = max((t.client_cpu_seconds / (t.wall_seconds or t.seconds) for t in passes), default=0)
     if busiest > _SATURATED:
         message = f"the load client used over {_SATURATED:.0%} of a core, and may be the limit"
-        yield warning("client-saturated", message, "Lower the concurrency, or use a faster CPU.")
+        yield warning("client-saturated", message, "Lower the load, or use a faster CPU.")
     if any(timed.counters.preemptions for timed in passes):
         message = "the KV cache ran out, so requests were paused and recomputed"
-        yield warning("preempted", message, "Lower the concurrency, or give vLLM more memory.")
+        yield warning("preempted", message, "Lower the load, or give vLLM more memory.")
     rates = [rate for timed in passes if (rate := timed.counters.cache_hit_rate) is not None]
     if rates and max(rates) - rates[0] > _CACHE_HITS_GROWTH:
         message = f"prefix cache hits rose from {rates[0]:.0%} to {max(rates):.0%} between passes"

@@ -6,26 +6,35 @@ from numpy import array_split
 
 from specctl.analysis import guards
 from specctl.analysis.answers import check_answers, quality_findings, quality_of
+from specctl.analysis.budget import hold_to_limits, price
 from specctl.analysis.fidelity import judge
 from specctl.analysis.pass_guards import pass_guards
+from specctl.analysis.rates import add_rate_figures, standing_passes
 from specctl.analysis.speedup import add_speedup
 from specctl.analysis.trials import Pair, baselines_in, pairs_by_unit, trial_id, trials_of
 from specctl.analysis.uncertainty import by_prompt
 from specctl.common.codes import Code
 from specctl.common.findings import Finding, passes, tidy, warning
 from specctl.experiment.figures import FIGURES
-from specctl.experiment.samples import Samples
+from specctl.experiment.samples import Pass, Samples
+from specctl.experiment.slo import Slo
 from specctl.plan.boots import Unit
+from specctl.recipe.load import Cost
 from specctl.record.folder import Measurement
 from specctl.record.results import DISTURBANCES, Result
 
 _PARTS = 8
 
 
-def results_of(measurements: Iterable[Measurement], waive: Collection[str] = ()) -> list[Result]:
+def results_of(
+    measurements: Iterable[Measurement],
+    waive: Collection[str] = (),
+    slo: Slo | None = None,
+    cost: Cost | None = None,
+) -> list[Result]:
     trials = trials_of(measurements)
     compared = _compared(pair for trial in trials for pair in trial)
-    results = [_result(trial, compared) for trial in trials]
+    results = [_result(trial, compared, slo, cost) for trial in trials]
     _doubt_the_disturbed(results, waive)
     guards.speed_guards(results)
     for result in results:
@@ -72,7 +81,7 @@ def _guard_findings(pair: Pair) -> list[Finding]:
     return [*pass_guards(pair.measured), *guards.setup_guards(pair.measured, pair.baseline)]
 
 
-def _result(trial: Sequence[Pair], compared: int) -> Result:
+def _result(trial: Sequence[Pair], compared: int, slo: Slo | None, cost: Cost | None) -> Result:
     measured = [pair.measured for pair in trial]
     boots = [one.boot for one in measured]
     setting, workload = boots[-1].setting, measured[-1].outcome.workload
@@ -104,7 +113,10 @@ def _result(trial: Sequence[Pair], compared: int) -> Result:
         record_version=boots[-1].version,
     )
     if result.status == "ok":
-        _add_figures(result, measured)
+        standing = [timed for one in measured for timed in standing_passes(one)]
+        _add_figures(result, measured, standing)
+        hold_to_limits(result, standing, workload.slo or slo)
+        price(result, [timed for one in measured for timed in one.passes], cost)
         _compare(result, trial)
         result.fidelity, result.fidelity_detail, result.divergence = judge(measured, baselines)
         result.quality = quality_of(measured, baselines, compared)
@@ -113,27 +125,23 @@ def _result(trial: Sequence[Pair], compared: int) -> Result:
     return result
 
 
-def _add_figures(result: Result, measured: Sequence[Measurement]) -> None:
-    samples = _pooled(measured)
+def _add_figures(result: Result, measured: Sequence[Measurement], standing: Sequence[Pass]) -> None:
+    samples, first = (
+        Samples(standing, not result.is_baseline, result.concurrency),
+        measured[0].passes[0],
+    )
     for figure in FIGURES.values():
         if figure.derive:
             setattr(result, figure.name, figure.derive(samples))
-    result.samples, result.answer_hashes = _samples(measured), [*samples.passes[0].answer_hashes]
-    for place in samples.passes[0].sampled:
+    result.samples, result.answer_hashes = _samples(measured), [*first.answer_hashes]
+    for place in first.sampled:
         result.answer_hashes[place] = ""
+    if result.workload.rate:
+        add_rate_figures(result, measured, standing)
     result.findings += [
         *guards.acceptance_guards(result, samples.counters),
         *guards.occupancy_guard(result),
     ]
-
-
-def _pooled(measured: Sequence[Measurement]) -> Samples:
-    timed = [one_pass for one in measured for one_pass in one.passes]
-    return Samples(
-        timed,
-        speculates=not measured[0].boot.setting.is_baseline,
-        concurrency=measured[0].outcome.workload.at_once,
-    )
 
 
 def _samples(measured: Sequence[Measurement]) -> list[list[float]]:
@@ -141,8 +149,8 @@ def _samples(measured: Sequence[Measurement]) -> list[list[float]]:
 
     def speeds(one: Measurement) -> list[float]:
         first = one.passes[0]
-        if one.outcome.workload.drain or len(one.passes) > 1:
-            return [timed.tokens_per_s for timed in one.passes]
+        if one.outcome.workload.drain or len(one.passes) > 1 or first.arrivals:
+            return [timed.tokens_per_s for timed in standing_passes(one)]
         totals = by_prompt([first])
         parts = [part.sum(axis=0) for part in array_split(totals, min(_PARTS, len(totals)))]
         slots = totals[:, 1].sum() / first.seconds

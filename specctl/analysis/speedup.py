@@ -1,9 +1,12 @@
 """A candidate's speed-up over its baseline, with its interval and verdict."""
 
 from collections.abc import Sequence
-from math import log
+from math import exp, log
+from statistics import fmean
+from typing import Literal
 
 from specctl.analysis import uncertainty
+from specctl.analysis.rates import capacities, probing_error
 from specctl.analysis.stats import paired_spread
 from specctl.analysis.uncertainty import Error
 from specctl.common.findings import note
@@ -18,7 +21,13 @@ Rounds = Sequence[Sequence[Pass]]
 def add_speedup(
     result: Result, measured: Sequence[Measurement], baselines: Sequence[Measurement]
 ) -> None:
-    ours, theirs = [one.passes for one in measured], [one.passes for one in baselines]
+    """The ratio of throughput; at a rate, of speed per user; under `rate: max`, of capacity."""
+    if result.workload.rate == "max":
+        _add_capacity_ratio(result, measured, baselines)
+        return
+    ours, theirs = ([_as_waited(one.passes) for one in side] for side in (measured, baselines))
+    if any(one.is_overloaded for boot in (*ours, *theirs) for one in boot):
+        return
     result.speedup, result.speedup_verdict = speedup_of(ours, theirs), "inconclusive"
     if result.record_version == 1:  # Its interval stays as it was, and says what it covers.
         speeds = [[one.tokens_per_s for one in boot] for boot in theirs]
@@ -28,16 +37,43 @@ def add_speedup(
                 spread.covers,
             )
     elif sampling := sampling_error(ours, theirs, result.workload):
-        drift = uncertainty.assumed_drift(measured[0].boot.readback)
+        drift = uncertainty.assumed_drift(measured[0].boot.readback, result.workload)
         result.speedup_ci = (sampling + drift_error(ours, theirs, drift)).around(result.speedup)
         result.speedup_ci_covers, result.assumed_drift = "boots", drift
         _note_imprecision(result, sampling)
     if result.speedup_ci:
-        low, high = result.speedup_ci
-        result.speedup_verdict = "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+        result.speedup_verdict = _verdict(*result.speedup_ci)
     else:
         message = "one pass gives no interval, so the speed-up is inconclusive"
         result.findings.append(note("too-few-samples", message, "Set load.repeats to 3 or more."))
+
+
+def _add_capacity_ratio(
+    result: Result, measured: Sequence[Measurement], baselines: Sequence[Measurement]
+) -> None:
+    ours, theirs = capacities(measured), capacities(baselines)
+    if not (ours and theirs):
+        return
+    ratios = [log(mine.rate / other.rate) for mine, other in zip(ours, theirs, strict=True)]
+    drift = uncertainty.assumed_drift(measured[0].boot.readback, result.workload)
+    error = probing_error(ours) + probing_error(theirs) + uncertainty.drift_error(ratios, drift)
+    result.speedup, result.speedup_verdict = exp(fmean(ratios)), "inconclusive"
+    if all(one.is_bounded for one in (*ours, *theirs)):
+        result.speedup_ci = error.around(result.speedup)
+        result.speedup_ci_covers, result.assumed_drift = "boots", drift
+        result.speedup_verdict = _verdict(*result.speedup_ci)
+
+
+def _verdict(low: float, high: float) -> Literal["faster", "slower", "inconclusive"]:
+    return "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+
+
+def _as_waited(passes: Sequence[Pass]) -> list[Pass]:
+    """At a rate the load decides the throughput, so time counts as the users spent it."""
+    return [
+        one.model_copy(update={"seconds": sum(filter(None, one.latency))}) if one.arrivals else one
+        for one in passes
+    ]
 
 
 def speedup_of(ours: Rounds, theirs: Rounds) -> float:
@@ -83,6 +119,6 @@ def _note_imprecision(result: Result, sampling: Error) -> None:
         message = (
             f"{prompts} prompts leave it uncertain by {sampling.reach:.0%}, not {precision:.0%}"
         )
-        ran_out = prompts == result.workload.prompts
+        ran_out = prompts == result.workload.prompts and not result.rate
         fix = "Give it more prompts." if ran_out else "Raise load.max_seconds."
         result.findings.append(note("imprecise", message, fix))

@@ -19,6 +19,8 @@ from specctl.analysis.uncertainty import (
     prompt_error,
     sampling_error,
 )
+from specctl.experiment.pacing import PassPlan
+from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Pass
 from specctl.experiment.workload import Workload
 
@@ -79,6 +81,9 @@ class StoppingRule:
         return (
             len(self.passes) < _FEWEST_PASSES or self._target < now < _WORTH_ANOTHER_PASS * before
         )
+
+    def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
+        return PassPlan(self.workload, prompts)
 
     @property
     def _fewest(self) -> int:

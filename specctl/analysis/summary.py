@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specctl.analysis.advice import recommend
+from specctl.analysis.decision import decide
 from specctl.analysis.expectations import hold_against
 from specctl.analysis.results import results_of
 from specctl.analysis.tuning import predictions
@@ -17,7 +18,7 @@ from specctl.record.results import Result, Run
 
 def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], folder: Path) -> Run:
     candidates = {candidate.name: candidate for candidate in lock.candidates}
-    results = _in_recipe_order(results_of(measurements, lock.waive), lock)
+    results = _in_recipe_order(results_of(measurements, lock.waive, lock.slo, lock.cost), lock)
     allowed = {name: candidate.n or [] for name, candidate in candidates.items()}
     picks = recommend(results, info.limits, allowed)
     if info.kind == "tune":
@@ -25,7 +26,8 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
             pick.predicted = predictions(pick, candidates[str(pick.candidate)], results)
     boots = [one.boot for one in measurements]
     machine = boots[-1].machine if boots else None
-    return Run(
+    verdicts = {result.slo_met for result in results if result.status == "ok"}
+    run = Run(
         **info.model_dump(include={"id", "name", "kind", "status", "created", "reproduces"}),
         version=info.version,
         specctl=__version__,
@@ -37,7 +39,12 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
         results=results,
         recommendations=picks,
         expected=hold_against(lock.expect, results, machine),
+        slo_met=True if True in verdicts else False if verdicts == {False} else None,
+        slo_binds=bool(lock.slo) and not (info.limits.ttft or info.limits.tpot),
     )
+    if info.status not in ("interrupted", "submitted"):
+        run.decision = decide(run, lock, info.limits)
+    return run
 
 
 def _in_recipe_order(results: list[Result], lock: Lock) -> list[Result]:

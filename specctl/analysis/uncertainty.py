@@ -15,12 +15,14 @@ from scipy.special import stdtrit
 
 from specctl.experiment.machine import Readback
 from specctl.experiment.samples import Answer, Pass
+from specctl.experiment.workload import Workload
 
 # One boot cannot show how boots differ, so this standard deviation is assumed until rounds show
 # more. A server on a CPU shares its cores, caches and memory bus with everything else.
 _GPU_DRIFT, _CPU_DRIFT = 0.02, 0.10
 # With these degrees of freedom for it, benchmarks/interval_coverage.py meets its target.
 _FREEDOM_OF_ONE_ROUND, _FREEDOM_OF_SEVERAL = 20, 8
+_AT_A_RATE = 1.5
 _MOST_BLOCKS, _FEWEST_BLOCKS = 24, 6
 
 Totals = NDArray[np.float64]  # a row for each prompt: its tokens, and its seconds
@@ -95,8 +97,10 @@ def sampling_error(ours: Sequence[Pass], theirs: Sequence[Pass], concurrency: in
     return sum(parts[1:], parts[0]) if parts else None
 
 
-def assumed_drift(server: Readback) -> float:
-    return _CPU_DRIFT if server.device == "cpu" else _GPU_DRIFT
+def assumed_drift(server: Readback, workload: Workload | None = None) -> float:
+    """At a rate, a slower boot also holds more requests, which slows it further."""
+    drift = _CPU_DRIFT if server.device == "cpu" else _GPU_DRIFT
+    return _AT_A_RATE * drift if workload and workload.rate else drift
 
 
 def drift_error(log_ratios: Sequence[float], drift: float) -> Error:

@@ -1,5 +1,6 @@
 """The one setting of a run to deploy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from specctl.analysis.advice import Contender, by_workload, choose, ranking, speedup_text
@@ -26,9 +27,16 @@ class Choice:
         return on_dataset and self.concurrency in (None, result.concurrency)
 
 
+def deciding(results: Sequence[Result]) -> list[Result]:
+    """Capacity decides where it was measured. A load that no setting copes with decides nothing."""
+    coped = {result.workload.key for result in results if result.slo_met is not False}
+    feasible = [result for result in results if result.workload.key in coped] or [*results]
+    return [result for result in feasible if result.workload.rate == "max"] or feasible
+
+
 def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, list[str]]:
     """The setting that gives up least against each workload's best, and remarks on it."""
-    workloads = by_workload([result for result in run.results if choice.covers(result)])
+    workloads = by_workload(deciding([result for result in run.results if choice.covers(result)]))
     if run.results and not workloads:
         measured = "; ".join(dict.fromkeys(result.workload_label for result in run.results))
         raise InputError(f"run {run.id} has no such workload", f"It measured: {measured}.")
@@ -44,11 +52,15 @@ def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, li
         codes = ", ".join(dict.fromkeys(found.code for r in asked for found in r.doubts))
         barred = f" In the way: {codes}. Mend that, or `waive` it and apply again." if codes else ""
         message = f"run {run.id} has no such setting that succeeded on every chosen workload"
+        if any(result.slo_met is False for results in workloads.values() for result in results):
+            message += " within its limits"
         raise InputError(message, f"Settings that succeeded: {usable}.{barred}")
     chosen, tied = choose([Contender(ranked) for ranked in whole])
     best = chosen.results
     remarks = [f"{best[0].label}, from run {run.id} of {run.name}."]
-    remarks += [f"{result.workload_label}: {speedup_text(result)}" for result in best if result.n]
+    remarks += [
+        f"{result.workload_label}: {speedup_text(result)}" for result in best if result.speedup
+    ]
     if best[0].is_baseline and any(ranked[0][1].n for ranked in whole):
         remarks.append("No speculation: nothing measured beats the plain server.")
     if tied:

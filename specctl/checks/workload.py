@@ -79,4 +79,16 @@ def references(resolved: Resolved, host: Host) -> Findings:
             yield warning("unknown-name", message, fix, ("expect", index, "candidate"))
 
 
-CHECKS = (engine, hardware, enough_prompts, empty_flags, references)
+def idle_keys(resolved: Resolved, host: Host) -> Findings:
+    load, cost = resolved.source.recipe.load, resolved.lock.cost
+    if cost and cost.requests_per_s and "max" not in load.rates:
+        message = "the GPUs that this traffic needs follow from capacity, which is not measured"
+        fix = "Add `max` to load.rate, and an `slo`; or remove it."
+        yield warning("no-effect", message, fix, ("cost", "requests_per_s"))
+    has_no_use = {"drain": load.drain, "repeats": load.repeats and load.rate == ["max"]}
+    for key in (key for key, is_idle in has_no_use.items() if is_idle and not load.concurrency):
+        message = f"load.{key} does not apply to this load.rate"
+        yield note("no-effect", message, "Remove it.", ("load", key))
+
+
+CHECKS = (engine, hardware, enough_prompts, empty_flags, references, idle_keys)

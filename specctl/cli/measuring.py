@@ -87,8 +87,8 @@ def apply(recipes: tuple[str, ...], **flags: Any) -> int:
 @click.option(
     "--time-budget", type=options.duration, help="Start no boot that would end after this."
 )
-@click.option("--max-ttft", type=_POSITIVE, metavar="MS", help="Limit on p90 time to first token.")
-@click.option("--max-tpot", type=_POSITIVE, metavar="MS", help="Limit on p90 time per token.")
+@click.option("--max-ttft", type=_POSITIVE, metavar="MS", help="Sets slo.ttft_ms, for 90%.")
+@click.option("--max-tpot", type=_POSITIVE, metavar="MS", help="Sets slo.tpot_ms, for 90%.")
 def tune(recipe: str, **flags: Any) -> int:
     """Find the best N in few boots. The recipe's `n` gives the values allowed."""
     from specctl.api import measure
@@ -96,10 +96,9 @@ def tune(recipe: str, **flags: Any) -> int:
     from specctl.registry.sources import open_source
     from specctl.runner.tuning import Budget
 
-    source, purpose = (
-        open_source(recipe, flags["overrides"]),
-        Purpose(flags["offline"], searching=True),
-    )
+    limits = [f"slo.{name}_ms={ms}" for name in ("ttft", "tpot") if (ms := flags[f"max_{name}"])]
+    overrides = [*flags["overrides"], *limits, *["slo.percentile=90"] * bool(limits)]
+    source, purpose = open_source(recipe, overrides), Purpose(flags["offline"], searching=True)
     checked = measure.prepare(source, purpose, flags["trust"], flags["locked"], flags["strict"])
     budget = Budget(flags["max_boots"], flags["time_budget"])
     return _show([measure.tune(checked, options.run_options(flags), budget)], flags["as_json"])
@@ -174,7 +173,7 @@ def _show(runs: Sequence["Run"], as_json: bool, several: bool = False) -> int:
         page = run_page(run)
         next_steps(page, run)
         page.show()
-    return 1 if any(run.status == "failed" for run in runs) else 0
+    return 1 if any(run.status == "failed" or run.misses_slo for run in runs) else 0
 
 
 COMMANDS = (apply, tune, reproduce, wait)

@@ -39,7 +39,7 @@ MeasuringCode = Literal[
     "imprecise", "token-count-mismatch", "counters-unreadable", "counter-reset",
     "impossible-acceptance", "nan-logprobs", "kernel-compiled", "other-work", "failed-elsewhere",
     "seeded-sampling", "quality-worse", "quality-inconclusive", "answers-cut", "schema-unusable",
-    "counter-missing", "server-idle", "acceptance-lower",
+    "counter-missing", "server-idle", "acceptance-lower", "overloaded", "slo-uncertain",
 ]
 # fmt: on
 Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]

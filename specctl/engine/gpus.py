@@ -82,13 +82,13 @@ def visibility(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 def use_of(gpu: Gpu) -> Use:
     if gpu.render_node:
-        device = _card_folder(gpu.render_node, gpu.pci_address)
+        device = card_folder(gpu.render_node, gpu.pci_address)
         memory, percent = (_read(device / n) for n in ("mem_info_vram_used", "gpu_busy_percent"))
         return Use(
             memory=int(memory) if memory else None, percent=int(percent) if percent else None
         )
     use = Use()
-    with _nvml() as nvml:
+    with nvml_library() as nvml:
         if nvml:
             handle = nvml.nvmlDeviceGetHandleByIndex(gpu.index)
             # The first version of this call counts the driver's own reserve as used.
@@ -98,7 +98,7 @@ def use_of(gpu: Gpu) -> Use:
 
 
 def driver_version() -> str | None:
-    with _nvml() as nvml:
+    with nvml_library() as nvml:
         if nvml:
             return str(nvml.nvmlSystemGetDriverVersion())
     return _read(SYS / "module/amdgpu/version") or None
@@ -131,7 +131,7 @@ def _amd_gpu(node: Path, values: Mapping[str, int]) -> Gpu:
     gfx = gfx_name(target // 10000, target // 100 % 100, target % 100)
     banks = [_properties(bank) for bank in node.glob("mem_banks/*")]
     address = _pci_address(render_node, values)
-    card = _card_folder(render_node, address)
+    card = card_folder(render_node, address)
     return Gpu(
         index=0,
         platform="rocm",
@@ -162,14 +162,14 @@ def _pci_address(render_node: str, values: Mapping[str, int]) -> str | None:
     return f"{values.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"
 
 
-def _card_folder(render_node: str, address: str | None) -> Path:
+def card_folder(render_node: str, address: str | None) -> Path:
     """A partition has no name, mode or counters of its own: they are its card's."""
     card = SYS / "bus/pci/devices" / str(address)
     return card if card.is_dir() else _drm_device(render_node)
 
 
 def _nvidia_gpus() -> list[Gpu]:
-    with _nvml() as nvml:
+    with nvml_library() as nvml:
         handles = (
             map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())) if nvml else ()
         )
@@ -187,7 +187,7 @@ def _nvidia_gpus() -> list[Gpu]:
 
 
 @contextmanager
-def _nvml() -> Iterator[Any]:
+def nvml_library() -> Iterator[Any]:
     """The library, or None. What a GPU cannot report ends the block early."""
     if not any(map(os.path.exists, NVIDIA_DEVICES)):
         yield None

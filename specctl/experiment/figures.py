@@ -46,10 +46,16 @@ class Figure:
     derive: Callable[[Samples], Any] | None = None  # None: it takes a boot's record or a baseline
     title: str = ""  # its heading in the report, if not the label
     with_p99: bool = False  # shown beside the median
+    is_rare: bool = False  # Few recipes ask for it, so a table without it leaves its column out.
 
     def text(self, value: Any) -> str:
         """A figure that was not measured is a dash."""
         return "-" if value is None or value == [] else self.format(value)
+
+
+def money(amount: float) -> str:
+    """In the user's own currency, with at least two digits that count."""
+    return f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.2g}"
 
 
 def _slices_text(slices: Sequence[Slice]) -> str:
@@ -73,6 +79,17 @@ _TABLE = (
     Figure("speedup", "speed-up", "ratio", "{:.2f}x".format, HEADLINE | DIFF, "higher",
            title="Speed-up"),
     Figure("speedup_ci", "95% interval", "ratio", "{0[0]:.2f} to {0[1]:.2f}".format, HEADLINE),
+    Figure("max_rate", "highest rate", "requests/s", "{:.3g}".format, HEADLINE | DIFF, "higher",
+           title="Highest rate", is_rare=True),
+    Figure("max_rate_ci", "its interval", "requests/s", "{0[0]:.3g} to {0[1]:.3g}".format,
+           HEADLINE, title="Its interval", is_rare=True),
+    Figure("gpus_needed", "GPUs needed", "GPUs", str, HEADLINE, "lower", is_rare=True),
+    Figure("cost_per_million_tokens", "cost/M tokens", "money", money, HEADLINE, "lower",
+           title="Cost per million tokens", is_rare=True),
+    Figure("slo_attainment", "within limits", "fraction", "{:.1%}".format, HEADLINE, "higher",
+           title="Within limits", is_rare=True),
+    Figure("slo_met", "slo", "boolean", lambda met: "met" if met else "missed", HEADLINE,
+           title="SLO", is_rare=True),
     Figure("mean_accepted_length", "length", "tokens", "{:.2f}".format, HEADLINE | DIFF, "higher",
            lambda s: s.counters.mean_accepted_length, title="Accepted length"),
     Figure("acceptance_rate", "accepted", "fraction", "{:.0%}".format, HEADLINE, "higher",
@@ -86,6 +103,14 @@ _TABLE = (
            title="Latency p50 / p99, ms", with_p99=True),
     Figure("occupancy", "occupancy", "fraction", "{:.0%}".format, DETAIL | REPORT | STORED,
            "higher", lambda s: s.occupancy, title="Occupancy"),
+    Figure("rate", "rate", "requests/s", "{:.3g}".format, DETAIL | STORED),
+    Figure("requests_per_s", "requests/s", "requests/s", "{:.3g}".format, DETAIL | STORED,
+           "higher", lambda s: s.requests_per_s),
+    Figure("tokens_per_user_s", "per user", "tokens/s", "{:.1f}".format, DETAIL | STORED,
+           "higher", lambda s: s.tokens_per_user_s),
+    Figure("probes", "probes", "probes", str, DETAIL),
+    Figure("joules_per_token", "J/token", "joules", "{:.3g}".format, DETAIL | REPORT | STORED,
+           "lower", lambda s: s.joules_per_token, title="Joules per token"),
     Figure("measured_prompts", "prompts", "prompts", str, DETAIL | MLFLOW,
            derive=lambda s: max(len(one.tokens) for one in s.passes)),
     Figure("per_position", "accepted by position, %", "fraction",

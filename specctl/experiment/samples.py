@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from specctl.common.model import Model
+from specctl.experiment.pacing import Arrivals
 
 TokenIds = Sequence["array[int]"]
 
@@ -89,7 +90,7 @@ class Pass(Model):
     """One go over a workload's prompts, or the first of them. Each list has an entry for each."""
 
     # Drained: from the first request to the last answer. In steady state: the time for which
-    # these requests had a slot, over the number of slots.
+    # these requests had a slot, over the number of slots. At a rate: that in which they arrived.
     seconds: float
     client_cpu_seconds: float
     counters: Counters  # their growth from an idle server to an idle server
@@ -112,6 +113,16 @@ class Pass(Model):
     most_tokens: int | None = None  # the largest `max_tokens` that was sent
     starved_share: float = 0  # of its time, in which other programs left no core free
     other_gpu_percent: int = 0  # how busy a GPU stayed once the server was idle
+    watts: float | None = None  # of its GPUs together, on average
+    arrivals: Arrivals | None = None  # None in a closed loop
+
+    @property
+    def unanswered(self) -> int:
+        return self.arrivals.unanswered if self.arrivals else len(self.errors)
+
+    @property
+    def is_overloaded(self) -> bool:
+        return self.arrivals is not None and self.arrivals.is_overloaded
 
     @property
     def tokens_per_s(self) -> float:
@@ -124,7 +135,7 @@ class Samples:
 
     passes: Sequence[Pass]
     speculates: bool
-    concurrency: int
+    concurrency: int | None
 
     @property
     def counters(self) -> Counters:
@@ -138,13 +149,16 @@ class Samples:
         if not self.speculates:
             return 1.0
         counters = self.counters  # A window's include those of unmeasured requests.
-        tokens = counters.generated if any(one.window for one in self.passes) else self.tokens
+        has_others = any(one.window or one.arrivals for one in self.passes)
+        tokens = counters.generated if has_others else self.tokens
         if counters.accepted is None or not tokens:
             return None
         return tokens / max(tokens - counters.accepted, counters.drafts or 0, 1)
 
     @property
-    def occupancy(self) -> float:
+    def occupancy(self) -> float | None:
+        if self.concurrency is None:
+            return None
         slot_seconds = self.concurrency * sum(one.seconds for one in self.passes)
         return min(1.0, sum(last for *_, last in self.requests) / slot_seconds)
 
@@ -155,6 +169,22 @@ class Samples:
     @property
     def tokens_per_s(self) -> float:
         return self.tokens / sum(one.seconds for one in self.passes)
+
+    @property
+    def requests_per_s(self) -> float:
+        return len(self.requests) / sum(one.seconds for one in self.passes)
+
+    @property
+    def tokens_per_user_s(self) -> float | None:
+        """As one user sees it, waiting included."""
+        waited = sum(last for *_, last in self.requests)
+        return self.tokens / waited if waited else None
+
+    @property
+    def joules_per_token(self) -> float | None:
+        if not (self.tokens and all(one.watts for one in self.passes)):
+            return None
+        return sum((one.watts or 0) * one.seconds for one in self.passes) / self.tokens
 
     @property
     def requests(self) -> list[tuple[int, float, float]]:

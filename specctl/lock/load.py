@@ -7,6 +7,8 @@ from specctl.lock.model import Lock
 
 _PRECISION, _MAX_SECONDS, _DRAINED_PASSES = 0.03, 180.0, 3
 _FEWEST_PROMPTS, _PROMPTS_PER_SLOT = 32, 4
+_SEARCH_SECONDS = 600.0  # for `rate: max`, whose probes share it
+_PROMPTS_AT_A_RATE = 128
 _POOL, _POOL_PER_SLOT = 1024, 16
 _SINCE_FORMAT_2 = {"drain", "precision", "max_seconds"}
 
@@ -19,7 +21,8 @@ def complete_load(lock: Lock, is_given: bool, earlier: Lock | None) -> Iterator[
     """
     load = lock.load
     reads_anew = not all(dataset.messages_only for dataset in lock.dataset)
-    asks_for_more = reads_anew or _SINCE_FORMAT_2 & load.model_fields_set
+    has_new_keys = bool(load.rate or lock.slo or lock.cost)
+    asks_for_more = reads_anew or _SINCE_FORMAT_2 & load.model_fields_set or load.rate
     if earlier and earlier.version == 1 and not asks_for_more:
         load.drain, lock.version = True, 1
         message = "the lock is of format 1, so whole passes are timed, ramp and drain included"
@@ -27,7 +30,11 @@ def complete_load(lock: Lock, is_given: bool, earlier: Lock | None) -> Iterator[
         yield note("drained-lock", message, fix, ("load",))
     elif reads_anew or not (is_given and load.drain):
         lock.version = 2
-    if load.drain or load.repeats:
+    if has_new_keys:
+        lock.version = 2
+    if (load.drain or load.repeats) and "max" in load.rates:
+        load.repeats = load.repeats or _DRAINED_PASSES  # `precision` still bounds the search.
+    elif load.drain or load.repeats:
         fixed_by = "drain" if load.drain else "repeats"
         for key in ("precision", "max_seconds"):
             if getattr(load, key) is not None:
@@ -37,7 +44,9 @@ def complete_load(lock: Lock, is_given: bool, earlier: Lock | None) -> Iterator[
         load.repeats = load.repeats or _DRAINED_PASSES
     else:
         load.precision = load.precision or _PRECISION
-        load.max_seconds = load.max_seconds or _MAX_SECONDS
+        load.max_seconds = load.max_seconds or (
+            _SEARCH_SECONDS if "max" in load.rates else _MAX_SECONDS
+        )
 
 
 def fixed_prompts(concurrency: int) -> int:
@@ -54,6 +63,7 @@ def states_its_prompts(lock: Lock) -> bool:
 def sample_size(lock: Lock) -> int:
     """How many prompts to draw from each dataset. A trial takes the first of them."""
     load = lock.load
-    if load.repeats or states_its_prompts(lock):
-        return load.prompts or fixed_prompts(load.most_concurrent)
+    if (load.repeats and "max" not in load.rates) or states_its_prompts(lock):
+        fewest = _PROMPTS_AT_A_RATE if load.rate else 0
+        return load.prompts or max(fewest, fixed_prompts(load.most_concurrent))
     return max(_POOL, _POOL_PER_SLOT * load.most_concurrent)

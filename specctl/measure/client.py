@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import resource
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -37,6 +38,9 @@ class Client:
         self.answered = 0
 
     def __enter__(self) -> Self:
+        # Each open request holds a socket, and the usual soft limit is 1024.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._thread.start()
         self._session = self._start(self._connect()).get().result()
         return self

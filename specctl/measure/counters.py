@@ -52,13 +52,19 @@ class CounterReader:
             while True:
                 counters = await self.now()
                 caught_up = counters.requests is None or counters.requests >= requests
-                is_idle = counters == previous and caught_up and not counters.running
+                is_idle = counters == previous and caught_up and not _open(counters)
+                if after_cutting_off and previous and _open(counters) < _open(previous):
+                    deadline = time.monotonic() + patience
                 if is_idle or time.monotonic() > deadline:
                     return counters
                 previous = counters
                 await asyncio.sleep(0.02)
 
         return self._client.drive(lambda _: settled())[0]
+
+
+def _open(counters: Counters) -> int:
+    return (counters.running or 0) + (counters.waiting or 0)
 
 
 def parse_counters(metrics: str) -> Counters:

@@ -4,13 +4,16 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from itertools import cycle, islice
 
+from specctl.experiment.pacing import Pacing
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Counters, Pass
 from specctl.experiment.workload import Workload
 from specctl.measure.bodies import Bodies
 from specctl.measure.client import Client
 from specctl.measure.counters import CounterReader
+from specctl.measure.open_loop import OpenLoop
 from specctl.measure.shapes import Send, Steady, Turns, drain
 
 Wanted = Callable[[int, Sequence[Answer]], bool]
@@ -32,8 +35,12 @@ def timed_pass(
     number: int,
     wanted: Wanted = lambda sent, answers: True,
     hopeless: Hopeless | None = None,
+    pacing: Pacing | None = None,
 ) -> tuple[Pass, list[Answer]]:
-    """Measure the prompts in order: all of them, or in steady state as many as are `wanted`."""
+    """Measure the prompts in order: all of them, as many as are `wanted`, or as `pacing` says.
+
+    Also gives the answers to the first prompts, of which an overload leaves none.
+    """
     reader, edges = CounterReader(client), list[Counters]()
     bodies, slots = Bodies(workload, prompts, number), workload.at_once
 
@@ -46,11 +53,21 @@ def timed_pass(
         lambda sent, answers: sent < len(prompts) and wanted(sent, answers),
         at_edge,
     )
+    arriving = pacing and OpenLoop(
+        lambda number: [partial(bodies, index) for index in bodies.turns_of(number)],
+        len(prompts) / len(bodies.conversations),
+        pacing,
+        workload.seed << 16 | number,
+        lambda: wanted(0, []),
+        at_edge,
+    )
     batch = [bodies(index) for index in range(len(prompts))] if workload.drain else []
     before = reader.when_idle()
 
     def load(send: Send) -> Awaitable[list[Answer]]:
-        shape = drain(send, batch, slots, bodies.conversations) if batch else steady(send)
+        shape = (
+            drain(send, batch, slots, bodies.conversations) if batch else (arriving or steady)(send)
+        )
         return _unless_hopeless(shape, reader, before, hopeless) if hopeless else shape
 
     try:
@@ -58,36 +75,40 @@ def timed_pass(
     except Abandoned:
         reader.when_idle(after_cutting_off=True)
         raise
-    errors = [answer.error for answer in answers if answer.error]
-    ended = (before.requests or 0) + len(answers) - len(errors)
+    ended = (before.requests or 0) + sum(bool(a.latency and not a.error) for a in answers)
     grown = reader.when_idle(ended, after_cutting_off=bool(edges)).since(before)
     if hopeless and hopeless(grown):
         raise Abandoned(grown)
+    is_in_order = not arriving or arriving.is_in_order
+    asked = list(islice(cycle(prompts), len(answers) * is_in_order))
     timed = Pass(
-        seconds=steady.slot_seconds / slots or wall,
+        seconds=arriving.seconds if arriving else steady.slot_seconds / slots or wall,
         wall_seconds=wall,
         client_cpu_seconds=cpu,
         counters=grown,
-        window=edges[1].since(edges[0]) if edges else None,
+        window=edges[1].since(edges[0]) if len(edges) == 2 and is_in_order else None,
         counters_error=reader.error,
         tokens=[answer.tokens for answer in answers],
         ttft=[answer.ttft and round(answer.ttft, 6) for answer in answers],
         latency=[answer.latency and round(answer.latency, 6) for answer in answers],
-        answer_hashes=[answer_hash(answer) for answer in answers],
-        errors=[*errors, *steady.unmeasured_errors],
+        answer_hashes=[answer_hash(a) if is_in_order and a.latency else "" for a in answers],
+        errors=[*(answer.error for answer in answers if answer.error), *steady.unmeasured_errors],
         miscounted=sum(len(answer.token_ids) not in (0, answer.tokens) for answer in answers),
-        unmeasured_requests=steady.unmeasured,
+        unmeasured_requests=(
+            len(arriving.backlog.sent) - len(answers) if arriving else steady.unmeasured
+        ),
         chunks=[answer.chunks for answer in answers],
         prompt_tokens=[len(answer.prompt_ids) for answer in answers],
-        turns=[prompt.turn for prompt in prompts[: len(answers)] if prompt.turn],
+        turns=[prompt.turn for prompt in asked if prompt.turn],
         sampled=[
             place
-            for place, prompt in enumerate(prompts[: len(answers)])
+            for place, prompt in enumerate(asked)
             if workload.replay and workload.sampling_of(prompt)["temperature"]
         ],
         most_tokens=max(one.sampling.get("max_tokens", workload.max_tokens) for one in prompts),
+        arrivals=arriving.arrivals if arriving else None,
     )
-    return timed, answers
+    return timed, answers[: len(prompts) * is_in_order]
 
 
 def answer_hash(answer: Answer) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from specctl.experiment.request import Request
+from specctl.experiment.samples import Answer
 from specctl.experiment.setting import SERVED_NAME
 from specctl.experiment.workload import Workload
 from specctl.measure.bodies import request_bodies, templated
@@ -10,14 +11,20 @@ from specctl.measure.client import Client, RequestFailed
 
 _WARMUP_TOKENS = 32
 _PROFILE_TOKENS = 32
+_CHECKED = 32
 _PROMPTS_COUNTED, _CHARACTERS_PER_TOKEN = 32, 4
 
 
 def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
     if workload.warmup:
-        count = max(workload.warmup, workload.at_once)
+        count = max(workload.warmup, workload.concurrency or 1)
         chosen = [prompts[index % len(prompts)] for index in range(count)]
         client.chat(request_bodies(workload, chosen, 0, _WARMUP_TOKENS), workload.at_once)
+
+
+def first_answers(client: Client, workload: Workload, prompts: Sequence[Request]) -> list[Answer]:
+    """For the checks on answers, where an overloaded pass has left none."""
+    return client.chat(request_bodies(workload, prompts[:_CHECKED], 1), workload.at_once)
 
 
 def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:

@@ -14,12 +14,17 @@ def workloads_of(lock: Lock) -> list[Workload]:
     def shapes(dataset: str) -> list[dict[str, Any]]:
         drawn = pins[dataset].count if dataset in pins else sample_size(lock)
         is_cut = load.repeats and not load.prompts
+        fixed = {"precision": None, "max_seconds": None} if load.repeats else {}
         closed_loops = [
             {"concurrency": slots, "prompts": min(drawn, fixed_prompts(slots)) if is_cut else drawn}
+            | fixed
             for slots in load.concurrency
         ]
         open_loop = {"concurrency": None, "prompts": drawn, "slo": lock.slo, "drain": False}
-        return [*closed_loops, *({**open_loop, "rate": rate} for rate in load.rates)]
+        return closed_loops + [
+            {**open_loop, "rate": rate, "repeats": None if rate == "max" else load.repeats}
+            for rate in load.rates
+        ]
 
     return [
         Workload(

@@ -47,6 +47,10 @@ class Result(Model):
     requests_per_s: float | None = None
     slo_met: bool | None = None
     slo_attainment: float | None = None
+    overloaded: bool | None = None
+    tokens_per_user_s: float | None = None
+    tokens_per_user_s_ci: tuple[float, float] | None = None
+    probes: int | None = None
     max_rate: float | None = None
     max_rate_ci: tuple[float, float] | None = None
     gpus_needed: int | None = None
@@ -90,6 +94,18 @@ class Result(Model):
     @property
     def is_baseline(self) -> bool:
         return self.method == BASELINE
+
+    @property
+    def merit(self) -> float | None:
+        """What settings are ranked by, and what a speed-up is the ratio of."""
+        if self.workload.rate == "max":
+            return self.max_rate
+        return self.tokens_per_user_s if self.rate else self.tokens_per_s
+
+    @property
+    def merit_ci(self) -> tuple[float, float] | None:
+        """Only at a rate, where a baseline that is overloaded leaves no speed-up."""
+        return self.max_rate_ci or self.tokens_per_user_s_ci
 
     @property
     def can_repeat(self) -> bool:
@@ -182,13 +198,20 @@ class Run(Model):
     folder: Path
     reproduces: str | None = None
     findings: list[Finding] = []
+    decision: list[str] = []  # what to deploy and what it saves, as lines of text
+    slo_met: bool | None = None  # by any setting, on any workload
+    slo_binds: bool = True  # Limits that were given as flags fail no run.
     results: list[Result] = []
     recommendations: list[Recommendation] = []
     expected: list[Expected] = []
 
     @property
     def ok(self) -> bool:
-        return self.status == "finished"
+        return self.status == "finished" and not self.misses_slo
+
+    @property
+    def misses_slo(self) -> bool:
+        return self.slo_binds and self.slo_met is False
 
     def result(self, trial: str | None) -> Result | None:
         return next((result for result in self.results if result.trial == trial), None)

@@ -29,7 +29,7 @@ def columns(results: Sequence[Result], place: Place) -> dict[str, list[str]]:
     for figure in figures_in(place):
         cells = [cell(result, figure.name) for result in results]
         tails = [number(getattr(getattr(r, figure.name), "p99", None), 0) for r in results]
-        if DETAIL in figure.places and set(cells) == {"-"}:
+        if (figure.is_rare or DETAIL in figure.places) and set(cells) == {"-"}:
             continue
         if place is not Place.REPORT:
             table |= {figure.label: cells, **({"p99": tails} if figure.with_p99 else {})}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from specctl.analysis.graders import Grading
 from specctl.analysis.guards import collapse, has_collapsed
+from specctl.analysis.pacing import GivenRate, RateSearch
 from specctl.analysis.stopping import StoppingRule
 from specctl.common.errors import InputError
 from specctl.common.findings import Finding, error, note, warning
@@ -32,6 +33,7 @@ from specctl.runner.output_check import OutputCheck
 from specctl.runner.references import References
 
 _TRIES = 3
+Rule = StoppingRule | GivenRate | RateSearch
 
 
 def prompts_for(folder: Path, workload: Workload) -> list[Request]:
@@ -84,19 +86,25 @@ class Trial:
         outcome.ok, outcome.seconds = True, time.monotonic() - began
         return outcome
 
-    def _stopping_rule(self, references: References, original: Measurement | None) -> StoppingRule:
+    def _stopping_rule(self, references: References, original: Measurement | None) -> Rule:
         """A reproduction measures as many prompts as its original did."""
-        workload = self.workload
+        workload, is_baseline = self.workload, self.boot.setting.is_baseline
+        if workload.rate == "max" and workload.slo:
+            return RateSearch(workload, workload.slo, self._seconds)
+        if workload.rate:
+            baseline = [] if is_baseline else references.take_passes(self.boot, workload)
+            return GivenRate(workload, baseline)
         sizes = [len(one.tokens) for one in original.passes] if original else []
         sizes = [workload.prompts] * (workload.repeats or 0) or sizes
-        follows = not (sizes or self.boot.setting.is_baseline)
+        follows = not (sizes or is_baseline)
         baseline = references.take_passes(self.boot, workload) if follows else []
         turns = [prompt.turn for prompt in self._prompts if prompt.turn]
-        return StoppingRule(
-            workload, baseline, lambda: time.monotonic() - self._began, sizes, turns
-        )
+        return StoppingRule(workload, baseline, self._seconds, sizes, turns)
 
-    def _measure(self, rule: StoppingRule, output: OutputCheck) -> Finding | None:
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def _measure(self, rule: Rule, output: OutputCheck) -> Finding | None:
         """The timed passes. Returns what ended them early."""
         self._began = time.monotonic()
         while rule.wants_pass():
@@ -105,18 +113,23 @@ class Trial:
                 timed, answers = self._undisturbed_pass(number, rule)
             except Abandoned as abandoned:
                 return collapse(abandoned.counters, "error")
+            is_checked = number == 1 or self.workload.rate != "max"  # Probes send other prompts.
+            if number == 1 and not answers and self.client.is_healthy():
+                answers = untimed.first_answers(self.client, self.workload, self._prompts)
             timed.errors = [self._shareable(text) for text in timed.errors]
-            save_pass(self.folder, number, timed, None if self.invocation.kit.private else answers)
-            if problem := _pass_problem(timed):
+            is_kept = is_checked and not self.invocation.kit.private
+            save_pass(self.folder, number, timed, answers if is_kept else None)
+            if problem := self._pass_problem(timed):
                 return problem
             rule.passes.append(timed)
-            output.add(number, answers)
-            self._grading.add(answers)
+            if is_checked and answers:
+                output.add(number, answers)
+                self._grading.add(answers)
             del answers  # or they would stay in memory throughout the next pass
         return None
 
     def _undisturbed_pass(
-        self, number: int, rule: StoppingRule, tries: int = _TRIES
+        self, number: int, rule: Rule, tries: int = _TRIES
     ) -> tuple[Pass, list[Answer]]:
         """A pass in which vLLM compiled a kernel is begun again, now that the kernel is there."""
         began, watch = time.monotonic(), self.before_pass(number)
@@ -127,8 +140,9 @@ class Trial:
         def wanted(sent: int, answers: Sequence[Answer]) -> bool:
             return not is_spoiled() and rule.wants_request(sent, answers)
 
+        workload, prompts, pacing = rule.next_pass(self._prompts)
         timed, answers = passes.timed_pass(
-            self.client, self.workload, self._prompts, number, wanted, self._hopeless(number)
+            self.client, workload, prompts, number, wanted, self._hopeless(number), pacing
         )
         watch.look()
         if is_spoiled() and not timed.errors:
@@ -178,13 +192,14 @@ class Trial:
         if not outcome.traces:
             outcome.findings.append(warning("no-trace", problem, "See the server's log."))
 
-
-def _pass_problem(timed: Pass) -> Finding | None:
-    if timed.errors:
-        sent = len(timed.tokens) + timed.unmeasured_requests
-        message = f"{len(timed.errors)} of {sent} requests failed: {timed.errors[0]}"
-        return error("requests-failed", message, "See the server's log.")
-    if empty := timed.tokens.count(0):
-        message = f"{empty} of {len(timed.tokens)} answers held no tokens"
-        return error("empty-responses", message, "Check the prompts and the chat template.")
-    return None
+    def _pass_problem(self, timed: Pass) -> Finding | None:
+        """At a rate, failed requests are only misses, as long as the server lives and answers."""
+        is_borne = self.workload.rate and any(timed.tokens) and self.client.is_healthy()
+        if timed.errors and not is_borne:
+            sent = len(timed.tokens) + timed.unmeasured_requests
+            message = f"{len(timed.errors)} of {sent} requests failed: {timed.errors[0]}"
+            return error("requests-failed", message, "See the server's log.")
+        if (empty := timed.tokens.count(0) - timed.unanswered) > 0:
+            message = f"{empty} of {len(timed.tokens)} answers held no tokens"
+            return error("empty-responses", message, "Check the prompts and the chat template.")
+        return None

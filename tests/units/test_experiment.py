@@ -33,10 +33,10 @@ def test_one_row_puts_a_figure_everywhere(cli, scripted, monkeypatch, tmp_path):
 
 def test_a_new_field_moves_a_workloads_key_only_where_it_is_set():
     class Later(Workload):
-        rate: float | None = None
+        burst: float | None = None
 
     today = workload(4, 16, 1)
-    assert Later(**dict(today)).key == today.key != Later(**dict(today), rate=2).key
+    assert Later(**dict(today)).key == today.key != Later(**dict(today), burst=2).key
 
 
 def test_each_engine_has_its_own_baseline():

@@ -48,7 +48,7 @@ class Grading:
     def _marks(self, index: int, answer: Answer) -> dict[Mark, bool]:
         request = self._prompts[index]
         graders = [grader for grader in GRADERS if grader.applies(request)]
-        if not graders:
+        if not graders or answer.error or not answer.tokens:
             return {}
         if (first := self._first.setdefault(hash_data(request.body), index)) != index:
             self.grades.repeats[index] = first

@@ -1,0 +1,170 @@
+"""The load shape in which requests arrive at random, whether or not the server keeps up."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, count, islice
+from math import inf
+from random import Random
+from typing import Any
+
+from specctl.experiment.pacing import Arrivals, Pacing
+from specctl.experiment.samples import Answer
+from specctl.measure.backlog import Backlog, Sent
+from specctl.measure.shapes import Send, Turns
+
+_FEWEST = 20
+_TURNOVERS = 8  # times the open requests, so that a pass outlasts many answers
+_LEAD_IN_TURNOVERS = 2
+_STUCK = 5  # times the longest answer so far
+_LOOK_AGAIN_AFTER = 1.05  # times as many requests
+
+
+@dataclass
+class OpenLoop:
+    """Poisson arrivals, with latency counted from when a request was due.
+
+    Those before the measured ones fill the server, and those after keep it full until the last
+    has ended. What arrives is a conversation: each further turn is due as the last one ends.
+    """
+
+    turns: Callable[[int], Turns]  # by the conversation's number; the lead-in's are negative
+    mean_turns: float
+    pacing: Pacing
+    seed: int
+    is_wanted: Callable[[], bool]
+    at_edge: Callable[[], Coroutine[Any, Any, None]]  # called as the measured span begins and ends
+
+    backlog: Backlog = field(default_factory=Backlog)
+    measured: list[list[Sent]] = field(default_factory=list)  # by conversation
+    seconds: float = 0  # in which the measured requests arrived, or would have been served
+    is_in_order: bool = True  # whether the answers are those of the prompts, from the first on
+    arrivals: Arrivals | None = None
+
+    async def __call__(self, send: Send) -> list[Answer]:
+        """Each measured request's answer. In an overload, all requests count as measured."""
+        self._send, self._clock = send, asyncio.get_running_loop().time
+        chance, rate = Random(self.seed), self.pacing.rate / self.mean_turns
+        self._gaps: Iterator[float] = (chance.expovariate(rate) for _ in count())
+        self._began = self._due = self._clock()
+        self._is_swamped, self._looked_at, self._lead_in = False, 0, 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        async with asyncio.TaskGroup() as self._group:
+            await self._fill()
+            self._group.create_task(self.at_edge())
+            opened, measuring = self._clock(), await self._measure()
+            closed = self._clock()
+            await self._keep_full(measuring)
+            await self.at_edge()
+            for task in self._tasks:
+                task.cancel()
+        return self._conclude(opened, closed)
+
+    async def _fill(self) -> None:
+        backlog, pacing = self.backlog, self.pacing
+
+        def is_filling() -> bool:
+            is_full = backlog.ended >= max(1, _LEAD_IN_TURNOVERS * backlog.open)
+            has_time = self._clock() - self._began < pacing.seconds / 2
+            return self._lead_in < pacing.lead_in or (has_time and not is_full)
+
+        while not self._is_swamped and is_filling():
+            self._lead_in += 1
+            self._start(-self._lead_in, [])
+            await self._next_arrival()
+
+    async def _measure(self) -> list[asyncio.Task[None]]:
+        pacing, sent, tasks = self.pacing, 0, list[asyncio.Task[None]]()
+        if pacing.is_fixed:
+            self._even_out(round(pacing.requests / self.mean_turns))
+
+        def wants_more() -> bool:
+            if pacing.is_fixed:
+                return sent < pacing.requests
+            enough = max(pacing.requests, _TURNOVERS * self.backlog.open)
+            has_time = self._clock() - self._began < pacing.seconds
+            return sent < _FEWEST or (has_time and sent < enough)
+
+        while not self._is_swamped and wants_more() and (not sent or self.is_wanted()):
+            self.measured.append([])
+            tasks.append(self._start(len(tasks), self.measured[-1]))
+            sent += len(self.turns(len(tasks) - 1))
+            await self._next_arrival()
+        return tasks
+
+    async def _keep_full(self, measuring: list[asyncio.Task[None]]) -> None:
+        closed = self._clock()
+
+        async def arrive() -> None:
+            for number in count(len(measuring)):
+                patience = max(self.pacing.seconds / 4, _STUCK * self.backlog.longest or inf)
+                if self._is_swamped or self._clock() - closed > patience:
+                    return
+                self._start(number, [])
+                await self._next_arrival()
+
+        if open_ := [task for task in measuring if not task.done()]:
+            ends = [self._group.create_task(work) for work in (arrive(), _all_of(open_))]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            self._tasks.update(ends)
+
+    def _even_out(self, arrivals: int) -> None:
+        """A few random gaps can add up to a rate far from the one that was asked for."""
+        gaps = list(islice(self._gaps, max(1, arrivals)))
+        scale = self.pacing.requests / self.pacing.rate / sum(gaps)
+        self._gaps = chain([gap * scale for gap in gaps], self._gaps)
+
+    async def _next_arrival(self) -> None:
+        self._due += next(self._gaps)
+        await asyncio.sleep(self._due - self._clock())
+        if len(self.backlog.sent) > self._looked_at * _LOOK_AGAIN_AFTER:
+            self._looked_at = len(self.backlog.sent)
+            self._is_swamped = self.backlog.is_swamped(self._began, self._clock())
+
+    def _start(self, number: int, kept: list[Sent]) -> asyncio.Task[None]:
+        async def converse(due: float) -> None:
+            for body in self.turns(number):
+                data = body()
+                kept.append(self.backlog.begin(due, self._clock()))
+                self.backlog.end(kept[-1], await self._send(data), due := self._clock())
+
+        task = self._group.create_task(converse(self._due))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _conclude(self, opened: float, closed: float) -> list[Answer]:
+        backlog, requests = self.backlog, [*chain.from_iterable(self.measured)]
+        has_grown = not self._is_swamped and backlog.has_grown(opened, closed)
+        is_overloaded = self._is_swamped or (has_grown and backlog.has_slowed(opened, closed))
+        if self._is_swamped:
+            closed = self._clock()
+            requests, opened = backlog.sent, (self._began + closed) / 2
+        served = backlog.served_per_s(opened, closed)
+        answered = sum(request.is_answered for request in requests)
+        self.seconds = answered / served if is_overloaded and served else closed - opened
+        delays = sorted(request.late for request in requests)
+        self.arrivals = Arrivals(
+            rate=self.pacing.rate,
+            lead_in=self._lead_in,
+            served_per_s=served,
+            is_overloaded=is_overloaded,
+            is_unsettled=has_grown and not is_overloaded,
+            unanswered=len(requests) - answered,
+            late_seconds=max(0, delays[len(delays) * 99 // 100]),
+        )
+        self.is_in_order = not self._is_swamped and all(
+            len(sent) == len(self.turns(number)) for number, sent in enumerate(self.measured)
+        )
+        return [_answer_of(request) for request in requests]
+
+
+async def _all_of(tasks: list[asyncio.Task[None]]) -> None:
+    await asyncio.wait(tasks)
+
+
+def _answer_of(request: Sent) -> Answer:
+    """One that failed or was cut off has no tokens and no times."""
+    if request.answer and request.is_answered:
+        return request.answer
+    return Answer(error=request.answer.error if request.answer else None)
