@@ -11,7 +11,6 @@ from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer
 from specctl.experiment.setting import Setting, Weights
 from specctl.experiment.workload import Workload
-from specctl.measure.client import RequestFailed
 from specctl.measure.passes import timed_pass
 from specctl.recipe.load import Load
 from specctl.record.folder import Measurement
@@ -47,13 +46,14 @@ class SimulatedClient:
         return self.loop.run_until_complete(shape(self._send)), self.loop.time() - began, 0
 
     async def request(self, *_):
-        raise RequestFailed("HTTP 404")
+        return self.engine.metrics()
 
     async def _send(self, body):
         body, began, steps = json.loads(body), self.loop.time(), []
         await self.engine.generate(body["messages"][0]["content"], body["max_tokens"], steps.append)
         seconds = self.loop.time() - began
-        return Answer(tokens=sum(steps), ttft=seconds / len(steps), latency=seconds)
+        ttft = seconds / len(steps)
+        return Answer(tokens=sum(steps), chunks=len(steps), ttft=ttft, latency=seconds)
 
 
 def workload(concurrency, prompts=1024, **keys):
@@ -85,16 +85,19 @@ def sweep(model, ns, load, texts, chance, rounds=1):
         for place, n in enumerate([0, *ns]):
             passes = boot(model, n, load, texts, chance.lognormvariate(0, model.drift), plain)
             plain = plain or passes
-            measurements.append(_measurement(place, n, number, load, passes))
+            measurements.append(measurement(_setting(place, n), place, number, load, passes))
     return sorted(results_of(measurements), key=lambda result: result.candidate)
 
 
-def _measurement(place, n, number, load, passes):
+def _setting(place, n):
     speculation = {"method": "ngram", "n": n, "speculative": {"place": place}} if n else {}
-    setting = Setting(
+    return Setting(
         **{"candidate": str(place), "method": "none", **speculation},
         target=Weights(name="", pin=""),
     )
+
+
+def measurement(setting, place, number, load, passes):
     record = BootRecord(
         version=RECORD_VERSION,
         id=f"{number:06x}{place:06x}",

@@ -83,8 +83,14 @@ def _cost(result: Result) -> tuple[bool, bool, int, bool]:
     return bool(setting.n), bool(setting.draft), setting.n or 0, setting.is_scheduled
 
 
-def choose(contenders: Sequence[Contender]) -> tuple[Contender, list[Contender]]:
-    """The cheapest of those that cannot be told from the fastest, and the others among them."""
+def choose(
+    contenders: Sequence[Contender], is_search: bool = False
+) -> tuple[Contender, list[Contender]]:
+    """The cheapest of those that cannot be told from the fastest, and the others among them.
+
+    A search was asked for the fastest N, and its few values lie far apart, so there the cheapest
+    candidate gets the N that measured best.
+    """
     proven = [one for one in contenders if one.is_proven] or contenders
     leader = max(proven, key=lambda one: one.score)
 
@@ -101,16 +107,22 @@ def choose(contenders: Sequence[Contender]) -> tuple[Contender, list[Contender]]
     if all(result.record_version == 1 for one in contenders for result in one.results):
         top = max(one.score for one in contenders)  # Such a run exports what it always has.
         eligible = [one for one in contenders if top - one.score <= TIE]
+    elif is_search:
+        names = {(one.results[0].candidate, one.results[0].variant): one for one in eligible[::-1]}
+        eligible = list(names.values())
     best = min(eligible, key=lambda one: _cost(one.results[0]))
     return best, [one for one in tied if one is not best]
 
 
 def recommend(
-    results: Sequence[Result], limits: LatencyLimits, allowed: Mapping[str, Sequence[int]]
+    results: Sequence[Result],
+    limits: LatencyLimits,
+    allowed: Mapping[str, Sequence[int]],
+    is_search: bool = False,
 ) -> list[Recommendation]:
     """`allowed` holds each candidate's values of N in the lock."""
     return [
-        _recommend(group, limits, allowed)
+        _recommend(group, limits, allowed, is_search)
         for group in by_workload(results).values()
         if any(
             result.speedup
@@ -129,11 +141,14 @@ def speedup_text(result: Result) -> str:
 
 
 def _recommend(
-    results: Sequence[Result], limits: LatencyLimits, allowed: Mapping[str, Sequence[int]]
+    results: Sequence[Result],
+    limits: LatencyLimits,
+    allowed: Mapping[str, Sequence[int]],
+    is_search: bool,
 ) -> Recommendation:
     best, tied = None, list[Result]()
     if ranked := ranking(results, limits):
-        chosen, others = choose([Contender([pair]) for pair in ranked])
+        chosen, others = choose([Contender([pair]) for pair in ranked], is_search)
         best = chosen.results[0]
         tied = [r for one in others for r in one.results if r.setting.key != best.setting.key]
     is_conclusive = best is not None and best.speedup_verdict != "inconclusive"

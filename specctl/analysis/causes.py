@@ -6,7 +6,7 @@ from specctl.common.changes import Change, changes
 from specctl.lock.model import Lock
 from specctl.lock.resolved import MODEL, draft_role
 from specctl.methods.flags import local_files
-from specctl.recipe.model import Candidate, Pins
+from specctl.recipe.model import Candidate, Pins, Variant, VariantPins
 from specctl.record.results import Run
 
 # A change to a key on the left explains one to those on the right.
@@ -70,6 +70,7 @@ def _meaning(recipe: Lock) -> dict[str, Any]:
         "image_id": pins.image_id,
         "vllm": pins.vllm,
         "serve": _flags(recipe.serve, pins),
+        "vary": {variant.name: _variant(variant, pins) for variant in recipe.vary or ()},
         "dataset": {
             dataset.name: {"sha256": dataset.sha256 or dataset.source, "template": dataset.template}
             for dataset in recipe.dataset
@@ -86,6 +87,22 @@ def _candidate(candidate: Candidate, pins: Pins) -> dict[str, Any]:
         "draft": draft,
         "n": sorted(candidate.n or []),
         "serve": _flags(candidate.serve, pins),
+    }
+
+
+def _variant(variant: Variant, pins: Pins) -> dict[str, Any]:
+    """An image implies its version. A null is spelled out, or it would not show."""
+    own = variant.pins or VariantPins()
+    keys = {"serve": _flags(variant.serve, pins), "env": variant.env}
+    return {
+        **variant.model_dump(include={"image", "engine"}),
+        **({"image_id": own.image_id} if variant.image else {"vllm": own.vllm}),
+        **{
+            section: {
+                key: "(taken away)" if value is None else value for key, value in laid.items()
+            }
+            for section, laid in keys.items()
+        },
     }
 
 

@@ -20,7 +20,7 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
     candidates = {candidate.name: candidate for candidate in lock.candidates}
     results = _in_recipe_order(results_of(measurements, lock.waive, lock.slo, lock.cost), lock)
     allowed = {name: candidate.n or [] for name, candidate in candidates.items()}
-    picks = recommend(results, info.limits, allowed)
+    picks = recommend(results, info.limits, allowed, info.kind == "tune")
     if info.kind == "tune":
         for pick in (pick for pick in picks if pick.candidate in candidates):
             pick.predicted = predictions(pick, candidates[str(pick.candidate)], results)

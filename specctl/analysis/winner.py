@@ -55,7 +55,7 @@ def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, li
         if any(result.slo_met is False for results in workloads.values() for result in results):
             message += " within its limits"
         raise InputError(message, f"Settings that succeeded: {usable}.{barred}")
-    chosen, tied = choose([Contender(ranked) for ranked in whole])
+    chosen, tied = choose([Contender(ranked) for ranked in whole], run.kind == "tune")
     best = chosen.results
     remarks = [f"{best[0].label}, from run {run.id} of {run.name}."]
     remarks += [

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 _SLURM_FLAGS = ("partition", "account", "time", "gpus_per_job", "settings_per_job", "sbatch")
-_slurm_options = options.together(
+_where = options.together(
     click.option(
         "--on", type=click.Choice(["local", "slurm"]), default="local", help="Where to run."
     ),
@@ -27,18 +27,19 @@ _slurm_options = options.together(
         "--gpus-per-job", type=click.IntRange(0), help="Slurm: default, what one boot needs."
     ),
     click.option(
-        "--settings-per-job",
-        type=click.IntRange(1),
-        help="Slurm: split the sweep; each job gets a baseline.",
-    ),
-    click.option(
         "--runtime", type=click.Choice(["docker", "apptainer"]), help="What runs `image`."
     ),
     click.option(
         "--sbatch", multiple=True, metavar="OPTION", help="Slurm: any other sbatch option."
     ),
-    click.option("--detach", is_flag=True, help="Slurm: submit and return; see `specctl wait`."),
-    click.option("--dry-run", is_flag=True, help="Print the plan, or Slurm's scripts, and stop."),
+)
+_split = click.option(
+    "--settings-per-job",
+    type=click.IntRange(1),
+    help="Slurm: split the sweep; each job gets a baseline.",
+)
+_detach = click.option(
+    "--detach", is_flag=True, help="Slurm: submit and return; see `specctl wait`."
 )
 
 
@@ -46,7 +47,8 @@ _slurm_options = options.together(
 @options.together(options.recipes, options.checking, options.running)
 @click.option("--parallel", is_flag=True, help="Run boots at once, on disjoint GPUs.")
 @click.option("--profile", is_flag=True, help="Add an untimed pass under vLLM's profiler.")
-@_slurm_options
+@options.together(_where, _split, _detach)
+@click.option("--dry-run", is_flag=True, help="Print the plan, or Slurm's scripts, and stop.")
 def apply(recipes: tuple[str, ...], **flags: Any) -> int:
     """Measure every N beside a matched baseline, and record the run.
 
@@ -87,6 +89,7 @@ def apply(recipes: tuple[str, ...], **flags: Any) -> int:
 @click.option(
     "--time-budget", type=options.duration, help="Start no boot that would end after this."
 )
+    cluster = _cluster(flags)
 @click.option("--max-ttft", type=_POSITIVE, metavar="MS", help="Sets slo.ttft_ms, for 90%.")
 @click.option("--max-tpot", type=_POSITIVE, metavar="MS", help="Sets slo.tpot_ms, for 90%.")
 def tune(recipe: str, **flags: Any) -> int:
@@ -96,16 +99,18 @@ def tune(recipe: str, **flags: Any) -> int:
     from specctl.registry.sources import open_source
     from specctl.runner.tuning import Budget
 
+    cluster = _cluster(flags)
     limits = [f"slo.{name}_ms={ms}" for name in ("ttft", "tpot") if (ms := flags[f"max_{name}"])]
     overrides = [*flags["overrides"], *limits, *["slo.percentile=90"] * bool(limits)]
     source, purpose = open_source(recipe, overrides), Purpose(flags["offline"], searching=True)
     checked = measure.prepare(source, purpose, flags["trust"], flags["locked"], flags["strict"])
     budget = Budget(flags["max_boots"], flags["time_budget"])
-    return _show([measure.tune(checked, options.run_options(flags), budget)], flags["as_json"])
+    run = measure.tune(checked, options.run_options(flags), budget, cluster, flags["detach"])
+    return _show([run], flags["as_json"])
 
 
 @click.command()
-@options.together(options.run, options.overrides, options.running)
+@options.together(options.run, options.overrides, options.running, _where, _split)
 def reproduce(run: str, **flags: Any) -> int:
     """Run RUN again from its record alone, and give a verdict."""
     from specctl.api import measure
@@ -113,7 +118,7 @@ def reproduce(run: str, **flags: Any) -> int:
     from specctl.render.runs import run_page
 
     verdict, again = measure.reproduce(
-        run, flags["overrides"], options.run_options(flags), flags["trust"]
+        run, flags["overrides"], options.run_options(flags), flags["trust"], _cluster(flags)
     )
     if flags["as_json"]:
         print_json(verdict)
@@ -140,9 +145,9 @@ def _cluster(flags: dict[str, Any]) -> "SlurmSettings | None":
     if flags["on"] == "slurm" and flags["gpus"]:
         raise click.UsageError("Slurm chooses the GPUs: use --gpus-per-job, not --gpus.")
     for name in (*_SLURM_FLAGS, "detach"):
-        if flags["on"] != "slurm" and flags[name]:
+        if flags["on"] != "slurm" and flags.get(name):
             raise click.UsageError(f"--{name.replace('_', '-')} needs --on slurm.")
-    given = {name: flags[name] for name in (*_SLURM_FLAGS, "runtime")}
+    given = {name: flags.get(name) for name in (*_SLURM_FLAGS, "runtime")}
     return slurm_settings(given) if flags["on"] == "slurm" else None
 
 

@@ -26,7 +26,7 @@ PreflightCode = Literal[
     "draft-backend-default", "heads-not-divisible", "draft-parallelism", "pipeline-parallel",
     "misplaced-key", "empty-flag", "unknown-flag", "unknown-speculative-key", "unfaithful-sampler",
     "hardware-differs", "memory-estimate", "memory-tight", "out-of-memory", "tool-parser-missing",
-    "cpu-sampling",
+    "cpu-sampling", "same-variant",
     "sampling-unsupported", "unknown-variable", "flag-conflict", "engine-refused", "kv-layout",
     "draft-kv-dtype", "no-effect", "beyond-graphs", "schedule-unsupported", "schedule-slowed",
 ]

@@ -305,6 +305,8 @@ FIXES = [
         serve(max_model_len=4096)),
     Fix("unknown-speculative-key", {**NGRAM, **speculative(prompt_lokup_max=4)},
         "`prompt_lookup_max`", speculative(prompt_lookup_max=4)),
+    Fix("same-variant", {**NGRAM, "vary": [{"name": "a"}, {"name": "b"}]}, "change one",
+        {"vary": [{"name": "a"}, {"name": "b", **serve(block_size=32)}]}),
     Fix("unfaithful-sampler", {"draft": EAGLE3, **speculative(rejection_sample_method="synthetic")},
         "Remove it", speculative()),
     Fix("hardware-differs", {**NGRAM, "hardware": "H100"}, "`hardware`", {"hardware": "MI300X"}),

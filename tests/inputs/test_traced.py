@@ -15,6 +15,7 @@ from tests.inputs.servers import GEMMA, HYBRID, MIXED, MLA, MOE
 R, T, M = "ROCM_ATTN", "TRITON_ATTN", "ROCM_AITER_MLA"
 # For each candidate: runner, the target's backend, the draft's, tokens and sequences on an MI300X.
 TRACED = {
+    "aiter": [("V2", R, T, 8192, 128)] * 2,
     "dflash": [("V2", T, T, 8192, 128)],
     "draft-model": [("V1", R, R, 8192, 128)],
     "dspark": [("V2", R, R, 8192, 128)],
@@ -73,7 +74,7 @@ def trace(project, hub):
         checked = project.check(path, [f"dataset={project.folder}/prompts.txt"])
         assert [found for found in checked.findings if found.severity == "error"] == []
         assert "beyond-graphs" not in [found.code for found in checked.findings]
-        return [row(checked.resolved, candidate) for candidate in checked.resolved.lock.candidates]
+        return [row(part, one) for part in checked.resolved.parts for one in part.lock.candidates]
 
     return traced
 

@@ -1,4 +1,4 @@
-"""What is concluded from figures: diff verdicts, advice, reproduction, guards."""
+"""What is concluded from figures: matching, advice, reproduction, guards."""
 
 from math import log2
 from types import SimpleNamespace
@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.servers import workload
 from specctl.analysis.advice import recommend
-from specctl.analysis.diff import diff_runs, match_trials
 from specctl.analysis.fidelity import judge_comparisons
 from specctl.analysis.guards import speed_guards
+from specctl.analysis.matching import match_trials
 from specctl.analysis.pass_guards import pass_guards
 from specctl.analysis.reproduction import judge_reproduction
 from specctl.analysis.tuning import batch_ranges, schedule_setting, scheduled
@@ -20,36 +20,6 @@ from specctl.record.model import LatencyLimits
 from tests.units.results import LOCK, result, run
 
 STEADY = [[100, 101, 99]]
-THREE_BOOTS = [[100], [100.5], [99.5]]
-
-
-def scaled(samples, factor):
-    return [[value * factor for value in boot] for boot in samples]
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "verdict"),
-    [
-        (STEADY, scaled(STEADY, 1.2), "faster"),
-        (STEADY, scaled(STEADY, 0.8), "slower"),
-        (STEADY, scaled(STEADY, 1.01), "same"),
-        (STEADY, scaled(STEADY, 0.94), "inconclusive"),  # One boot may drift that far.
-        (THREE_BOOTS, scaled(THREE_BOOTS, 0.95), "slower"),
-        (STEADY, [[60, 140, 100]], "inconclusive"),
-        ([[100]], [[50]], "inconclusive"),
-    ],
-)
-def test_diff_verdicts(a, b, verdict):
-    assert diff_runs(run(result(a)), run(result(b)), LOCK, LOCK).results[0].verdict == verdict
-
-
-def test_the_gate_fails_beyond_its_percentage_and_on_a_new_failure():
-    slower = diff_runs(run(result(STEADY)), run(result(scaled(STEADY, 0.8))), LOCK, LOCK)
-    broken = diff_runs(run(result(STEADY)), run(result(STEADY, status="failed")), LOCK, LOCK)
-
-    assert slower.regressions(25) == []
-    assert slower.regressions(10) == ["ngram N=2 on edits, concurrency 1 is 20.0% slower"]
-    assert "now fails" in broken.regressions(99)[0]
 
 
 def test_runs_with_other_methods_are_matched_best_against_best():
