@@ -12,14 +12,17 @@ def match_trials(
     a: Sequence[Result], b: Sequence[Result]
 ) -> tuple[list[tuple[Result, Result]], list[Result], list[Result]]:
     """Like with like first. A workload that is then left without a speculative pair gets its
-    fastest setting on each side: that is the choice which the user faces."""
+    fastest setting on each side: that is the choice which the user faces. A variant that both
+    sides have is matched only with itself."""
     left, right = _one_per_setting(a), _one_per_setting(b)
     one_dataset_each = all(len({result.dataset for result in side}) == 1 for side in (a, b))
+    shared = {result.variant for result in a} & {result.variant for result in b}
     pairs: list[tuple[Result, Result]] = []
 
     def workload(result: Result) -> Hashable:
         shape = (result.concurrency, result.workload.rate, result.temperature)
-        return (one_dataset_each or result.dataset, *shape)
+        variant = result.variant if result.variant in shared else None
+        return (one_dataset_each or result.dataset, *shape, variant)
 
     def pair_by(key: Callable[[Result], Hashable]) -> None:
         for first in sorted(left, key=_slowness):
@@ -35,7 +38,6 @@ def match_trials(
         return None if paired or result.is_baseline else True
 
     pair_by(lambda result: result.setting.key)
-    pair_by(lambda result: (result.variant, result.candidate, result.method, result.n))
     pair_by(lambda result: (result.candidate, result.method, result.n))
     pair_by(lambda result: (result.method, result.n))
     pair_by(unless_paired)

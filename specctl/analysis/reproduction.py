@@ -84,7 +84,8 @@ def judge_reproduction(
 
 def _inputs(a: Lock, b: Lock) -> Aspect:
     # An engine's path belongs to its machine; its version is compared.
-    if found := [change for change in recipe_changes(a, b) if change.path != "engine"]:
+    engines = {"engine", *(f"vary.{variant.name}.engine" for variant in a.vary or ())}
+    if found := [change for change in recipe_changes(a, b) if change.path not in engines]:
         return Aspect(verdict="differs", reason="; ".join(map(str, found)))
     if loose := [name for name in a.pins.unpinned if "by its id" not in name]:
         return Aspect(verdict="inconclusive", reason=f"the original did not pin {', '.join(loose)}")
@@ -125,6 +126,8 @@ def _acceptance(a: Result, b: Result) -> Aspect:
 
 
 def _speedup(a: Result, b: Result) -> Aspect:
+    if a.slo_met and b.slo_met is False:
+        return _aspect("inconclusive", b, "it met the slo then, and does not now")
     if not (a.speedup and b.speedup):
         return _aspect("not judged", b, "there is no speed-up in one run")
     reason = f"{a.speedup:.2f}x then, {b.speedup:.2f}x now"

@@ -19,6 +19,7 @@ from specctl.cli import (
     registry,
     results,
     training,
+    upgrading,
 )
 from specctl.cli.interrupts import report_interruption, run_interruptibly
 from specctl.cli.output import report_error, show_progress
@@ -35,7 +36,7 @@ _BAD_PATH = (
 )
 _SECTIONS = {
     "Write and check recipes": recipes.COMMANDS,
-    "Measure": (*measuring.COMMANDS, *training.COMMANDS, *observing.COMMANDS),
+    "Measure": (*measuring.COMMANDS, *upgrading.COMMANDS, *training.COMMANDS, *observing.COMMANDS),
     "Look at results": results.COMMANDS,
     "Share": registry.COMMANDS,
     "This machine": machine.COMMANDS,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from specctl.analysis.diff import Diff, TrialDiff
-from specctl.analysis.gate.verdicts import ASPECTS, Gate
+from specctl.analysis.gate.verdicts import Check, by_trial, fixes
 from specctl.analysis.reproduction import Reproduction
 from specctl.common.changes import Change, shown
 from specctl.experiment.figures import Place, figures_in
@@ -52,18 +52,19 @@ def diff_page(diff: Diff) -> Page:
     page.line(f"`same` means within {within}. Intervals cover prompts and boots.")
     if diff.gate:
         page.heading(f"Gate: {diff.gate.verdict}")
-        page.blocks += gate_page(diff.gate).blocks
+        page.blocks += checks_page(diff.gate.checks).blocks
     return page
 
 
-def gate_page(gate: Gate) -> Page:
-    """Each aspect's worst verdict, trial by trial, and then why it is not safe."""
-    page, verdicts = Page(), gate.by_trial
-    if verdicts:
-        rows = [[trial, *(row.get(a, "-") for a in ASPECTS)] for trial, row in verdicts.items()]
-        page.table(["trial", *ASPECTS], rows)
-    for reason in gate.reasons:
-        page.line(reason)
+def checks_page(checks: Sequence[Check]) -> Page:
+    """Each trial's checks, and then what would mend or settle them."""
+    page = Page()
+    for trial, own in by_trial(checks).items():
+        page.line(f"{trial}:" if trial else "")
+        page.table(["", "verdict", "evidence"], [[c.aspect, c.verdict, c.detail] for c in own])
+    regressed = [check for check in checks if check.verdict == "regressed"]
+    for fix in fixes(regressed or checks):
+        page.line(fix)
     return page
 
 

@@ -42,6 +42,10 @@ def unfinished(a: Run, b: Run) -> list[Check]:
     ]
 
 
+def trial_name(result: Result) -> str:
+    return f"{result.label} on {result.workload_label}"
+
+
 def _checks(
     a: Trial, b: Trial, pairs: Sequence[tuple[Trial, Trial]], margin: float, scored: bool
 ) -> Iterator[Check]:
@@ -92,4 +96,4 @@ def _follows_its_baseline(b: Trial, pairs: Sequence[tuple[Trial, Trial]], scored
 
 
 def _on(result: Result, check: Check) -> Check:
-    return check.model_copy(update={"trial": f"{result.label} on {result.workload_label}"})
+    return check.model_copy(update={"trial": trial_name(result)})

@@ -24,7 +24,7 @@ from specctl.record.results import DISTURBANCES, Result
 MARGIN = 0.05
 
 _EXACT = Error(0, 1)
-_FEWEST_ROUNDS = 2
+_FEWEST_ROUNDS, _ROUNDS = 2, 3
 _Seconds = Callable[[int, float, float], float | None]
 
 
@@ -117,7 +117,8 @@ def _timed(figure: _Figure, shift: Shift, margin: float) -> Check:
     """A loss can be plain from one boot, but its absence cannot."""
     check = _judged(figure, shift, margin)
     if check.verdict == "safe" and shift.rounds < _FEWEST_ROUNDS:
-        check.verdict, check.fix = "inconclusive", "Measure 3 rounds of each."
+        check.verdict = "inconclusive"
+        _ask_for(check, _ROUNDS)
         check.detail += ", but one boot does not show how boots differ"
     return check
 
@@ -130,7 +131,7 @@ def _judged(figure: _Figure, shift: Shift, margin: float) -> Check:
     check.figure, check.change = figure.name, change
     if interval is None:
         check.detail += ", and one pass gives no interval"
-        check.fix = "Measure 3 rounds of each."
+        _ask_for(check, _ROUNDS)
         return check
     check.change_ci = low, high = interval[0] - 1, interval[1] - 1
     if low < high:
@@ -142,17 +143,17 @@ def _judged(figure: _Figure, shift: Shift, margin: float) -> Check:
         check.verdict = "regressed"
     elif loss > allowed:
         check.detail += ", which may be noise"
-        check.fix = _more(shift, abs(log(shift.ratio)))
+        _ask_for(check, shift.rounds_for(max(abs(log(shift.ratio)), log(1 + allowed))))
     else:
         check.detail += f", which does not rule out {2 * figure.sign * allowed:+.0%}"
         limit = max(1 + 2 * figure.sign * allowed, 0.01)
-        check.fix = _more(shift, min(abs(log(limit / shift.ratio)), abs(log(limit))))
+        _ask_for(check, shift.rounds_for(min(abs(log(limit / shift.ratio)), abs(log(limit)))))
     return check
 
 
-def _more(shift: Shift, reach: float) -> str:
-    rounds = shift.rounds_for(reach)
-    return f"Measure about {rounds} rounds of each." if rounds else "Measure more prompts."
+def _ask_for(check: Check, rounds: int | None) -> None:
+    check.rounds = rounds or 0
+    check.fix = f"Measure {rounds} rounds of each." if rounds else "Measure more prompts."
 
 
 def _unknown(figure: _Figure, side: str) -> Check:

@@ -1,14 +1,15 @@
 """What a gate concludes: one check for each figure of each trial, and the worst of them."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Literal
+
+from pydantic import Field
 
 from specctl.common.model import Model
 
 Verdict = Literal["safe", "regressed", "inconclusive"]
 Aspect = Literal["run", "throughput", "latency", "acceptance", "capacity", "output", "quality"]
 
-ASPECTS: tuple[Aspect, ...] = get_args(Aspect)
 _WORST_FIRST: tuple[Verdict, ...] = ("regressed", "inconclusive", "safe")
 
 
@@ -17,6 +18,7 @@ class Check(Model):
     verdict: Verdict
     detail: str
     fix: str | None = None  # what would settle it
+    rounds: int = Field(0, exclude=True)  # that the fix asks for
     trial: str | None = None  # a setting and its workload
     figure: str | None = None
     change: float | None = None  # a fraction of A's figure
@@ -36,21 +38,24 @@ class Gate(Model):
     @classmethod
     def of(cls, checks: Iterable[Check]) -> "Gate":
         found = list(checks) or [unproved("run", "there is no trial to compare")]
-        ranked = _worst_first(found)
+        ranked = sorted(found, key=lambda check: _WORST_FIRST.index(check.verdict))
         reasons = dict.fromkeys(check.reason for check in ranked if check.verdict != "safe")
         return cls(verdict=ranked[0].verdict, reasons=list(reasons), checks=found)
 
-    @property
-    def by_trial(self) -> dict[str, dict[Aspect, Verdict]]:
-        rows: dict[str | None, dict[Aspect, Verdict]] = {check.trial: {} for check in self.checks}
-        for check in _worst_first(self.checks):
-            rows[check.trial].setdefault(check.aspect, check.verdict)
-        return {trial: row for trial, row in rows.items() if trial}
+
+def by_trial(checks: Iterable[Check]) -> dict[str | None, list[Check]]:
+    groups: dict[str | None, list[Check]] = {}
+    for check in checks:
+        groups.setdefault(check.trial, []).append(check)
+    return groups
+
+
+def fixes(checks: Iterable[Check]) -> list[str]:
+    """What would settle them all. Of the numbers of rounds, only the largest counts."""
+    asking = sorted((check for check in checks if check.fix), key=lambda check: -check.rounds)
+    rounds = [check for check in asking if check.rounds][:1]
+    return list(dict.fromkeys(str(c.fix) for c in asking if c in rounds or not c.rounds))
 
 
 def unproved(aspect: Aspect, detail: str, fix: str | None = None) -> Check:
     return Check(aspect=aspect, verdict="inconclusive", detail=detail, fix=fix)
-
-
-def _worst_first(checks: Iterable[Check]) -> list[Check]:
-    return sorted(checks, key=lambda check: _WORST_FIRST.index(check.verdict))

@@ -1,0 +1,66 @@
+"""Is the next image safe?"""
+
+from collections.abc import Sequence
+
+from specctl.analysis.gate.figures import MARGIN
+from specctl.analysis.upgrade import Upgrade, bisect
+from specctl.analysis.winner import Choice
+from specctl.common.errors import InputError
+from specctl.registry.consent import Trust, require_consent
+from specctl.runner.lookup import RunLike
+from specctl.runner.options import RunOptions
+from specctl.runner.upgrade.original import Original
+from specctl.runner.upgrade.steps import Stepper, attempt, preflight
+
+ROUNDS = 3
+
+
+def upgrade(
+    run: RunLike,
+    to: str | Sequence[str],
+    *,
+    candidate: str | None = None,
+    n: int | None = None,
+    rounds: int = ROUNDS,
+    margin: float = MARGIN,
+    fresh: bool = False,
+    offline: bool = False,
+    trust: bool = False,
+) -> Upgrade:
+    """Hold a run's chosen setting on an image or engine against the original, both measured anew.
+
+    Several, oldest first, are bisected. Raises SpecctlError if it cannot start.
+    """
+    targets = [to] if isinstance(to, str) else to
+    options = RunOptions(fresh=fresh, offline=offline)
+    return hold_versions(run, targets, Choice(candidate, n), rounds, margin, options, trust)
+
+
+def hold_versions(
+    run: RunLike,
+    targets: Sequence[str],
+    choice: Choice,
+    rounds: int,
+    margin: float,
+    options: RunOptions,
+    trust: Trust,
+) -> Upgrade:
+    if not targets or len(set(targets)) < len(targets):
+        raise InputError("--to must name each version once", "Give one or more, oldest first.")
+    if not (1 <= rounds <= 100 and 0 < margin < 0.5):
+        raise InputError("rounds must be from 1 to 100, and the margin a fraction below 0.5")
+    original = Original.find(run, choice)
+    source = original.source(rounds)
+    require_consent(source, trust)
+    checked = {to: preflight(source, to, options.offline) for to in targets}
+    with attempt([original.run.id, original.setting.key, targets], options.fresh) as attempt_id:
+        stepper = Stepper(original, options, margin, attempt_id)
+        steps, suspects = bisect(targets, lambda to: stepper.take(to, checked[to]))
+    return Upgrade(
+        verdict=steps[0].verdict,
+        first_bad=suspects[0] if len(suspects) == 1 else None,
+        suspects=suspects if len(suspects) > 1 else [],
+        original=original.run.id,
+        setting=original.setting.label,
+        steps=steps,
+    )

@@ -1,0 +1,52 @@
+"""upgrade."""
+
+from typing import Any
+
+import click
+
+from specctl.cli import options
+from specctl.cli.output import print_json
+from specctl.cli.results import margin_option
+
+
+@click.command()
+@options.run
+@click.option(
+    "--to",
+    "targets",
+    multiple=True,
+    required=True,
+    metavar="IMAGE|ENGINE",
+    help="The version to try. Several, oldest first, are bisected.",
+)
+@click.option("--candidate", help="Hold this candidate, or `baseline`, in place of the winner.")
+@click.option("-n", "--n", type=click.IntRange(1), help="Hold this N.")
+@click.option(
+    "--rounds", type=click.IntRange(1, 100), default=3, show_default=True, help="Boots of each."
+)
+@options.together(margin_option, options.running)
+@click.option("--runtime", type=click.Choice(["docker", "apptainer"]), help="What runs an image.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, as for a pull request.")
+def upgrade(run: str, targets: tuple[str, ...], **flags: Any) -> int:
+    """Say whether another image or engine is safe for RUN's setting.
+
+    The old and the new are measured afresh, taking turns. The exit status is 1 unless it is safe.
+    """
+    from specctl.analysis.gate.figures import MARGIN
+    from specctl.analysis.winner import Choice
+    from specctl.api.upgrade import hold_versions
+    from specctl.render.upgrades import upgrade_page
+
+    choice, chosen = Choice(flags["candidate"], flags["n"]), options.run_options(flags)
+    margin = flags["margin"] / 100 if flags["margin"] else MARGIN
+    found = hold_versions(run, targets, choice, flags["rounds"], margin, chosen, flags["trust"])
+    if flags["as_json"]:
+        print_json(found)
+    elif flags["markdown"]:
+        click.echo(upgrade_page(found, targets).markdown(), nl=False)
+    else:
+        upgrade_page(found, targets).show()
+    return 0 if found.ok else 1
+
+
+COMMANDS = (upgrade,)

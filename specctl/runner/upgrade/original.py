@@ -1,0 +1,129 @@
+"""What an upgrade takes from its original run: one setting, its lock, and its answers."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from specctl.analysis.winner import Choice, winner
+from specctl.common import paths
+from specctl.common.errors import InputError
+from specctl.common.files import files_under, link_or_copy, read_cached, write_json
+from specctl.common.progress import log
+from specctl.experiment.setting import Setting
+from specctl.methods.schedules import SCHEDULE_KEY
+from specctl.recipe.model import Candidate, Variant
+from specctl.recipe.source import Source
+from specctl.recipe.variants import variant_named
+from specctl.record.folder import RunFolder
+from specctl.record.results import Result, Run
+from specctl.record.store import new_id
+from specctl.runner.lookup import RunLike, find_run
+from specctl.runner.original import stored_lock
+from specctl.runner.results import read_run
+
+OLD, NEW = "old", "new"
+_MARK = "upgrade.json"
+
+
+@dataclass(frozen=True)
+class Original:
+    run: Run
+    setting: Setting
+    holds_baseline: bool  # The run recommends no speculation, so that is what may be deployed.
+
+    @classmethod
+    def find(cls, reference: RunLike, choice: Choice) -> "Original":
+        """A step stands for its own original, so that `upgrade latest` can be repeated."""
+        folder = find_run(reference)
+        if isinstance(mark := read_cached(folder.path / _MARK), dict) and "original" in mark:
+            log.info("Run %s is a step of an upgrade of %s", folder.path.name, mark["original"])
+            folder = find_run(str(mark["original"]))
+        run, best = read_run(folder), None
+        with suppress(InputError):  # A disturbed run has no winner, but its times are not used.
+            best = winner(run, folder.info().limits, choice)[0]
+        if best and not best.is_baseline:
+            return cls(run, best, holds_baseline=False)
+        setting = _fastest_sound(run, choice)
+        return cls(run, setting, holds_baseline=setting.is_baseline or best is not None)
+
+    def mark(self, step: RunFolder) -> None:
+        write_json(step.path / _MARK, {"original": self.run.id})
+
+    def source(self, rounds: int) -> Source:
+        """Its lock, with that one setting."""
+        source, setting = stored_lock(self.run, ()), self.setting
+        recipe = variant_named(source.recipe, setting.variant).model_copy(deep=True)
+        recipe.candidates = [_only(recipe.all_candidates(), setting)]
+        recipe.load.rounds, recipe.expect = rounds, []
+        return replace(source, recipe=recipe)
+
+    def copy_answers(self, settings: Sequence[Setting], folder: Path) -> Path:
+        """A folder in which each of a step's settings finds its original, as in a reproduction.
+
+        So old and new get the very same prompts, and score where they leave its answers.
+        """
+        copy, measured = RunFolder(folder), RunFolder(self.run.folder).measurements()
+        for setting in settings:
+            key = (self.setting.without_speculation() if setting.is_baseline else self.setting).key
+            for one in (m for m in measured if (m.boot.setting.key, m.boot.round) == (key, 1)):
+                boot = one.boot.model_copy(update={"id": new_id(), "setting": setting})
+                copy.save_boot(boot)
+                for file in files_under(one.folder):
+                    place = copy.boot_folder(boot) / file.relative_to(one.folder.parent)
+                    link_or_copy(file, place)
+        return folder
+
+
+def with_target(source: Source, to: str) -> Source:
+    """The lock beside the same on another engine, which keeps the flags that it derived."""
+    derived = source.recipe.pins.derived if source.recipe.pins else []
+    serve = {one.name: one.value for one in derived if one.section == "serve"}
+    variants = [Variant(name=OLD), Variant(name=NEW, serve=serve, **engine_key(to))]
+    return replace(source, recipe=source.recipe.model_copy(update={"vary": variants}))
+
+
+def engine_key(to: str) -> dict[str, str]:
+    """The recipe's key for it: `image` or `engine`."""
+    if to in ("cpu", "system"):
+        return {"engine": to}
+    if not to.strip() or not to.isprintable():
+        raise InputError(f"--to {to!r} names no image or engine", "Give one, as in a recipe.")
+    path = paths.absolute(to, Path.cwd())
+    if not (paths.is_local(to) or os.path.isfile(path)):  # noqa: PTH113
+        return {"image": to}
+    if not os.path.isfile(path) or not (to.endswith(".sif") or os.access(path, os.X_OK)):  # noqa: PTH113
+        fix = "Give an image, a .sif file, cpu, system, or the path of `vllm`."
+        raise InputError(f"--to {to}: there is no executable {path}", fix)
+    return {"image" if to.endswith(".sif") else "engine": str(path)}
+
+
+def _fastest_sound(run: Run, choice: Choice) -> Setting:
+    """One that speculates, if there is any: its baseline is measured in any case."""
+    trials: dict[str, list[Result]] = {}
+    for result in (result for result in run.results if choice.admits(result.setting)):
+        trials.setdefault(result.setting.key, []).append(result)
+    sound = [own for own in trials.values() if all(result.status == "ok" for result in own)]
+    if not sound:
+        usable = ", ".join(dict.fromkeys(r.label for r in run.results if r.status == "ok"))
+        message = f"run {run.id} has no such setting that succeeded on every workload"
+        raise InputError(message, f"Settings with a trial that succeeded: {usable or 'none'}.")
+    best = max(sound, key=lambda own: (bool(own[0].n), fmean(r.speedup or 0 for r in own)))
+    return best[0].setting
+
+
+def _only(candidates: Sequence[Candidate], setting: Setting) -> Candidate:
+    """From the lock, since that is what the user consents to."""
+    by_name = {candidate.name: candidate for candidate in candidates}
+    if setting.is_baseline:
+        own = by_name.get(setting.candidate.removeprefix("baseline of "), candidates[0])
+        plain: dict[str, object] = {"method": "none", "draft": None, "n": None, "speculative": {}}
+        return own.model_copy(update=plain)
+    name = setting.candidate
+    if (candidate := by_name.get(name) or by_name.get(name.removesuffix("-schedule"))) is None:
+        raise InputError(f"the run's lock has no candidate {name}", "Apply the recipe again.")
+    schedule = {key: value for key, value in setting.speculative.items() if key == SCHEDULE_KEY}
+    update = {"n": [setting.n], "speculative": candidate.speculative | schedule}
+    return candidate.model_copy(update=update)

@@ -1,0 +1,76 @@
+"""What the run of one step says: the gate's verdict, the likely cause, and what to change."""
+
+from collections.abc import Sequence
+
+from specctl.analysis.gate import hold, trial_name
+from specctl.analysis.gate.verdicts import Check, Gate
+from specctl.analysis.likely_causes import likely_causes
+from specctl.analysis.shifts import Trial, with_boots
+from specctl.analysis.upgrade import Step
+from specctl.common.changes import Change, changes
+from specctl.common.findings import Finding
+from specctl.lock.model import Lock
+from specctl.recipe.variants import variant_named, without_derived
+from specctl.record.folder import LOG, RunFolder
+from specctl.runner.results import read_run
+from specctl.runner.upgrade.original import NEW, OLD
+
+
+def refused(to: str, findings: Sequence[Finding]) -> Step:
+    details = [f"it would not start ({f.code}: {f.message})" for f in findings]
+    gate = Gate.of(
+        Check(aspect="run", verdict="regressed", detail=d.replace(f"under {NEW}: ", ""), fix=f.fix)
+        for d, f in zip(details, findings, strict=True)
+    )
+    return Step(to=to, id=None, started=False, **dict(gate))
+
+
+def judged(to: str, folder: RunFolder, holds_baseline: bool, margin: float) -> Step:
+    run = read_run(folder)
+    trials = with_boots(run.results, folder.measurements())
+
+    def held(variant: str) -> list[Trial]:
+        own = [trial for trial in trials if trial.result.variant == variant]
+        return [t for t in own if holds_baseline or not t.result.is_baseline]
+
+    old, new = held(OLD), held(NEW)
+    # Without its baseline, a candidate's own answers were not checked.
+    lost = [t for t in trials if t.result.variant == NEW and t.result.status == "failed"]
+    lost = lost if all(trial.result.status == "ok" for trial in new) else []
+    gate = Gate.of(hold(old, [*new, *lost], margin, scored=True))
+    step = Step(to=to, id=run.id, **dict(gate))
+    step.started = any(one.boot.boot_seconds for trial in new for one in trial.boots)
+    step.vllm = variant_named(folder.lock(), NEW).pins.vllm
+    if step.verdict == "safe":
+        step.changes = _to_change(folder.lock())
+    elif step.verdict == "regressed":
+        step.causes = _causes(old, new, trials, gate)
+        step.reasons += [f"Likely cause: {'; '.join(step.causes)}."] if step.causes else []
+    return step
+
+
+def _causes(old: list[Trial], new: list[Trial], trials: list[Trial], gate: Gate) -> list[str]:
+    """Of the first trial that regressed, among those of which both servers started."""
+    by_id = {trial.result.trial: trial for trial in trials}
+    before = {(trial.result.workload.key, trial.result.n): trial for trial in old}
+    for after in sorted(new, key=lambda trial: trial.result.is_baseline):
+        result = after.result
+        checks = [check for check in gate.checks if check.trial == trial_name(result)]
+        pair = (before.get((result.workload.key, result.n), after), after)
+        has_started = all(trial.boots[0].boot.boot_seconds for trial in pair)
+        if has_started and any(check.verdict == "regressed" for check in checks):
+            baselines = [by_id[t.result.baseline] for t in pair if t.result.baseline in by_id]
+            return likely_causes(*pair, baselines, checks, [_log(trial) for trial in pair])
+    return []
+
+
+def _log(trial: Trial) -> str:
+    path = trial.boots[0].folder.parent / LOG
+    return path.read_text(errors="replace") if path.is_file() else ""
+
+
+def _to_change(lock: Lock) -> list[Change]:
+    """Flags that the old lock derived are among them, as a new one may derive others."""
+    keys = {"image", "engine", "serve"}
+    old, new = (without_derived(variant_named(lock, name)) for name in (OLD, NEW))
+    return changes(old.model_dump(include=keys), new.model_dump(include=keys))

@@ -1,0 +1,112 @@
+"""`upgrade`, between scripted engines. Times are noise here; tests/units/test_gate.py judges them."""
+
+import re
+
+import pytest
+
+from specctl.runner import local
+from tests.scripted.rig import Rig
+
+LOAD = {"repeats": 1}
+
+
+@pytest.fixture(autouse=True)
+def untimed(monkeypatch):
+    monkeypatch.setattr("specctl.analysis.gate.timed_checks", lambda *_: ())
+    monkeypatch.setattr("specctl.runner.results.upload_pending", list)
+    monkeypatch.setattr("specctl.runner.lifecycle.report", lambda _: "")
+
+
+@pytest.fixture
+def version(scripted, monkeypatch):
+    """Makes another engine, and returns the argument that names it."""
+    monkeypatch.chdir(scripted.folder)
+
+    def make(name, **script):
+        Rig(scripted.folder / name).script(**script)
+        return f"./{name}/vllm"
+
+    return make
+
+
+def upgrade(cli, *targets, more=("--rounds", 1, "--json")):
+    return cli("upgrade", "latest", *(word for to in targets for word in ("--to", to)), *more)
+
+
+def test_a_safe_version_is_measured_afresh_in_turns_and_says_what_to_change(cli, scripted, version):
+    original = cli("apply", scripted(n=[1, 2], load=LOAD), "--json").json
+    new = version("new", version="0.33.0", diverge_at=2, gap=0.001)
+    outcome = upgrade(cli, new, more=("--rounds", 2, "-n", 2, "--json"))
+
+    (step,) = outcome.json["steps"]
+    assert (outcome.status, outcome.json["verdict"], outcome.json["first_bad"]) == (0, "safe", None)
+    assert (step["to"], step["reasons"], step["vllm"]) == (new, [], "0.33.0")
+    assert "all at ties" in step["checks"][-1]["detail"]
+    order = re.findall(r"under (\w+): ready", outcome.err)
+    run = cli("show", step["id"], "--json").json
+    assert [(r["n"], r["reused_from"], len(r["boot_ids"])) for r in run["results"]] == [
+        *[(None, None, 2)] * 2,
+        *[(2, None, 2)] * 2,
+    ]
+    assert order == ["old", "new", "new", "old", "new", "old", "old", "new"]
+    again = upgrade(cli, new, more=("--rounds", 1, "-n", 2))
+    assert f"from run {original['id']}: safe" in again.out
+    assert f'  engine: "{scripted.folder}/new/vllm"' in again.out
+    assert len(scripted.boots()) == 3 + 4 + 2
+
+
+def test_a_bisect_steps_around_what_does_not_start_and_goes_on_after_an_interruption(
+    cli, scripted, version, monkeypatch
+):
+    cli("apply", scripted(n=2, load=LOAD))
+    runner = "Using V2 Model Runner"
+    scripts = [{}, {"exit": 1, "log": "ImportError: no kernel"}, {}, {"accept": 1, "log": runner}]
+    targets = [version(f"v{at}", **script) for at, script in enumerate([*scripts, {"accept": 1}])]
+    carry_out, boots = local.carry_out, []
+
+    def interrupted_once(invocation, boot, *rest):
+        boots.append(boot.setting.label)
+        if len(boots) == 6:
+            raise KeyboardInterrupt
+        return carry_out(invocation, boot, *rest)
+
+    monkeypatch.setattr(local, "carry_out", interrupted_once)
+    assert upgrade(cli, *targets).status == 130
+    outcome = upgrade(cli, *targets)
+    steps = {step["to"]: step for step in outcome.json["steps"]}
+
+    assert (outcome.status, outcome.json["verdict"]) == (1, "regressed")
+    assert (outcome.json["first_bad"], list(steps)) == (
+        targets[3],
+        [targets[i] for i in (4, 1, 2, 3)],
+    )
+    assert [step["started"] for step in steps.values()] == [True, False, True, True]
+    assert "no kernel" in steps[targets[1]]["reasons"][0]
+    assert steps[targets[3]]["causes"] == [
+        "acceptance falls most at position 2 (60% -> 0%)",
+        "the model runner changed from V1 to V2",
+    ]
+    assert len((scripted.folder / "v4" / "boots.jsonl").read_text().splitlines()) == 2
+    assert len(cli("runs", "--json").json["runs"]) == 5
+
+
+def test_wrong_answers_that_the_new_baseline_shares_end_the_step_at_once(cli, scripted, version):
+    cli("apply", scripted(n=2, load=LOAD))
+    outcome = upgrade(cli, version("new", diverge_at=2, gap=4), more=("--json",))
+
+    assert (outcome.status, outcome.json["first_bad"]) == (1, "./new/vllm")
+    assert "beyond the margin" in outcome.json["steps"][0]["reasons"][0]
+    assert len(scripted.boots()) == 2 + 2
+
+
+def test_a_flag_that_it_lacks_and_bad_arguments_cost_no_boot(cli, scripted, version):
+    cli("apply", scripted(method="none", n=None, load=LOAD, serve={"enable_hc_sp": True}))
+    refused = upgrade(cli, version("new", version="0.31.0"))
+
+    (step,) = refused.json["steps"]
+    assert (refused.status, step["id"], step["started"]) == (1, None, False)
+    assert "enable_hc_sp" in step["reasons"][0]
+    for targets in (["./absent/vllm"], ["./new/vllm", "./new/vllm"], [""], ["./prompts.txt"], []):
+        assert upgrade(cli, *targets).status == 2
+    assert upgrade(cli, "./new/vllm", more=("-n", 9)).status == 2
+    assert len(scripted.boots()) == 1
