@@ -89,9 +89,9 @@ def apply(recipes: tuple[str, ...], **flags: Any) -> int:
 @click.option(
     "--time-budget", type=options.duration, help="Start no boot that would end after this."
 )
-    cluster = _cluster(flags)
 @click.option("--max-ttft", type=_POSITIVE, metavar="MS", help="Sets slo.ttft_ms, for 90%.")
 @click.option("--max-tpot", type=_POSITIVE, metavar="MS", help="Sets slo.tpot_ms, for 90%.")
+@options.together(_where, _detach)
 def tune(recipe: str, **flags: Any) -> int:
     """Find the best N in few boots. The recipe's `n` gives the values allowed."""
     from specctl.api import measure
