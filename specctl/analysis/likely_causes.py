@@ -19,8 +19,8 @@ _READ_BACK = {
     "n": "the N in use",
 }
 _CONFIG_LINE = re.compile(r"Initializing a V1 LLM engine.*|Chunked prefill is enabled with.*")
-# Numbers, switches and names. Paths and lists differ between versions for no reason.
-_OPTION = re.compile(r"\b(\w+)(?:=|': )[<']?([\w.-]+)'?(?=[,:)}\s]|$)")
+# Numbers, switches and names. Paths differ between versions for no reason.
+_OPTION = re.compile(r"\b(\w+)(?:=|': )[<'\[]?([\w.-]+)'?(?=[,:)}\]\s]|$)")
 _MOST_DEFAULTS = 6
 _FALLS_TO = 0.9  # of a position's acceptance
 

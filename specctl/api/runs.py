@@ -1,5 +1,7 @@
 """Reading and comparing runs and recipes."""
 
+from collections.abc import Sequence
+
 from specctl.analysis.causes import recipe_changes
 from specctl.analysis.diff import SAME_WITHIN, Diff, Recorded, diff_runs, gate_runs
 from specctl.common.changes import Change
@@ -44,6 +46,16 @@ def diff(
     found = diff_runs(first, second, margin)
     found.gate = gate_runs(first, second, margin) if gate else None
     return found
+
+
+def html_report(runs: Sequence[RunLike]) -> str:
+    from specctl.render.report import report  # Matplotlib is slow to load.
+    from specctl.render.two_runs import two_runs_report
+
+    if len(runs) != 2:
+        return report([(read_run(folder), folder.lock()) for folder in map(find_run, runs)])
+    a, b = map(recorded, runs)
+    return two_runs_report(a, b, diff_runs(a, b), gate_runs(a, b))
 
 
 def diff_recipes(a: Source, b: Source, offline: bool) -> list[Change]:

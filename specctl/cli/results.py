@@ -196,14 +196,11 @@ def diff_recipes(a: str, b: str, offline: bool, as_json: bool) -> None:
 @click.argument("runs", nargs=-1, shell_complete=options.complete_run)
 @click.option("-o", "--output", type=Path, default="report.html", show_default=True)
 def report(runs: tuple[str, ...], output: Path) -> None:
-    """Write one HTML file about one or more runs."""
+    """Write one HTML file about one or more runs. Of two, it opens with B against A."""
+    from specctl.api.runs import html_report
     from specctl.common.files import write_text
-    from specctl.render import report as rendering
-    from specctl.runner.lookup import find_run
-    from specctl.runner.results import read_run
 
-    folders = [find_run(run) for run in runs or ("latest",)]
-    write_text(output, rendering.report([(read_run(folder), folder.lock()) for folder in folders]))
+    write_text(output, html_report(runs or ("latest",)))
     click.echo(f"Wrote {output}")
 
 

@@ -13,7 +13,7 @@ def changed(outcome):
     return {change["path"]: (change["a"], change["b"]) for change in outcome.json["changes"]}
 
 
-def test_diff_names_the_cause_and_splits_the_effect(cli, scripted):
+def test_diff_names_the_cause_and_splits_the_effect(cli, scripted, tmp_path):
     cli("apply", scripted(n=2))
     scripted.script(accept=1)
     cli("apply", scripted(n=2, speculative={"prompt_lookup_max": 3}, name="renamed"))
@@ -27,6 +27,10 @@ def test_diff_names_the_cause_and_splits_the_effect(cli, scripted):
     )
     assert row["answers_changed"] == 0
     assert re.search(r"80 60 +71 0", cli("diff", "runs", "latest~1", "latest").out)
+    cli("report", "latest~1", "latest", "-o", tmp_path / "both.html")
+    comparison = (tmp_path / "both.html").read_text().partition("Each run by itself")[0]
+    for shown in (">Worse<", "speculative.prompt_lookup_max", "tokens per step 2.40 -&gt; 1.71"):
+        assert shown in comparison
     assert "| speculative.prompt\\_lookup\\_max |" in cli("diff", "--markdown").out
 
 

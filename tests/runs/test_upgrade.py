@@ -1,4 +1,4 @@
-"""`upgrade`, between scripted engines. Times are noise here; tests/units/test_gate.py judges them."""
+"""`upgrade`, between scripted engines. Their times are noise: units/test_gate.py judges times."""
 
 import re
 
