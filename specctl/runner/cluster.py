@@ -130,8 +130,9 @@ def _new_run(checked: Checked, options: RunOptions, cluster: SlurmSettings, work
 
 def _fetch_kit(resolved: Resolved, matrix: TrialMatrix, options: RunOptions) -> ServerKit:
     """An image that Docker pulled here would be of no use to the nodes."""
-    engine = make_ready(resolved, options.offline, options.runtime, pull=False)
-    if engine.kind == "docker" and not local_image(engine.location):
+    parts = resolved.parts
+    engines = [make_ready(part, options.offline, options.runtime, pull=False) for part in parts]
+    if any(one.kind == "docker" and not local_image(one.location) for one in engines):
         log.info("Each job pulls the image. Where nodes have no Docker, use --runtime apptainer.")
     else:
         require_accepted(resolved, matrix.settings, options)

@@ -44,11 +44,14 @@ def work(task_file: Path) -> None:
     run, kit = RunFolder(task.run), task.kit
     whole = TrialMatrix.of(run.lock())
     matrix = replace(whole, settings=task.settings, rounds=task.rounds or whole.rounds)
-    kit.engine = _on_this_node(kit.engine)
-    for name in {setting.engine for setting in task.settings if setting.engine}:
-        kit.other_engines[name] = _on_this_node(kit.other_engines[name])
-    machine = read_machine(kit.engine.platform, kit.engine.kind == "process")
-    gpus = usable_gpus(machine, kit.engine.platform, None, matrix.gpus, {})
+    for name in {setting.engine for setting in task.settings}:
+        if name:
+            kit.other_engines[name] = _on_this_node(kit.other_engines[name])
+        else:
+            kit.engine = _on_this_node(kit.engine)
+    engines = [kit.engine_of(setting) for setting in task.settings]
+    machine = read_machine(engines[0].platform, any(one.kind == "process" for one in engines))
+    gpus = usable_gpus(machine, engines[0].platform, None, matrix.gpus, {})
     with Workspace("session") as scratch:
         invocation = Invocation(**dict(task), machine=machine, scratch=scratch.folder)
         with boot_runner(invocation, gpus, matrix.gpus, task.parallel) as runner:

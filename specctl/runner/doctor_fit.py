@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from specctl.engine import gpus as gpu_probe
 from specctl.engine import images
@@ -10,8 +11,10 @@ from specctl.engine.identify import identify
 from specctl.experiment.machine import Gpu, Machine
 from specctl.lock.files import lock_beside
 from specctl.lock.image_file import image_file
+from specctl.lock.model import Lock
 from specctl.methods.hardware import Platform
 from specctl.recipe.source import Source
+from specctl.recipe.variants import variant_named
 from specctl.runner.diagnosis import Check, Status
 from specctl.runner.doctor_gpus import closed
 
@@ -24,9 +27,26 @@ _Verdict = tuple[Status, str, str | None]  # with what was found, and its fix
 
 def fit_checks(
     source: Source, machine: Machine, offline: bool, has_docker: bool, misfit: Status
-) -> Iterator[Check]:
+) -> list[Check]:
     """Nothing is pulled or run. `misfit` is the status of an engine that cannot work here."""
-    recipe, earlier = source.recipe, lock_beside(source)
+    earlier, checks = lock_beside(source), list[Check]()
+    for name in [variant.name for variant in source.recipe.vary or ()] or [""]:
+        plain = replace(source, recipe=variant_named(source.recipe, name))
+        locked = variant_named(earlier, name) if earlier else None
+        found = _fit(plain, locked, machine, offline, has_docker, misfit)
+        checks += [check for check in found if check not in checks]
+    return checks
+
+
+def _fit(
+    source: Source,
+    earlier: Lock | None,
+    machine: Machine,
+    offline: bool,
+    has_docker: bool,
+    misfit: Status,
+) -> Iterator[Check]:
+    recipe = source.recipe
     facts = identify(source, earlier, quick=True, offline=True)
     for found in facts.findings:
         yield Check(name="Engine", status=misfit, detail=found.message, fix=found.fix)

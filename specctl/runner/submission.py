@@ -15,6 +15,7 @@ from specctl.lock.model import Lock
 from specctl.plan.boots import Unit
 from specctl.plan.matrix import TrialMatrix
 from specctl.recipe.source import placeholder
+from specctl.recipe.variants import each_variant
 from specctl.render.templates import render
 from specctl.runner import slurm
 from specctl.runner.cluster_job import Task
@@ -87,7 +88,8 @@ class Submission(Model):
 
 def inherited(lock: Lock) -> dict[str, str]:
     """The variables of this shell that reach a job, and can change what it measures."""
-    return {**read_machine("cpu", inherits_env=not lock.image).environment, **slurm.variables()}
+    is_installed = not all(one.image for one in each_variant(lock))
+    return {**read_machine("cpu", inherits_env=is_installed).environment, **slurm.variables()}
 
 
 def shell_fingerprint(lock: Lock, held: Mapping[str, str]) -> str:

@@ -8,6 +8,7 @@ from specctl.common.changes import shown
 from specctl.common.text import one_line
 from specctl.experiment.figures import Place, flattened
 from specctl.lock.model import Lock
+from specctl.recipe.variants import variant_named
 from specctl.record.quality import quality_figures
 from specctl.record.results import Result, Run, listing_of
 
@@ -79,8 +80,12 @@ def trial_params(run: Run, result: Result) -> dict[str, str]:
     )
 
 
-def trial_tags(run: Run, result: Result) -> dict[str, str]:
+def trial_tags(run: Run, lock: Lock, result: Result) -> dict[str, str]:
+    under = variant_named(lock, result.variant)
     own = {
+        "image": under.image,
+        "engine": under.engine,
+        "vllm": under.pins.vllm if result.variant else None,
         "specctl.baseline": result.baseline,
         "specctl.rate": result.rate,
         "specctl.fidelity": result.fidelity,
@@ -88,7 +93,10 @@ def trial_tags(run: Run, result: Result) -> dict[str, str]:
         "specctl.findings": ",".join(found.code for found in result.findings) or None,
         "specctl.interval_covers": result.speedup_ci_covers,
     }
-    return {**_machine_tags(run), **_texts(**own)}
+    shared = _machine_tags(run)
+    if result.variant:  # The run's version may be another variant's.
+        shared.pop("vllm", None)
+    return shared | _texts(**own)
 
 
 def trial_metrics(result: Result) -> dict[str, float]:

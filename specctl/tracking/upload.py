@@ -46,7 +46,7 @@ def upload(run: Run, lock: Lock, earlier: str | None = None) -> str:
             if result.trial not in by_trial or not _is_settled(by_trial[result.trial], result):
                 tags = {ROLE_TAG: "trial", TRIAL_TAG: result.trial, PARENT_TAG: parent}
                 child = mlflow_run(result.trial, f"{result.label}, {result.workload_label}", tags)
-                _log_trial(client, child, run, result)
+                _log_trial(client, child, run, lock, result)
         # A run that went on after an interruption has replaced some of its trials.
         for trial in set(by_trial) - {None, *(result.trial for result in run.results)}:
             client.delete_run(by_trial[trial].info.run_id)
@@ -133,8 +133,8 @@ def _is_settled(found: Any, result: Result) -> bool:
     return is_same and found.info.status in _STATUS.values()
 
 
-def _log_trial(client: "MlflowClient", child: str, run: Run, result: Result) -> None:
+def _log_trial(client: "MlflowClient", child: str, run: Run, lock: Lock, result: Result) -> None:
     curves = {"per_position": dict(enumerate(result.per_position or [], 1))}
-    params, tags = entries.trial_params(run, result), entries.trial_tags(run, result)
+    params, tags = entries.trial_params(run, result), entries.trial_tags(run, lock, result)
     log(client, child, params, entries.trial_metrics(result), tags, curves)
     client.set_terminated(child, "FINISHED" if result.status == "ok" else "FAILED")
