@@ -28,7 +28,9 @@ class Earlier:
 
     @property
     def seconds(self) -> float:
-        return sum(one.wall_seconds or one.seconds for one in self.measurement.passes)
+        """An older record has only its passes, without the warm-up and the checks."""
+        timed = sum(one.wall_seconds or one.seconds for one in self.measurement.passes)
+        return self.measurement.outcome.seconds or timed
 
     def likeness(self, setting: Setting) -> tuple[bool, ...]:
         own = self.measurement.boot.setting

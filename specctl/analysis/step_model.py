@@ -26,6 +26,8 @@ _OVERHEADS = np.arange(0, 2, _OVERHEAD_STEP)
 _USUAL_OVERHEAD = 0.5
 # Graph sizes and kernel choices bend the line: by so much per doubling of the tokens verified.
 _ROUGHNESS = (0.01, 0.03, 0.08)
+# A queue magnifies a change in speed: near its limit, to the power of several.
+_MAGNIFIED = (1, 2, 4)
 # A block draft's acceptance at one position also moves with the block's length.
 _BLOCK_DRIFT = 0.05
 # Tokens credited to positions that were never measured may be off by a quarter.
@@ -51,6 +53,8 @@ class Observation:
     """Relative standard error of `speedup`, when known."""
     allowed: bool = True
     """False if it broke a latency limit: it informs the model but cannot be recommended."""
+    queued: bool = False
+    """Whether requests arrived at a rate. `speedup` is then of capacity, or of a user's speed."""
 
     @property
     def usable(self) -> bool:
@@ -110,19 +114,24 @@ def forecasts(
 
     drift = _BLOCK_DRIFT if parallel else 0.0
     drift = _BLIND_DRIFT if curve is _DEFAULT_CURVE else drift
-    bent = [_bend(lines, every, seen, math.hypot(rough, drift)) for rough in _ROUGHNESS]
+    bent = [
+        _bend(power * lines, every, seen, math.hypot(rough, drift), power)
+        for rough in _ROUGHNESS
+        for power in (_MAGNIFIED if seen[0].queued else (1,))
+    ]
     fits, means, variances = map(np.concatenate, zip(*bent, strict=True))
-    weights = softmax(fits + np.tile(prior, len(_ROUGHNESS)))
+    weights = softmax(fits + np.tile(prior, len(bent)))
     sds = np.sqrt(variances + (_TAIL_SD * guessed[len(seen) :]) ** 2)
     return {n: Forecast(weights, means[:, at], sds[:, at]) for at, n in enumerate(ns)}
 
 
 def _bend(
-    lines: Array, ns: Array, seen: Sequence[Observation], roughness: float
+    lines: Array, ns: Array, seen: Sequence[Observation], roughness: float, power: float
 ) -> tuple[Array, Array, Array]:
     """Each line's log-likelihood, and its mean and variance at the N that follow the measured."""
     k = len(seen)
     cov = _OVERHEAD_STEP**2 + roughness**2 * np.log2(1 + np.minimum.outer(ns, ns))
+    cov *= power**2
     measured = cov[:k, :k] + np.diag([_noise(o) ** 2 for o in seen])
     inverse = np.linalg.inv(measured)
     residuals = np.log([o.speedup for o in seen]) - lines[:, :k]

@@ -64,8 +64,7 @@ def close_contenders(results: Sequence[Result], limits: LatencyLimits) -> list[S
         if len(ranked) < 2:
             continue
         (first_score, first), (second_score, second) = ranked
-        spread = independent_spread(first.samples, second.samples)
-        if spread and expected_excess(log(second_score / first_score), spread.error) > TIE:
+        if expected_excess(log(second_score / first_score), _doubt_between(first, second)) > TIE:
             contenders |= {result.setting.key: result.setting for result in (first, second)}
     return list(contenders.values())
 
@@ -154,6 +153,15 @@ def _noise(result: Result, results: Sequence[Result]) -> float | None:
     baseline = next((other for other in results if other.trial == result.baseline), None)
     spread = paired_spread(result.samples, baseline.samples) if baseline else None
     return spread.error if spread else None
+
+
+def _doubt_between(first: Result, second: Result) -> float:
+    """The standard error of their ratio, as far as another round is wanted to narrow it."""
+    codes = {found.code for result in (first, second) for found in result.findings}
+    if first.workload.precision and "imprecise" not in codes:
+        return 0  # They are known as well as the recipe asks.
+    spread = independent_spread(first.samples, second.samples)
+    return spread.error if spread else 0
 
 
 def _is_parallel(setting: Setting) -> bool:

@@ -3,6 +3,8 @@
 import shlex
 from typing import Any
 
+from pydantic import Field
+
 from specctl.common.changes import shown
 from specctl.common.findings import Finding
 from specctl.common.model import Model
@@ -19,12 +21,19 @@ class PlannedBoot(Model):
     reused_from: str | None
     method: str
     n: int | None
+    variant: str | None = Field(None, exclude_if=lambda name: name is None)
     round: int
     gpus: int
     argv: list[str]
     env: dict[str, str]
     inputs: dict[str, str]  # a path in `argv`, and the lock's name for what is there
     trials: list[dict[str, Any]]
+
+
+class PlannedVariant(Model):
+    name: str
+    engine: str
+    derived: list[Derived]
 
 
 class Estimate(Model):
@@ -39,6 +48,7 @@ class Estimate(Model):
 class Plan(Model):
     name: str
     engine: str
+    variants: list[PlannedVariant] = Field([], exclude_if=lambda variants: not variants)
     boots: list[PlannedBoot]
     estimate: Estimate
     derived: list[Derived]
@@ -55,12 +65,15 @@ def plan_page(plan: Plan) -> Page:
         page.line(_estimate_text(plan.estimate))
     for place, name in {k: v for boot in plan.boots for k, v in boot.inputs.items()}.items():
         page.line(f"./{place} is {short(name)}")
-    for derived in plan.derived:
-        page.line(f"The lock sets {derived.key} to {shown(derived.value)}: {derived.why}.")
+    page.blocks += map(_derived_text, plan.derived)
+    for variant in plan.variants:
+        page.line(f"Variant {variant.name} runs on {short(variant.engine)}")
+        page.blocks += (f"  {_derived_text(derived)}" for derived in variant.derived)
     if plan.unpinned:
         page.line(f"Not pinned: {'; '.join(plan.unpinned)}.")
     for number, boot in enumerate(plan.boots, 1):
         label = boot.candidate + (f" N={boot.n}" if boot.n else "")
+        label += f" under {boot.variant}" if boot.variant else ""
         label += f", round {boot.round}" if boot.round > 1 else ""
         reuse = f", reused from run {boot.reused_from}" if boot.reused else ""
         page.heading(f"{number}. {label}: {count(len(boot.trials), 'trial')}{reuse}")
@@ -68,6 +81,10 @@ def plan_page(plan: Plan) -> Page:
             variables = [f"{name}={shlex.quote(value)}" for name, value in boot.env.items()]
             page.line(" ".join([*variables, shlex.join(boot.argv)]))
     return page
+
+
+def _derived_text(derived: Derived) -> str:
+    return f"The lock sets {derived.key} to {shown(derived.value)}: {derived.why}."
 
 
 def _estimate_text(estimate: Estimate) -> str:

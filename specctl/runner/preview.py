@@ -1,9 +1,10 @@
 """What a run would boot and reuse, with nothing started."""
 
+from specctl.lock.resolved import Resolved
 from specctl.plan.boots import Boot
 from specctl.plan.command import inputs_of, serve_command
 from specctl.plan.matrix import TrialMatrix
-from specctl.render.plans import Plan, PlannedBoot
+from specctl.render.plans import Plan, PlannedBoot, PlannedVariant
 from specctl.runner import reuse
 from specctl.runner.estimate import estimate
 from specctl.runner.identity import machine_for, new_run
@@ -21,6 +22,7 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
 
     def planned(boot: Boot) -> PlannedBoot:
         setting, fresh = boot.setting, to_boot.get((boot.setting.key, boot.round))
+        is_cpu_build = checked.resolved.under(setting.variant).engine.is_cpu_build
         sources = (
             reuse.source_of(pair.measured)
             for (_, _, number), pair in reusable.items()
@@ -28,24 +30,32 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
             if side and side.boot.setting.key == setting.key and number == boot.round
         )
         return PlannedBoot(
-            **setting.model_dump(include={"candidate", "method", "n"}),
+            **setting.model_dump(include={"candidate", "method", "n", "variant"}),
             draft=setting.draft.name if setting.draft else None,
             reused=fresh is None,
             reused_from=None if fresh else next(sources, None),
             round=boot.round,
             gpus=0 if facts.platform == "cpu" else setting.gpus,
             argv=serve_command(setting, options.profile),
-            env=environment(setting, facts.is_cpu_build, lock.network),
+            env=environment(setting, is_cpu_build, lock.network),
             inputs=inputs_of(setting),
             trials=[workload.to_json() for workload in (fresh or boot).workloads],
         )
 
     return Plan(
         name=lock.name,
-        engine=lock.image or f"engine {lock.engine}",
+        engine=", ".join(dict.fromkeys(map(_engine, checked.resolved.parts))),
+        variants=[
+            PlannedVariant(name=name, engine=_engine(part), derived=part.pins.derived)
+            for name, part in checked.resolved.variants.items()
+        ],
         boots=[planned(boot) for boot in matrix.boots()],
         estimate=estimate(list(to_boot.values()), info, machine, facts.platform == "cpu"),
         derived=pins.derived,
         unpinned=pins.unpinned,
         findings=checked.findings,
     )
+
+
+def _engine(resolved: Resolved) -> str:
+    return resolved.lock.image or f"engine {resolved.lock.engine}"

@@ -1,6 +1,7 @@
 """How long a run will take: in `plan`, and in progress."""
 
 import json
+import re
 
 import pytest
 
@@ -17,11 +18,8 @@ def earlier(cli, scripted):
     """A run whose starts took 100 s, and whose trials took 20."""
     done = cli("apply", scripted(n=2))
     rewrite("*/boots/*/boot.json", boot_seconds=100)
-    rewrite("*/boots/*/*/pass-?.json", wall_seconds=10, latency=[6] * 4)
-    for path in store.runs_folder().glob("*/boots/*/*/outcome.json"):  # as an older record
-        path.write_text(
-            json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "seconds"})
-        )
+    rewrite("*/boots/*/*/outcome.json", seconds=20)
+    rewrite("*/boots/*/*/pass-?.json", wall_seconds=7, latency=[6] * 4)
     return done
 
 
@@ -44,6 +42,9 @@ def test_it_goes_by_the_most_alike_boots_of_this_machine(cli, scripted, earlier)
     assert "earlier starts of this model here" in cli("plan", scripted(n=3)).out
     assert estimate(cli, scripted(n=2))["seconds"] == 0
 
+    rewrite("*/boots/*/*/outcome.json", seconds=None)  # An older record has only its passes.
+    assert estimate(cli, scripted(n=3))["seconds"] == 2 * (100 + 2 * 7)
+
     # Five times four answers of 6 s, and one to warm up.
     longer = estimate(cli, scripted(n=2, load={"repeats": 5}))
     assert (longer["seconds"], longer["is_guess"]) == (2 * (100 + 21 * 6), True)
@@ -58,6 +59,14 @@ def test_it_goes_by_the_most_alike_boots_of_this_machine(cli, scripted, earlier)
     for path in store.runs_folder().glob("*/boots/*/boot.json"):
         path.write_text("{")
     assert estimate(cli, scripted(n=2))["is_guess"]
+
+
+def test_progress_has_the_time_left_from_the_first_boot(cli, scripted, earlier):
+    assert re.search(r"Boot 1 of 2: baseline \(perhaps .* left\)", earlier.err)
+
+    # A search expects three N, as far as its budget allows.
+    tuned = cli("tune", scripted(n=[3, 4, 5, 6, 7]), "--max-boots", 3)
+    assert "Boot 1: baseline (about 6 min left)" in tuned.err
 
 
 def earlier_machine():
