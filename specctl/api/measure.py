@@ -65,9 +65,6 @@ def tune(
     detach: bool = False,
 ) -> Run:
     matrix = TrialMatrix.of(checked.resolved.lock)
-    if matrix.lock.vary:
-        fix = "Compare the variants with `apply`, then move the winner's keys to the top level."
-        raise InputError("`tune` searches on one server, and this recipe has `vary`", fix)
     if all(setting.is_baseline for setting in matrix.settings):
         raise InputError("`method: none` has no N to tune", "Name a method, or use `apply`.")
     if cluster:

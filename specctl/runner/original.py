@@ -11,7 +11,6 @@ from specctl.experiment.setting import Setting
 from specctl.lock.model import Lock
 from specctl.methods.schedules import SCHEDULE_KEY
 from specctl.plan.matrix import TrialMatrix
-from specctl.plan.settings import setting_for
 from specctl.recipe.source import Source, read_source
 from specctl.record import store
 from specctl.record.folder import LOCK, RunFolder
@@ -33,19 +32,24 @@ def as_measured(original: RunFolder, lock: Lock) -> TrialMatrix:
     They are built from the lock, since that is what the user has consented to.
     """
     matrix = TrialMatrix.of(lock)
-    if lock.vary:  # `tune` takes none.
-        return matrix
-    candidates = {candidate.name: candidate for candidate in lock.candidates}
+    families = {(one.variant, one.candidate, one.is_baseline): one for one in matrix.settings}
+    pairs = pairs_by_unit(original.measurements())
+    # A variant that --set has added gets whatever any other had.
+    added = {one.variant for one in matrix.settings}
+    added -= {pair.measured.boot.setting.variant for pair in pairs.values()}
     settings: dict[str, Setting] = {}
     rounds: Counter[str] = Counter()
-    for (_, _, number), pair in pairs_by_unit(original.measurements()).items():
+    for (_, _, number), pair in pairs.items():
         old = pair.measured.boot.setting
-        if candidate := candidates.get(old.candidate):
-            setting = setting_for(lock, candidate, old.n)
-        elif candidate := candidates.get(old.candidate.removesuffix("-schedule")):
-            setting = scheduled(setting_for(lock, candidate, old.n), old.speculative[SCHEDULE_KEY])
-        else:
-            continue  # A baseline, which comes with its candidates.
-        settings[setting.key] = setting
-        rounds[setting.key] = max(rounds[setting.key], number)
+        unscheduled = old.candidate.removesuffix("-schedule")
+        for variant in (old.variant, *sorted(added, key=str)):
+            if like := families.get((variant, old.candidate, old.is_baseline)):
+                setting = like.model_copy(update={"n": old.n})
+            elif old.is_scheduled and (like := families.get((variant, unscheduled, False))):
+                base = like.model_copy(update={"n": old.n})
+                setting = scheduled(base, old.speculative[SCHEDULE_KEY])
+            else:
+                continue  # A baseline, which comes with its candidates.
+            settings[setting.key] = setting
+            rounds[setting.key] = max(rounds[setting.key], number)
     return replace(matrix, settings=list(settings.values()), rounds=rounds) if settings else matrix
