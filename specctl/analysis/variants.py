@@ -12,7 +12,6 @@ from scipy.special import ndtri
 
 from specctl.analysis.advice import TIE, by_workload, ranking
 from specctl.analysis.speedup import add_speedup
-from specctl.analysis.uncertainty import assumed_drift
 from specctl.record.folder import Measurement
 from specctl.record.model import LatencyLimits
 from specctl.record.results import DISTURBANCES, Result
@@ -21,6 +20,7 @@ from specctl.record.variants import Standing, VariantVerdict
 # Boots that did not take turns also differ by the hour, node or GPU, which no round averages
 # out. That is assumed to be this many times the drift between boots.
 _APART = 2
+_LEADING = ("fastest", "tied")
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,11 @@ def judge_variants(
     results: Sequence[Result],
     measurements: Sequence[Measurement],
     limits: LatencyLimits,
+    is_sweep: bool = True,
 ) -> list[VariantVerdict]:
+    """In a sweep every variant is to have every setting; a search gives each its own N."""
     groups = by_workload(results).values() if len(names) > 1 else ()
-    return [_judge(names, group, measurements, limits) for group in groups]
+    return [_judge(names, group, measurements, limits, is_sweep) for group in groups]
 
 
 def of_chosen_variants(
@@ -63,10 +65,10 @@ def of_chosen_variants(
 
 
 def variant_to_deploy(verdicts: Sequence[VariantVerdict]) -> str | None:
-    """The first that is nowhere shown to be slower, or else the one that gives up least."""
+    """The first that leads or ties everywhere, or else the one that gives up least."""
 
     def loss(standings: Sequence[Standing]) -> tuple[int, float]:
-        lost = sum(-log(one.ratio or 1) for one in standings if one.verdict == "slower")
+        lost = sum(-log(one.ratio or 1) for one in standings if one.verdict not in _LEADING)
         return sum(one.trial is None for one in standings), lost
 
     by_variant = zip(*(verdict.standings for verdict in verdicts), strict=True)
@@ -78,13 +80,14 @@ def _judge(
     results: Sequence[Result],
     measurements: Sequence[Measurement],
     limits: LatencyLimits,
+    is_sweep: bool,
 ) -> VariantVerdict:
     standings = {name: Standing(variant=name) for name in names}
     verdict = VariantVerdict(
         workload=results[0].workload.key, verdict="inconclusive", standings=[*standings.values()]
     )
     own = {name: [result for result in results if result.variant == name] for name in names}
-    doubted = {name for name in names if _may_be_faster(own[name], results)}
+    doubted = {name for name in names if _may_be_faster(own[name], results, is_sweep)}
     sides = {
         name: _side(ranked[0][1], measurements)
         for name in names
@@ -109,7 +112,7 @@ def _judge(
     if "inconclusive" not in others and gaps:
         verdict.verdict = "tie" if "tied" in others else "winner"
     verdict.winner = lead if verdict.verdict == "winner" else None
-    verdict.chosen = next(name for name in sides if standings[name].verdict != "slower")
+    verdict.chosen = next(name for name in sides if standings[name].verdict in _LEADING)
     verdict.caveats = list(_caveats(sides, gaps, results, doubted))
     return verdict
 
@@ -120,9 +123,12 @@ def _side(result: Result, measurements: Sequence[Measurement]) -> _Side:
     return _Side(result, {one.boot.round: one for one in own if one.outcome.workload.key == key})
 
 
-def _may_be_faster(own: Sequence[Result], results: Sequence[Result]) -> bool:
+def _may_be_faster(own: Sequence[Result], results: Sequence[Result], is_sweep: bool) -> bool:
     """Whether a setting of this variant was disturbed, or has not been measured yet."""
-    wanted, had = ({(r.candidate, r.n) for r in some if r.n} for some in (results, own))
+    wanted, had = (
+        {(r.candidate, is_sweep and r.n) for r in some if r.n and not r.setting.is_scheduled}
+        for some in (results, own)
+    )
     is_disturbed = any(found.code in DISTURBANCES for result in own for found in result.doubts)
     return is_disturbed or not own or wanted != had
 
@@ -142,7 +148,7 @@ def _gap(ours: _Side, theirs: _Side) -> _Gap | None:
     apart = sum(_occasion(a) != _occasion(b) for a, b in zip(mine, others, strict=True))
     reach = None
     if held.speedup_ci:
-        between = _APART * assumed_drift(mine[0].boot.readback) * sqrt(2) * apart / len(rounds)
+        between = _APART * (held.assumed_drift or 0) * sqrt(2) * apart / len(rounds)
         reach = hypot(log(held.speedup_ci[1] / held.speedup_ci[0]) / 2, ndtri(0.975) * between)
     return _Gap(log(held.speedup), reach, apart > 0)
 
@@ -174,7 +180,7 @@ def _caveats(
     if doubted:
         yield f"Not every setting has a sound measurement under {', '.join(sorted(doubted))}."
     if any(gap and gap.reach is None for gap in gaps.values()):
-        yield "One pass gives no interval: set load.repeats to 3 or more."
+        yield "There is no interval, for the reason that a speed-up has none."
     if any(gap and gap.was_apart for gap in gaps.values()):
         yield (
             "They did not all take turns on the same GPUs in one call, so the intervals are "

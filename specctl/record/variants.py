@@ -23,6 +23,6 @@ class VariantVerdict(Model):
     workload: str  # its key
     verdict: Literal["winner", "tie", "inconclusive"]
     winner: str | None = None
-    chosen: str | None = None  # the winner, or else the first that is not shown to be slower
+    chosen: str | None = None  # the winner, or else the first of those that tie for the lead
     standings: list[Standing]
     caveats: list[str] = []

@@ -52,7 +52,7 @@ def _headline(run: Run, verdict: VariantVerdict) -> str:
         names = f"{', '.join(one.variant for one in tied[:-1])} and {tied[-1].variant}"
         return f"{names} tie; {more} may tell them apart"
     if len(usable) == 1:
-        return f"inconclusive, as only {usable[0].variant} has a usable setting"
+        return f"only {usable[0].variant} has a usable setting"
     return "inconclusive" if usable else "inconclusive, as none has a usable setting"
 
 
