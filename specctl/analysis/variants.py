@@ -82,7 +82,8 @@ def _judge(
     limits: LatencyLimits,
     is_sweep: bool,
 ) -> VariantVerdict:
-    standings = {name: Standing(variant=name) for name in names}
+    said = {one.boot.setting.variant: one.boot.readback.vllm for one in measurements}
+    standings = {name: Standing(variant=name, vllm=said.get(name)) for name in names}
     verdict = VariantVerdict(
         workload=results[0].workload.key, verdict="inconclusive", standings=[*standings.values()]
     )

@@ -3,21 +3,32 @@
 from specctl.record.results import Result, Run
 from specctl.record.variants import Standing, VariantVerdict
 from specctl.render.figures import number, percent
-from specctl.render.page import Page
+from specctl.render.page import Page, Table
+
+_COLUMNS = (
+    "variant",
+    "vLLM",
+    "fastest setting",
+    "speed",
+    "95% interval",
+    "other answers",
+    "verdict",
+)
 
 
 def add_variants(page: Page, run: Run, verdict: VariantVerdict) -> None:
     page.line()
-    page.table(*variants_table(run, verdict))
+    table = variants_table(run, verdict)
+    page.table(table.columns, table.rows)
     page.line(variants_text(run, verdict))
 
 
-def variants_table(run: Run, verdict: VariantVerdict) -> tuple[list[str], list[list[str]]]:
-    columns = ["variant", "vLLM", "fastest setting", "speed", "95% interval", "other answers"]
-    return [*columns, "verdict"], [
+def variants_table(run: Run, verdict: VariantVerdict) -> Table:
+    has_releases = len({standing.vllm for standing in verdict.standings}) > 1
+    rows = [
         [
             standing.variant,
-            standing.vllm or "-",
+            standing.vllm or "-" if has_releases else "-",
             _setting(run.result(standing.trial)),
             number(standing.ratio, 2, "x"),
             " to ".join(map(number, standing.ratio_ci or ())) or "-",
@@ -26,6 +37,8 @@ def variants_table(run: Run, verdict: VariantVerdict) -> tuple[list[str], list[l
         ]
         for standing in verdict.standings
     ]
+    kept = [at for at in range(len(rows[0])) if any(row[at] != "-" for row in rows)]
+    return Table([_COLUMNS[at] for at in kept], [[row[at] for at in kept] for row in rows])
 
 
 def variants_text(run: Run, verdict: VariantVerdict) -> str:
