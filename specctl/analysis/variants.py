@@ -4,7 +4,7 @@ No baseline cancels between variants. So the boots of one variant's fastest sett
 against those of the other's, round by round, as a candidate's are against its baseline's.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import comb, exp, hypot, log, sqrt
 
@@ -64,7 +64,9 @@ def of_chosen_variants(
     return [r for r in results if chosen.get(r.workload.key) in (None, r.variant)]
 
 
-def variant_to_deploy(verdicts: Sequence[VariantVerdict]) -> str | None:
+def variant_to_deploy(
+    verdicts: Sequence[VariantVerdict], among: Collection[str | None]
+) -> str | None:
     """The first that leads or ties everywhere, or else the one that gives up least."""
 
     def loss(standings: Sequence[Standing]) -> tuple[int, float]:
@@ -72,7 +74,8 @@ def variant_to_deploy(verdicts: Sequence[VariantVerdict]) -> str | None:
         return sum(one.trial is None for one in standings), lost
 
     by_variant = zip(*(verdict.standings for verdict in verdicts), strict=True)
-    return min(by_variant, key=loss)[0].variant if verdicts else None
+    eligible = [standings for standings in by_variant if standings[0].variant in among]
+    return min(eligible, key=loss)[0].variant if eligible else None
 
 
 def _judge(

@@ -71,5 +71,5 @@ def test_a_variant_that_fails_is_not_chosen_and_crowns_no_other():
 
 def test_over_several_workloads_the_variant_that_gives_up_least_is_deployed():
     tie, narrow, wide = (verdict_on(measured(*s, ns=[4])) for s in ((1, 1.02), (1.2, 1), (1, 2)))
-    assert variant_to_deploy([tie]) == "0"
-    assert variant_to_deploy([tie, narrow, wide]) == "1"
+    assert variant_to_deploy([tie], {"0", "1"}) == "0"
+    assert variant_to_deploy([tie, narrow, wide], {"0", "1"}) == "1"
