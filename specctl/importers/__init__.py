@@ -2,58 +2,60 @@
 
 import os
 import re
+import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from specctl.common.errors import InputError
-from specctl.importers.catalogue import from_catalogue
-from specctl.importers.server import Server
-from specctl.importers.shell import from_shell
+from specctl.common.progress import log
+from specctl.importers import programs
+from specctl.importers.server import SPECULATION
+from specctl.importers.sources import Given, server_in
 from specctl.importers.writing import recipe_text
-from specctl.recipe import tree
 from specctl.recipe.source import parse_source, read_text
 
 
-def import_recipe(source: str, hardware: str | None = None) -> tuple[str, list[str]]:
-    """`source` is a file's path, or the text itself. Returns the recipe and what was dropped."""
-    is_file = os.path.isfile(source)  # noqa: PTH113
-    text = read_text(Path(source)) if is_file else source
-    folder = Path(source).parent if is_file else Path()
+def import_recipe(
+    source: str, hardware: str | None = None, server: str | None = None
+) -> tuple[str, list[str]]:
+    """Returns the recipe and what was dropped; what was assumed is logged.
+
+    `source` is the text itself, or a file as one would run it: `NAME=VALUE FILE ARGUMENTS`.
+    `server` chooses among several, by name or number.
+    """
+    variables, file, arguments = _as_a_call(source)
+    text = (read_text(file) if file else source).replace("\r\n", "\n")
     try:
-        server = _from_yaml(text, hardware) or from_shell(_as_typed(text), folder)
+        found = server_in(text, Given(file, variables, arguments, hardware, server))
     except RecursionError:
-        raise InputError("the script nests too deeply", "Paste the command.") from None
-    if server is None:
-        fix = "Give a `vllm serve` or `docker run` line, a --config file, or a site recipe."
-        raise InputError(f"`{source[:80]}` is neither a file nor a command that starts vLLM", fix)
-    server.hardware = hardware
-    recipe = recipe_text(server)
-    parse_source(recipe, Path("the imported recipe"))
-    return recipe, server.dropped
-
-
-def _as_typed(text: str) -> str:
-    """Undo what web pages and word processors do to a command."""
-    if "\0" in text:
-        raise InputError("this is not text", "Paste the command itself.")
-    text = text.replace("\r\n", "\n")
-    text = "".join(re.findall(r"(?ms)^ *```\w*\n(.*?)^ *```", text)) or text
-    if not re.search("['\"]", text):  # Beside plain quotes, curly ones are part of a value.
-        text = re.sub("[\u201c\u201d]", '"', re.sub("[\u2018\u2019]", "'", text))
-        text = re.sub(r"(?<=\s)[\u2013\u2014](?=[a-z])", "--", text)
-    return text
-
-
-def _from_yaml(text: str, hardware: str | None) -> Server | None:
+        raise InputError("the text nests too deeply", "Paste the command.") from None
+    found.hardware = hardware
+    speculates = found.speculates
     try:
-        data = tree.parse(text).plain()
-    except tree.YamlError:
-        return None
-    if not isinstance(data, dict) or not all(re.fullmatch(r"[\w.-]+", key) for key in data):
-        return None
-    if "dataset" in data:
-        raise InputError("this is a recipe already", "Use it as it is: `specctl validate FILE`.")
-    if isinstance(data.get("model"), dict):
-        return from_catalogue(data, hardware)
-    server = Server()
-    server.take_config(data)
-    return server
+        recipe = recipe_text(found)
+    except InputError as failure:
+        context = [*(what for what in found.dropped if "specctl" not in what), *found.remarks]
+        said = " ".join(text if text.endswith(".") else f"Dropped {text}." for text in context)
+        raise InputError(failure.message, f"{failure.fix} {said}".strip()) from None
+    parse_source(recipe, Path("the imported recipe"))
+    lines = [n for n, line in enumerate(text.split("\n"), 1) if _mentions_speculation(line)]
+    if lines and not speculates:
+        found.remarks.append(f"The speculation on line {lines[0]} does not reach this server.")
+    for remark in found.remarks:
+        log.warning("%s", remark)
+    return recipe, list(dict.fromkeys(found.dropped))
+
+
+def _as_a_call(source: str) -> tuple[dict[str, str], Path | None, list[str]]:
+    if os.path.isfile(source):  # noqa: PTH113
+        return {}, Path(source), []
+    with suppress(ValueError, StopIteration):
+        words = [] if "\n" in source else shlex.split(source)
+        at = next(at for at, word in enumerate(words) if not re.match(r"[A-Za-z_]\w*=", word))
+        if os.path.isfile(words[at]) and not programs.is_program(words[at]):  # noqa: PTH113
+            return dict(w.partition("=")[::2] for w in words[:at]), Path(words[at]), words[at + 1 :]
+    return {}, None, []
+
+
+def _mentions_speculation(line: str) -> bool:
+    return bool(SPECULATION.search(re.split(r"^\s*#|[^\\]\s#", line)[0]))

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,13 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from specctl.common import paths
 from specctl.common.errors import InputError
-from specctl.importers.words import UNSET, shown
+from specctl.importers.documents import documents_in
+from specctl.importers.launch import Place
+from specctl.importers.unknown import first_unknown, is_known, is_mark, shown, without_unset
 from specctl.methods.flags import flag_name
+from specctl.methods.options import known
 from specctl.recipe import tree
-from specctl.recipe.source import read_text
 
+SPECULATION = re.compile(
+    r"(?i)speculative[-_](config|model|tokens)|--spec[-_](method|model|tokens)|(?<![\w-])-sc\b"
+)
 _FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(=|$)")
 _SWITCH = re.compile(
     r"(no|enable|disable(?!_access_log_for)|trust|enforce|skip|allow)_\w*|"
@@ -36,17 +39,23 @@ class Server:
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     alternatives: dict[str, dict[str, Any]] = field(default_factory=dict)  # flags, by candidate
+    alternative_env: dict[str, dict[str, str]] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)  # what was assumed, or is left to do
 
-    def take_arguments(self, arguments: Sequence[str], folder: Path = Path()) -> None:
+    @property
+    def speculates(self) -> bool:
+        return bool(self.alternatives or any(SPECULATION.search(f"--{f}") for f in self.flags))
+
+    def take_arguments(self, arguments: Sequence[str], place: Place | None = None) -> None:
         """Later flags win, and all of them win over a --config file, as in vLLM."""
         groups = _grouped(arguments)
-        for flag, values in groups:
-            if flag in (None, "model") and values:
-                self._take_model(values)
+        own = [values for flag, values in groups if flag in (None, "model") and values]
+        for values in sorted(own, key=lambda values: is_mark(values[0])):
+            self._take_model(values)
         for flag, values in groups:
             if flag == "config" and values:
-                self._take_config_file(values[0], folder)
+                self._take_config_file(values[0], place or Place(Path()))
         # The model may follow a flag's value.
         self.model = self.model or next((v.pop() for _, v in reversed(groups) if len(v) > 1), None)
         for flag, values in groups:
@@ -62,27 +71,39 @@ class Server:
         model = self.flags.pop("model", None)
         self.model = self.model or (model if isinstance(model, str) else None)
 
-    def _take_config_file(self, name: str, folder: Path) -> None:
-        beside = paths.absolute(name, folder)
-        path = beside if os.path.isfile(beside) else paths.absolute(name, Path())  # noqa: PTH113
-        if not os.path.isfile(path):  # noqa: PTH113
-            raise InputError(f"there is no --config file {shown(name)}", "Run this in its folder.")
-        try:
-            data = tree.parse(read_text(path)).plain()
-        except tree.YamlError as failure:
-            raise InputError(f"{name}:{failure.line}: {failure.message}", failure.fix) from None
-        if not isinstance(data, dict):
-            raise InputError(f"{name} is not a set of flags", "Write `flag: value` on each line.")
-        self.take_config(data)
+    def _take_config_file(self, name: str, place: Place) -> None:
+        text = place.read(name, anywhere=True)
+        if text is None:
+            fix = "Run this in its folder, or import that file itself."
+            raise InputError(f"there is no --config file {shown(name)}", fix)
+        if not is_known(without_unset(text)):
+            message = (
+                f"{shown(name)} holds {first_unknown(without_unset(text))}, which is not known"
+            )
+            raise InputError(message, "Import that file itself, once it is written.")
+        documents = documents_in(text, shown(name))
+        if len(documents) != 1 or not isinstance(documents[0].value, dict):
+            fix = "Write `flag: value` on each line."
+            raise InputError(f"{shown(name)} is not a set of flags", fix)
+        self.take_config(documents[0].plain())
 
     def _take_model(self, words: list[str]) -> None:
-        if self.model and words[0].startswith(UNSET):
-            self.dropped.append(f"{shown(words[0])}: it is not set")
+        word = words[-1]
+        if is_mark(word) and SPECULATION.search(shown(word)):
+            fix = (
+                "Give that variable, as in `specctl import NAME=VALUE FILE`, or paste the command."
+            )
+            raise InputError(f"whether it speculates is not known: {shown(word)}", fix)
+        if self.model and is_mark(word):
+            why = "it is not known" if without_unset(word) else "it is not set"
+            self.dropped.append(f"{shown(word)}: {why}")
         elif self.model or len(words) > 1:
             fix = "Check its quotes and line continuations."
-            raise InputError(f"the command has a stray word, `{shown(words[-1])[:40]}`", fix)
+            if re.match(r"--[\w.-]+\s", word):
+                fix = "A flag and its value are two items of a list, or one with `=` between them."
+            raise InputError(f"the command has a stray word, `{shown(word)[:40]}`", fix)
         else:
-            self.model = words[0]
+            self.model = word
 
     def _set(self, name: str, value: Any) -> None:
         if name.startswith("no_") and isinstance(value, bool):
@@ -105,16 +126,18 @@ def _grouped(arguments: Sequence[str]) -> list[Group]:
                 groups.append((None, []))
         elif flag and _takes(flag, values, word):
             values.append(word)
-        else:
+        elif word:  # `"$EXTRA"` leaves an empty one.
             groups.append((None, [word]))
     return groups
 
 
 def _takes(flag: str, values: list[str], word: str) -> bool:
-    if _SWITCH.fullmatch(flag):
+    takes = known("serve", None).get(flag.removeprefix("no_"), {})
+    kind = takes.get("type") or ("choice" if "choices" in takes else None)
+    if kind in ("bool", "switch") or (not kind and _SWITCH.fullmatch(flag)):
         return not values and word.lower() in ("true", "false")
-    is_last = "." in flag or flag in _ALWAYS_TEXT or word.startswith(UNSET)
-    return not (values and (is_last or values[0].startswith("{")))
+    is_single = "." in flag or flag in _ALWAYS_TEXT or kind not in (None, "list")
+    return not (values and (is_single or is_mark(word) or values[0].startswith("{")))
 
 
 def _full_name(spelling: str) -> str:
@@ -123,7 +146,7 @@ def _full_name(spelling: str) -> str:
 
 def _value(flag: str, text: str) -> Any:
     """A number, truth value or mapping, but only if vLLM would get the same from it."""
-    if flag in _ALWAYS_TEXT or flag.endswith("+"):
+    if flag in _ALWAYS_TEXT or flag.endswith("+") or not is_known(text):
         return text
     # A list under `serve` stands for several words, so JSON's list stays text there.
     if text.lstrip().startswith(("{", "[") if "." in flag else "{"):

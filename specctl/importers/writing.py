@@ -1,6 +1,5 @@
 """An imported server as a recipe's text."""
 
-import json
 import os
 import re
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from specctl.common import paths
 from specctl.common.errors import InputError
 from specctl.importers.server import Server
-from specctl.importers.words import UNSET, shown
+from specctl.importers.unknown import first_unknown, is_mark, shown
 from specctl.methods.catalog import BASELINE, METHODS, method_named
 from specctl.methods.flags import MANAGED_FLAGS
 from specctl.recipe import tree
@@ -20,11 +19,19 @@ _SHORTHAND = {
     "spec_tokens": "num_speculative_tokens",
     "speculative_model": "model",
     "num_speculative_tokens": "num_speculative_tokens",
+    "speculative_draft_tensor_parallel_size": "draft_tensor_parallel_size",
+    "speculative_max_model_len": "max_model_len",
+    "ngram_prompt_lookup_max": "prompt_lookup_max",
+    "ngram_prompt_lookup_min": "prompt_lookup_min",
 }
 _OF_THE_MACHINE = re.compile(
     r"\w+_VISIBLE_DEVICES|\w*_PORT|PATH|HOME|HF_(HOME|HUB_CACHE)|VLLM_HOST_IP"
 )
+# specctl fetches the weights itself, and its server takes requests without a key.
+_NEVER_PASSED = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "VLLM_API_KEY")
 _BARE_PATH = re.compile(r"\w[\w./-]*\.(jinja2?|j2|txt)")
+_LEFT_TO_FILL = re.compile(r"\$[({]?\w*[)}]?|<[^<>]*>|\{.*\}")
+_IN_THE_TARGET = ("mtp", "dspark", "dfly")
 _DEFAULT = "  # a default: the source did not say"
 
 
@@ -32,11 +39,12 @@ def recipe_text(server: Server) -> str:
     if not isinstance(server.model, str):
         raise InputError("no model is named", "Put it after `vllm serve`, or under `model:`.")
     flags = dict(server.flags)
-    recipe: dict[str, Any] = {"model": _pinned(server.model, flags.pop("revision", None))}
-    _require_set(server.image)
-    candidates = _alternatives(server)
-    own = _speculation(flags, server)
-    if len(candidates) > 1 or any("serve" in candidate for candidate in candidates.values()):
+    model = _pinned(server.model, flags.pop("revision", None), server)
+    recipe: dict[str, Any] = {"model": model}
+    _require_filled(server.image or "")
+    candidates = _alternatives(server, model)
+    own = _speculation(flags, server, model)
+    if len(candidates) > 1 or any({"serve", "env"} & set(keys) for keys in candidates.values()):
         recipe["candidates"] = [
             {"name": name, **keys} if name else keys for name, keys in candidates.items()
         ]
@@ -47,7 +55,7 @@ def recipe_text(server: Server) -> str:
         "engine": None if server.image else server.engine or "system",
         "hardware": server.hardware,
         "serve": _kept_flags(flags, server),
-        "env": _kept_variables(server),
+        "env": _kept_variables(server.env, server),
         "dataset": "gsm8k",
     }
     defaults = {"dataset", *(() if server.image or server.engine else ("engine",))}
@@ -57,20 +65,22 @@ def recipe_text(server: Server) -> str:
     )
 
 
-def _alternatives(server: Server) -> dict[str, dict[str, Any]]:
+def _alternatives(server: Server, model: str) -> dict[str, dict[str, Any]]:
     """One that cannot be run does not cost the others."""
     candidates = {}
     for name, flags in server.alternatives.items():
         try:
-            keys = _speculation(flags, server)
+            keys = _speculation(flags, server, model)
         except InputError as failure:
             server.dropped.append(f"{name or 'speculation'}: {failure.message}")
             continue
-        candidates[name] = keys | ({"serve": own} if (own := _kept_flags(flags, server)) else {})
+        env = _kept_variables(server.alternative_env.get(name, {}), server)
+        own = {"serve": _kept_flags(flags, server), "env": env}
+        candidates[name] = keys | {key: value for key, value in own.items() if value}
     return candidates
 
 
-def _speculation(flags: dict[str, Any], server: Server) -> dict[str, Any]:
+def _speculation(flags: dict[str, Any], server: Server, model: str) -> dict[str, Any]:
     """Takes the flags that set speculation out of `flags`."""
     config = flags.pop("speculative_config", {})
     _require_set(config)
@@ -95,43 +105,55 @@ def _speculation(flags: dict[str, Any], server: Server) -> dict[str, Any]:
         raise InputError(
             f"specctl does not run the method `{method}`", f"It has {', '.join(METHODS)}."
         )
+    if draft or revision:
+        draft = _pinned(draft or server.model, revision, server)
+    is_own = method in (*_IN_THE_TARGET, "") and draft in (model, model.partition("@")[0])
     keys = {
         "method": method,
-        "draft": _pinned(draft, revision) if draft and draft != server.model else None,
+        "draft": None if is_own else draft,
         "n": config.pop("num_speculative_tokens", None),
         "speculative": config,
     }
     return {key: value for key, value in keys.items() if value}
 
 
-def _pinned(model: object, revision: object) -> str:
+def _pinned(model: object, revision: object, server: Server) -> str:
     name = str(model)
-    _require_set([name.replace("$", UNSET), revision])
+    _require_filled(name)
+    _require_set(revision)
     if not paths.is_local(name) and os.path.isdir(name):  # noqa: PTH112
-        return f"./{name}"  # vLLM, too, prefers a folder to the hub.
+        name = f"./{name}"  # vLLM, too, prefers a folder to the hub.
+    if revision and paths.is_local(name):
+        server.dropped.append(f"the revision {revision}: {name} is a folder")
     return f"{name}@{revision}" if revision and not paths.is_local(name) else name
 
 
-def _unset_in(value: object) -> str | None:
-    found = re.search(rf"{UNSET}(\w+|\{{.*?\}}|\(.*?\))?", json.dumps(value, ensure_ascii=False))
-    return shown(found[0]) if found else None
+def _require_filled(name: str) -> None:
+    _require_set(name)
+    if found := _LEFT_TO_FILL.search(name):
+        raise InputError(f"the value of {found[0]} is not known", "Put its value in.")
 
 
 def _require_set(value: object) -> None:
-    if variable := _unset_in(value):
-        raise InputError(f"the value of {variable} is not known", "Put its value in.")
+    if what := first_unknown(value):
+        variable = re.match(r"\$[{(]?([A-Z_][A-Z0-9_]*|[a-z_]\w*(?=$| \())\b", what)
+        fix = f", or give it: `specctl import {variable[1]}=VALUE FILE`" if variable else ""
+        fix = ", or give the script's arguments after its name" if what[1:2].isdigit() else fix
+        raise InputError(f"the value of {what} is not known", f"Put its value in{fix}.")
 
 
 def _kept_flags(flags: dict[str, Any], server: Server) -> dict[str, Any]:
     kept = {}
     for name, value in flags.items():
         flag = f"--{name.replace('_', '-')}"
-        if holds_secret(name, value) or name in ("api_key", "hf_token"):
+        if name in ("api_key", "hf_token") or holds_secret(name, value):
             server.dropped.append(f"{flag}: a secret")
         elif name in MANAGED_FLAGS or name == "download_dir":
             server.dropped.append(f"{flag}: specctl decides that itself")
-        elif variable := _unset_in(value):
+        elif variable := first_unknown(value):
             server.dropped.append(f"{flag}: the value of {variable} is not known")
+        elif name != "chat_template" and re.fullmatch(r"\{\{[\w .|-]+\}\}", str(value)):
+            server.dropped.append(f"{flag}: the value of {value} is not known")
         elif name == "chat_template" and _BARE_PATH.fullmatch(str(value)):
             # The server starts in a folder of its own, where a bare path leads nowhere.
             if os.path.isfile(value):  # noqa: PTH113
@@ -143,17 +165,23 @@ def _kept_flags(flags: dict[str, Any], server: Server) -> dict[str, Any]:
     return kept
 
 
-def _kept_variables(server: Server) -> dict[str, str]:
+def _kept_variables(env: dict[str, str], server: Server) -> dict[str, str]:
     kept = {}
-    for name, value in server.env.items():
-        if holds_secret(name, value):
-            server.dropped.append(f"{name}: a secret")
+    for name, value in env.items():
+        if not re.fullmatch(r"(?a)[A-Za-z_]\w*", name):
+            server.dropped.append(f"{shown(name)}: it is not the name of a variable")
         elif _OF_THE_MACHINE.fullmatch(name):
             server.dropped.append(f"{name}: it belongs to one machine")
-        elif value in (UNSET + name, f"{UNSET}{{{name}}}"):
+        elif is_mark(value) and shown(value) == f"${name}" and name not in _NEVER_PASSED:
             kept[name] = placeholder(name)
-        elif variable := _unset_in(value):
+        elif name in _NEVER_PASSED or holds_secret(name, value):
+            server.dropped.append(f"{name}: a secret")
+        elif variable := first_unknown(value):
             server.dropped.append(f"{name}: the value of {variable} is not known")
         else:
+            if re.search(r"(^|:)(~/|\.\.?(/|:|$))", value):
+                server.remarks.append(
+                    f"Write the path in {name} from /: the server starts elsewhere."
+                )
             kept[name] = value
     return kept

@@ -87,5 +87,5 @@ def export(deployment: Deployment, form: str) -> str:
 
 def _yaml_text(text: str) -> str:
     """JSON's string, but YAML also needs characters such as DEL and U+2028 escaped."""
-    quoted = json.dumps(text, ensure_ascii=False)
+    quoted = json.dumps(text, ensure_ascii=False).replace("{{", "{\\x7b")  # not Helm's to fill
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)

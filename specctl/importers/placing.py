@@ -1,0 +1,60 @@
+"""A launch as a server whose paths are this host's."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from specctl.common import paths
+from specctl.importers.launch import Launch, Place, joined_path
+from specctl.importers.server import Server
+from specctl.importers.unknown import is_known, shown
+
+_DRAFT_FLAGS = ("speculative_config.model", "spec_model", "speculative_model")
+
+
+def server_of(launch: Launch) -> Server:
+    place = launch.place
+    server = Server(image=place.image, engine=launch.engine, env=launch.env)
+    server.take_arguments(launch.arguments, place)
+    flags = server.flags
+    server.model = server.model and _weights(server.model, place, server)
+    for section, key in (
+        *((flags, key) for key in _DRAFT_FLAGS),
+        (flags.get("speculative_config"), "model"),
+    ):
+        if isinstance(section, dict) and isinstance(section.get(key), str):
+            section[key] = _weights(section[key], place, server)
+    for flag, value in list(flags.items()):
+        if flag not in (*_DRAFT_FLAGS, "download_dir") and _is_path(value):
+            _move_file(flag, place, server)
+    server.dropped += place.dropped
+    return server
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str) and paths.is_local(value) and is_known(value)
+
+
+def _weights(name: str, place: Place, server: Server) -> str:
+    moved = place.on_host(name)
+    if not paths.is_local(name):  # vLLM prefers a folder to the hub.
+        return moved if moved and os.path.isdir(moved) else name  # noqa: PTH112
+    if not moved and is_known(name):
+        server.remarks.append(f"{name} is a path in the container: put in its hub id or folder.")
+    return moved or name
+
+
+def _move_file(flag: str, place: Place, server: Server) -> None:
+    """Under `serve`, `./` marks a file to hand to the server. An absolute path is its own."""
+    path = server.flags[flag]
+    moved, option = place.on_host(path), f"--{flag.replace('_', '-')} {shown(path)}"
+    if joined_path(place.folder, path) in place.files:
+        del server.flags[flag]
+        server.dropped.append(f"{option}: save that file's text, and name it under `serve`")
+    elif moved and not place.is_container:
+        whole = paths.absolute(moved, Path())
+        server.flags[flag] = str(whole) if os.path.isdir(whole) else moved  # noqa: PTH112
+    elif moved and (flag == "chat_template" or os.path.isfile(os.path.expanduser(moved))):  # noqa: PTH111, PTH113
+        server.flags[flag] = joined_path(".", os.path.relpath(moved)) if moved[0] == "/" else moved
+    elif any(f"{path}/".startswith(f"{target}/") for target in place.volumes):
+        server.remarks.append(f"{option} is in a volume, which specctl does not mount: change it.")

@@ -1,0 +1,182 @@
+"""What a command comes to, past its launchers and containers: a server, a script, or nothing."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from specctl.importers import docker
+from specctl.importers.launch import Launch, Place
+from specctl.importers.unknown import MARKS, described, is_known, is_mark, shown
+
+_ASSIGNMENT = re.compile(rf"(?s)([\w{MARKS}]+)=(.*)")
+_STARTS_SERVER = re.compile(r"vllm\s+serve\s|\s-m\s+vllm\.")
+_SHELLS = ("bash", "sh", "zsh", "dash", "sbatch")
+_PREFIXES = ("env", "sudo", "nohup", "exec", "time", "setsid")
+_LAUNCHERS = (
+    *("uv", "uvx", "poetry", "pixi", "conda", "mamba", "micromamba", "tini", "dumb-init", "gosu"),
+    *("numactl", "taskset", "timeout", "nice", "stdbuf", "nsys", "rocprof", "rocprofv3"),
+    *("srun", "mpirun", "ssh", "tmux", "screen", "su", "apptainer", "singularity", "kubectl"),
+)
+_DOCKERS = ("docker", "podman", "nerdctl", "nvidia-docker")
+_MODULE = re.compile(r"vllm\.entrypoints\.((\w+\.)*api_server(\.\w+)?|cli\.main|grpc_server)")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A script that another shell would run."""
+
+    text: str | None  # None if its file is not at hand
+    name: str | None
+    arguments: list[str]
+    env: dict[str, str]
+    place: Place
+
+
+@dataclass
+class Host:
+    """The container last started with no server in it, which later commands are meant for."""
+
+    idle: tuple[dict[str, str], Place] | None = None
+    is_entered: bool = False
+
+
+def is_program(word: str) -> bool:
+    """Whether this is a program that is known here, as opposed to someone's script."""
+    name = PurePath(word).name
+    return name in ("vllm", *_SHELLS, *_PREFIXES, *_LAUNCHERS, *_DOCKERS) or bool(
+        re.fullmatch(r"python[\d.]*", name)
+    )
+
+
+def script_among(words: list[str]) -> int | None:
+    """The place of the text that follows `sh -c`."""
+    shell = next(
+        (at for at, word in enumerate(words) if PurePath(word).name in _SHELLS), len(words)
+    )
+    flags = (at for at in range(shell, len(words)) if re.fullmatch(r"-[a-z]*c[a-z]*", words[at]))
+    start = next(flags, len(words))
+    return next((at for at in range(start, len(words)) if not words[at].startswith("-")), None)
+
+
+def resolve(
+    words: list[str], env: dict[str, str], place: Place, given: str | None, host: Host
+) -> Launch | Call | None:
+    """`given` is the command's standard input."""
+    if not words:
+        return None
+    program, rest = PurePath(words[0]).name, words[1:]
+    if (arguments := _server_arguments(words)) is not None:
+        if host.idle and host.is_entered and not place.is_container:
+            env, place = host.idle[0] | env, host.idle[1]
+        is_path = program == "vllm" and "/" in words[0] and not place.is_container
+        if is_path and not is_known(words[0]):
+            place = _dropping(place, f"the engine {shown(words[0])}: its path is not known")
+        engine = place.on_host(words[0]) if is_path and is_known(words[0]) else None
+        return Launch(arguments, env, place, engine if is_known(engine or "") else None)
+    if program in _DOCKERS:
+        return _in_container(rest[rest[:1] == ["container"] :], env, place, given, host)
+    if program in _SHELLS:
+        return _script(rest, env, place, given)
+    if program in _PREFIXES or program in _LAUNCHERS or is_mark(words[0]):
+        return _launched(words, env, place, given, host)
+    if program.endswith(".sh") or (words[0] != program and place.holds_script(words[0])):
+        return Call(place.read(words[0]), shown(words[0]), words, env, place)
+    return None
+
+
+def _server_arguments(words: list[str]) -> list[str] | None:
+    program, rest = PurePath(words[0]).name, words[1:]
+    if {"--help", "-h"} & {word.partition("=")[0] for word in rest}:
+        return None
+    if rest[:1] == ["serve"] and (program == "vllm" or "vllm" in described(program).lower()):
+        return rest[1:] if program == "vllm" or is_mark(program) else None
+    if (program.startswith("python") or is_mark(program)) and "-m" in rest[:4]:
+        module, *rest = rest[rest.index("-m") + 1 :] or [""]
+        is_server = _MODULE.fullmatch(module) and (rest[:1] == ["serve"] or "cli" not in module)
+        if is_server and not any(map(is_program, words[1 : words.index("-m")])):
+            return rest[rest[:1] == ["serve"] :]
+    return None
+
+
+def _script(rest: list[str], env: dict[str, str], place: Place, given: str | None) -> Call | None:
+    options = ""
+    while rest and rest[0].startswith(("-", "+")):
+        option, *rest = rest
+        if option.startswith("--wrap"):  # sbatch's
+            return Call(option.partition("=")[2] or "".join(rest[:1]), None, ["sh"], env, place)
+        options += "" if option.startswith("--") else option
+        rest = rest[bool(re.fullmatch(r"[-+]\w*[oO]", option)) :]
+    if "c" in options and rest:
+        if lost := [word.partition("=")[0] for word in rest[1:] if word.startswith("--")]:
+            why = "they follow the text after `-c`, which does not pass them on"
+            is_passed = re.search(r"\$\{?[@*\d]", rest[0])
+            place = place if is_passed else _dropping(place, f"{shown(' '.join(lost))}: {why}")
+        return Call(rest[0], None, rest[1:] or ["sh"], env, place)
+    if rest and "s" not in options:
+        return Call(place.read(rest[0]), shown(rest[0]), rest, env, place)
+    return Call(given, None, ["sh", *rest], env, place) if given else None
+
+
+def _launched(
+    words: list[str], env: dict[str, str], place: Place, given: str | None, host: Host
+) -> Launch | Call | None:
+    """The command stands somewhere after the launcher's own options."""
+    program, env = PurePath(words[0]).name, dict(env)
+    options: list[str] = []
+    if program in ("apptainer", "singularity"):  # It passes these on without their prefix.
+        env = {re.sub("^(APPTAINER|SINGULARITY)ENV_", "", name): env[name] for name in env}
+    for at, word in enumerate(words[1:], 1):
+        before = words[at - 1]
+        if before in ("-e", "--env") or word.startswith("--env="):
+            env |= dict(re.findall(r"(?s)(\w+)=(.*?)(?=,\w+=|$)", word.removeprefix("--env=")))
+        elif (assigned := _ASSIGNMENT.fullmatch(word)) and not _STARTS_SERVER.search(word):
+            env[assigned[1]] = assigned[2]
+            continue
+        if program == "env" and (before in ("-u", "--unset") or word == "-i"):
+            env = {name: value for name, value in env.items() if word not in (name, "-i")}
+        elif word.startswith("-"):
+            options.append(word.partition("=")[0])
+        elif before not in ("-e", "--env", "-n", "--name", "--with", "--from"):
+            inner = place
+            if is_mark(words[0]):
+                inner = _dropping(place, f"{shown(program)}, before the command: it is not known")
+            elif program in _LAUNCHERS:
+                what = " ".join([program, *options])
+                inner = _dropping(place, f"{shown(what)}: specctl starts the server itself")
+            if program in _LAUNCHERS and re.search(r"\s", word) and "vllm" in word:
+                return Call(word, None, ["sh"], env, inner)
+            if is_program(word) or word.endswith(".sh") or _server_arguments(words[at:]):
+                # Else it is a session's name, such as `vllm`, or a subcommand, such as `exec`.
+                if PurePath(word).name not in ("vllm", "exec") or _server_arguments(words[at:]):
+                    return resolve(words[at:], env, inner, given, host)
+            elif is_mark(words[0]) or (
+                program in _PREFIXES and before[0] != "-" and word != before
+            ):
+                return resolve(words[at:], env, inner, given, host)
+    return Call(given, None, ["sh"], {}, place) if given and program == "ssh" else None
+
+
+def _in_container(
+    words: list[str], env: dict[str, str], place: Place, given: str | None, host: Host
+) -> Launch | Call | None:
+    if words[:1] == ["exec"]:
+        options, (name, *command) = docker.split_options(words[1:])
+        own, dropped = docker.variables(options, env, place)
+        unseen = f"the image and variables of the container {shown(name)}: they are not in the text"
+        outer, inside = host.idle or ({}, _dropping(replace(place, is_container=True), unseen))
+        return resolve(command, outer | own, _dropping(inside, *dropped), given, host)
+    if words[:1] not in (["run"], ["create"]):
+        return None
+    command, own, inside = docker.run(words[1:], env, place)
+    found = resolve(command, own, inside, given, host)
+    if not found or (isinstance(found, Launch) and not found.arguments):
+        host.idle = (own, inside)
+        is_shell = not command or PurePath(command[0]).name in _SHELLS or bool(found)
+        is_detached = any(re.fullmatch("-[it]*d[it]*|--detach", word) for word in words)
+        host.is_entered = is_shell and not is_detached
+        return None if host.is_entered else found
+    return found
+
+
+def _dropping(place: Place, *what: str) -> Place:
+    return replace(place, dropped=(*place.dropped, *what))
