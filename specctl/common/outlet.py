@@ -1,12 +1,14 @@
-"""Files on their way to a record, to MLflow or to a registry.
+"""Files and text on their way to a record, MLflow, a registry or the terminal.
 
 They pass through `secrets.cleared`, as all that `write_text` writes does. A file that is pinned by
 its hash cannot be masked, so it goes whole or not at all.
 """
 
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from specctl.common import limits
 from specctl.common.files import link_or_copy, replacing
@@ -51,6 +53,24 @@ def pass_on(source: Path, target: Path) -> None:
     with source.open("rb") as original, replacing(target) as copy:
         for text in map(_text, pieces(original)):
             copy.write(cleared(text).encode(errors="surrogateescape"))
+
+
+@contextmanager
+def masked_output() -> Iterator[None]:
+    """Meanwhile, whatever is printed passes through here too."""
+    with redirect_stdout(_Masking(sys.stdout)), redirect_stderr(_Masking(sys.stderr)):
+        yield
+
+
+class _Masking:
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(cleared(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _text(data: bytes) -> str:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import lock_descriptor
@@ -13,6 +13,7 @@ from specctl.common.limits import GIB
 from specctl.common.progress import count, log
 from specctl.engine import gpus as gpu_probe
 from specctl.engine.gpus import Use, use_of
+from specctl.engine.started import still_running
 from specctl.experiment.machine import Gpu, Machine
 from specctl.methods.hardware import Platform
 
@@ -42,12 +43,31 @@ def claim(gpus: Sequence[Gpu], least: int, most: int) -> Iterator[list[Gpu]]:
                 return
         if not announced:
             log.info("Waiting for %s that another specctl is using", count(least, "GPU"))
+            log.info("If that one was killed, `specctl clean` ends what it left.")
             announced = True
         time.sleep(0.5 + os.getpid() % 10 / 10)  # out of step with another waiter
 
 
+def ledger_on(gpu: Gpu, workspace: Path) -> Path:
+    """Lists a server's processes, which keep the GPU for longer than a killed specctl's lock."""
+    return CLAIMS / f"{_name_of(gpu)}.{workspace.parent.name}"
+
+
+def _name_of(gpu: Gpu) -> str:
+    return f"specctl-gpu-{Path(gpu.render_node or str(gpu.uuid)).name}"
+
+
+def _has_a_server(gpu: Gpu) -> bool:
+    for ledger in CLAIMS.glob(f"{_name_of(gpu)}.specctl-*"):
+        if still_running(ledger):
+            return True
+        with suppress(OSError):  # It may be another user's.
+            ledger.unlink()
+    return False
+
+
 def _try_lock(gpu: Gpu, held: ExitStack) -> bool:
-    path = CLAIMS / f"specctl-gpu-{Path(gpu.render_node or str(gpu.uuid)).name}.lock"
+    path = CLAIMS / f"{_name_of(gpu)}.lock"
     # Opened for reading, so that one user can lock the file that another made.
     flags = os.O_RDONLY | os.O_NOFOLLOW
     try:
@@ -55,8 +75,12 @@ def _try_lock(gpu: Gpu, held: ExitStack) -> bool:
     except FileNotFoundError:
         descriptor = os.open(path, flags | os.O_CREAT)
         os.fchmod(descriptor, 0o444)
-    held.callback(os.close, descriptor)
-    return lock_descriptor(descriptor, blocking=False)
+    is_ours = lock_descriptor(descriptor, blocking=False) and not _has_a_server(gpu)
+    if is_ours:
+        held.callback(os.close, descriptor)
+    else:
+        os.close(descriptor)
+    return is_ours
 
 
 def usable_gpus(

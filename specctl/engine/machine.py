@@ -5,16 +5,10 @@ import platform
 import re
 from pathlib import Path
 
-from specctl.common import secrets
+from specctl.engine import inherited
 from specctl.engine.gpus import all_gpus, driver_version, granted
 from specctl.experiment.machine import Machine
 from specctl.methods.hardware import Platform
-
-# Variables that an installed vLLM inherits, and that can change its speed or output.
-_TUNING = re.compile(
-    r"(VLLM|HIP|HSA|ROCM|AITER|MIOPEN|CUDA|NCCL|RCCL|TORCH|PYTORCH|TRITON|OMP|MKL|KMP)_"
-    r"|PYTHONPATH$|LD_PRELOAD$|LD_LIBRARY_PATH$"
-)
 
 
 def read_machine(engine_platform: Platform | None = None, inherits_env: bool = False) -> Machine:
@@ -30,9 +24,5 @@ def read_machine(engine_platform: Platform | None = None, inherits_env: bool = F
         gpus=gpus,
         driver=driver_version() if gpus else None,
         rocm=rocm.read_text().strip() if gpus and rocm.is_file() else None,
-        environment={
-            name: value
-            for name, value in sorted(os.environ.items())
-            if inherits_env and _TUNING.match(name) and not secrets.is_secret(name, value)
-        },
+        environment=inherited.counted() if inherits_env else {},
     )

@@ -11,14 +11,12 @@ from pathlib import Path
 import psutil
 
 from specctl.common.errors import ObstacleError
+from specctl.engine import inherited
 from specctl.engine import launch as launching
 from specctl.engine.compile_cache import cache_env, host_root
 from specctl.engine.gpus import ROCR_VISIBLE, VISIBILITY_VARIABLES, visibility
 from specctl.engine.launch import Launch
 from specctl.engine.supervise import LOG
-
-# The server would demand the first from us, and has no use for the others.
-_NOT_INHERITED = ("VLLM_API_KEY", "MLFLOW_")
 
 
 class Process:
@@ -67,7 +65,9 @@ def start_process(launch: Launch) -> Process:
     executable = Path(launch.engine.location)
     # vLLM runs tools such as ninja from its own environment.
     path = os.pathsep.join((str(executable.parent), os.environ.get("PATH", "")))
-    env = {**_inherited(launch), "PATH": path, **launch.env, **visibility(launch.gpus)}
+    shell = inherited.passed_on(executable)
+    _name_what_is_left_out({*os.environ} - {*shell, *launch.env}, launch.folder)
+    env = {**_for_its_gpus(shell, launch), "PATH": path, **launch.env, **visibility(launch.gpus)}
     env |= cache_env(host_root(env), launch.cache_folder)
     supervisor = [sys.executable, "-I", "-S", str(launching.SUPERVISOR)]
     return Process([*supervisor, str(executable), *launch.argv[1:]], env, launch.folder)
@@ -95,7 +95,7 @@ def start_apptainer(launch: Launch) -> Process:
     granted = {name: os.environ[name] for name in (ROCR_VISIBLE,) if name in os.environ}
     variables = {**launching.container_env(launch), **granted, **visibility(launch.gpus)}
     passed = {f"APPTAINERENV_{name}": value for name, value in variables.items()}
-    env = {**_inherited(launch), **passed}
+    env = {**_for_its_gpus(inherited.allowed(), launch), **passed}
     return Process([*command, launch.engine.location, *inside], env, launch.folder)
 
 
@@ -105,10 +105,12 @@ def apptainer() -> str:
     raise ObstacleError("`apptainer` is not on PATH", "Load its module, or use another runtime.")
 
 
-def _inherited(launch: Launch) -> dict[str, str]:
+def _for_its_gpus(variables: dict[str, str], launch: Launch) -> dict[str, str]:
     replaced = VISIBILITY_VARIABLES if launch.gpus else ()
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(_NOT_INHERITED) and name not in replaced
-    }
+    return {name: value for name, value in variables.items() if name not in replaced}
+
+
+def _name_what_is_left_out(names: set[str], folder: Path) -> None:
+    how = "To pass one on, write `NAME: ${NAME}` under `env`."
+    with (folder / LOG).open("a", errors="replace") as log:
+        log.write(f"WARNING specctl: variables not passed on: {' '.join(sorted(names))}. {how}\n")

@@ -1,6 +1,5 @@
 """One running vLLM server, from its start until nothing of it is left."""
 
-import re
 import signal
 import time
 from collections.abc import Iterator
@@ -10,41 +9,36 @@ from pathlib import Path
 
 import psutil
 
-from specctl.common.secrets import redact
+from specctl.engine.claims import ledger_on
 from specctl.engine.container import start_container
 from specctl.engine.gpus import CHOOSING_VARIABLES
 from specctl.engine.launch import SUPERVISOR, Handle, Launch
+from specctl.engine.log_copy import LogCopy
 from specctl.engine.process import start_apptainer, start_process
+from specctl.engine.started import Ledger
 from specctl.engine.supervise import EXIT, LOG
-from specctl.engine.workspace import Workspace
+from specctl.engine.workspace import Workspace, ledger_of
 
 _STOP_SECONDS = 60
-_REQUEST_MARKS = (
-    "Received request",
-    "Generated response",
-    "prompt_token_ids",
-    "prompt: ",
-    "'messages'",
-)
-# Parsers and grammars quote what they cannot read.
-_READS_ANSWERS = re.compile(r"\[(\w*parser\w*|backend_\w+)\.py:\d+\]|tool call|\b(Call|Constant)\(")
 
 
 class Server:
-    def __init__(self, handle: Handle, folder: Path, log_copy: Path, private: bool) -> None:
-        self._handle, self._folder, self._log_copy = handle, folder, log_copy
-        self._private = private
-        self._copied = 0
+    def __init__(self, handle: Handle, folder: Path, log: LogCopy, ledger: Ledger) -> None:
+        self._handle, self._folder, self._log, self._ledger = handle, folder, log, ledger
 
     def is_running(self) -> bool:
         return not (self._folder / EXIT).exists() and self._handle.is_running()
 
     def processes(self) -> list[psutil.Process]:
-        """Empty where they cannot be seen from here, as under a Docker in a virtual machine."""
+        """Empty where they cannot be seen from here, as under a Docker in a virtual machine.
+
+        They are noted as ours, in case both specctl and the supervisor should be killed.
+        """
         with suppress(psutil.Error):
             root = psutil.Process(self._handle.pid)
             found = [root, *root.children(recursive=True)]
             if any(SUPERVISOR.name in " ".join(process.cmdline()) for process in found):
+                self._ledger.note(process.pid for process in found)
                 return found
         return []
 
@@ -57,21 +51,19 @@ class Server:
         return self._handle.how_it_ended()
 
     def log(self) -> str:
+        """All of it, or of a very long one the parts that matter."""
         self.new_log()
-        return self._log_copy.read_text(errors="replace")
+        self.processes()
+        return str(self._log.excerpt)
 
     def new_log(self) -> str:
-        """Bring the record's copy of the log up to date, with secrets masked: what was added."""
-        with (self._folder / LOG).open("rb") as source, self._log_copy.open("ab") as copy:
-            source.seek(self._copied)
-            new = source.read()
-            if self._handle.is_running():  # A secret may be half written.
-                new = new[: new.rfind(b"\n") + 1]
-            self._copied += len(new)
-            lines = redact(new.decode(errors="replace")).splitlines(keepends=True)
-            kept = "".join(x for x in lines if not (self._private and _quotes_a_request(x)))
-            copy.write(kept.encode())
-        return kept
+        """Bring the record's copy of the log up to date: what was added."""
+        return self._log.update(self._handle.is_running())
+
+    def expect_prompts(self) -> None:
+        """Call it before the first prompt of a dataset is sent."""
+        self.new_log()
+        self._log.has_prompts = True
 
 
 @contextmanager
@@ -80,9 +72,13 @@ def serving(
 ) -> Iterator[Server]:
     (launch.folder / LOG).touch()
     (launch.folder / LOG).chmod(0o666)
+    # A container's processes are Docker's to end.
+    own = [] if launch.engine.kind == "docker" else [ledger_of(workspace.folder)]
+    ledger = Ledger([*own, *(ledger_on(gpu, workspace.folder) for gpu in launch.gpus)])
     handle = _start(launch)
-    server = Server(handle, launch.folder, log_copy, private)
+    server = Server(handle, launch.folder, LogCopy(launch.folder / LOG, log_copy, private), ledger)
     try:
+        ledger.note([handle.pid])
         yield server
     finally:
         workspace.release()  # The supervisor takes this as its signal to stop.
@@ -94,7 +90,8 @@ def serving(
         finally:
             handle.kill()
             with suppress(OSError):  # A full disk must not hide what is being raised.
-                server.log()
+                ledger.close()
+                server.new_log()
 
 
 def _await_end(server: Server) -> None:
@@ -110,7 +107,3 @@ def _start(launch: Launch) -> Handle:
     if launch.engine.kind == "docker":
         return start_container(launch)
     return start_apptainer(launch) if launch.engine.kind == "apptainer" else start_process(launch)
-
-
-def _quotes_a_request(line: str) -> bool:
-    return any(mark in line for mark in _REQUEST_MARKS) or bool(_READS_ANSWERS.search(line))

@@ -20,7 +20,7 @@ from pathlib import Path
 
 LEASE, LOG, EXIT = "lease", "server.log", "exit"
 
-_GRACE_SECONDS = 8
+GRACE_SECONDS = 8
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> None:
                 time.sleep(0.05)
             server.terminate()
             with suppress(subprocess.TimeoutExpired):
-                server.wait(_GRACE_SECONDS)
+                server.wait(GRACE_SECONDS)
             status = server.returncode
             _kill_descendants()
     for folder in hand_back:

@@ -14,6 +14,7 @@ from specctl.engine.supervise import LEASE
 
 _LONGEST_ROOT = 50  # A socket's path is limited to about 100 bytes.
 _SETUP_SECONDS = 60
+_OWNER = "owner"
 
 
 class Workspace:
@@ -24,6 +25,9 @@ class Workspace:
         self.folder = self._outer / "run"
         self.folder.mkdir()
         self.folder.chmod(0o777)
+        # Held for longer than the lease, whose end only tells a server to stop.
+        self._owner = (self._outer / _OWNER).open("w")
+        lock_descriptor(self._owner.fileno())
         # Locked before it gets its name, so that nobody ever sees it free.
         self._lease = (self.folder / "new").open("w")
         lock_descriptor(self._lease.fileno())
@@ -38,17 +42,25 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         self.release()
         remove(self.folder)
+        self._owner.close()
 
 
 def is_live(folder: Path) -> bool:
+    """Whether the specctl that made it still uses it."""
+    owner = folder.with_name(_OWNER)
     try:
-        with (folder / LEASE).open() as lease:
+        with (owner if owner.exists() else folder / LEASE).open() as lease:  # 0.1.0 has no other.
             fcntl.flock(lease, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         return True
     except FileNotFoundError:
         return folder.is_dir() and time.time() - folder.stat().st_mtime < _SETUP_SECONDS
     return False
+
+
+def ledger_of(folder: Path) -> Path:
+    """The list of its server's processes, which a container cannot reach."""
+    return folder.with_name("started")
 
 
 def workspaces(kind: str = "*") -> list[Path]:

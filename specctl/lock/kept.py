@@ -58,4 +58,5 @@ def _fits(template: str, prompts: list[Request]) -> bool:
     return all(
         any(all(part in (one["content"] or "") for part in parts) for one in prompt.messages)
         for prompt in prompts
+        if prompt.messages[-1]["role"] == "user"
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from specctl.common.errors import FindingsError, InputError
 from specctl.common.findings import Finding, KeyPath, error, warning
 from specctl.common.progress import log
 from specctl.recipe import tree
+from specctl.recipe.load import Load
 from specctl.recipe.mistakes import explain
 from specctl.recipe.model import RECIPE_VERSION, Recipe
 from specctl.recipe.overrides import override
@@ -63,6 +65,7 @@ class Source:
     findings: list[Finding] = field(default_factory=list)
     secrets: dict[str, str] = field(default_factory=dict)  # held in memory, never written
     origin: str | None = None  # who it came from, if not from the user
+    written_load: Load | None = None  # the file's own, where --set has changed it
 
     @property
     def folder(self) -> Path:
@@ -72,6 +75,10 @@ class Source:
     def lock_path(self) -> Path:
         path = self.document.path
         return path if path.name.endswith(LOCK_SUFFIX) else path.with_name(path.stem + LOCK_SUFFIX)
+
+    def with_written_load(self) -> "Source":
+        recipe = self.recipe.model_copy(update={"load": self.written_load or self.recipe.load})
+        return replace(self, recipe=recipe, written_load=None)
 
     def locate(self, findings: Sequence[Finding]) -> list[Finding]:
         return [self.document.locate(found) for found in findings]
@@ -145,7 +152,14 @@ def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source
         source.recipe.load.drain = True  # A lock of format 1 knew no other way to measure.
     if too_large := _sweep_over_limit(source.recipe):
         raise InvalidRecipe([document.locate(too_large)], InputError.exit_code)
-    return replace(source, findings=findings)
+    return replace(source, findings=findings, written_load=_other_load(written, data))
+
+
+def _other_load(written: tree.Node, data: dict[str, Any]) -> Load | None:
+    keys = written.plain().get("load")
+    with suppress(ValidationError):  # --set may be what mends it.
+        return Load.model_validate(keys or {}) if keys != data.get("load") else None
+    return None
 
 
 def _without_secrets(text: str) -> str:

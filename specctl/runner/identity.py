@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from specctl.common.codes import Runtime
 from specctl.common.files import hash_data
 from specctl.common.version import __version__
 from specctl.engine.identify import identity
@@ -11,14 +12,15 @@ from specctl.lock.files import lock_data
 from specctl.lock.resolved import Resolved
 from specctl.record import store
 from specctl.record.model import Kind, RunInfo
+from specctl.runner.given import given_to
 from specctl.runner.options import RunOptions
 from specctl.runner.preflight import Checked
 
 
-def machine_for(resolved: Resolved) -> Machine:
+def machine_for(resolved: Resolved, runtime: Runtime = "docker") -> Machine:
     """This machine, as the lock's engine would see it."""
-    inherits_env = not all(part.lock.image for part in resolved.parts)
-    return read_machine(resolved.pins.platform, inherits_env)
+    given = given_to(resolved.lock, resolved.source.secrets, runtime)
+    return given.noted_in(read_machine(resolved.pins.platform))
 
 
 def _engines(resolved: Resolved) -> list[str]:
@@ -42,10 +44,11 @@ def new_run(
 ) -> RunInfo:
     """Describe a run that is not stored yet. `cluster` stands in for this machine."""
     resolved, lock = checked.resolved, checked.resolved.lock
-    where = cluster or machine_for(resolved).identity()
+    where = cluster or read_machine(resolved.pins.platform).identity()
+    given = vars(given_to(lock, resolved.source.secrets, options.runtime))
     placing = {"gpus": options.gpus, "parallel": options.parallel}
     how = [lock.network, lock.private, options.profile, options.runtime, placing, __version__]
-    scope = hash_data([where, *_engines(resolved), how])[:16]
+    scope = hash_data([where, given, *_engines(resolved), how])[:16]
     details = [kind, options.limits.to_json(), reproduces, budget]
     return RunInfo(
         id=store.new_id(),

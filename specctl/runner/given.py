@@ -1,0 +1,104 @@
+"""What servers are given by this machine, beyond what their lock pins: variables and files."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from specctl.common import secrets
+from specctl.common.codes import Runtime
+from specctl.common.files import files_under, hash_data
+from specctl.engine import inherited
+from specctl.engine.identify import find_executable
+from specctl.experiment.machine import Machine
+from specctl.lock.folders import hash_content
+from specctl.lock.model import Lock
+from specctl.recipe.secrets import placeholder
+from specctl.recipe.sections import sections
+from specctl.recipe.variants import each_variant
+
+_PATH = re.compile(r"(?:^|(?<=[=:,\"]))/[^:,\"]+")  # also in `name=/a`, `/a:/b` and JSON
+# A server writes to these, or only looks around in them.
+_NOT_READ = re.compile(
+    r"(^|[_.])(cache|logs?|debug|dump|tmp|out|output|download|profiler|storage|media|root)([_.]|$)",
+    re.IGNORECASE,
+)
+# Other folders that variables name are whole installations.
+_FOLDER_OF_SETTINGS = re.compile(r"CONFIG|TUN(ED|ING|ABLE)")
+_LIKE_A_KEY = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20}")
+
+
+@dataclass
+class Given:
+    variables: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # a path on this machine, and its hash
+
+    def noted_in(self, machine: Machine) -> Machine:
+        return machine.model_copy(update={"environment": self.variables, "files": self.files})
+
+
+def given_to(lock: Lock, held: Mapping[str, str], runtime: Runtime = "docker") -> Given:
+    """`held` are the secrets that were written into the recipe."""
+    given = Given()
+    for recipe in each_variant(lock):
+        variables = inherited.counted_for_apptainer() if runtime == "apptainer" else {}
+        if recipe.engine:
+            variables = inherited.counted(filter(None, [find_executable(recipe.engine, Path())]))
+        given.variables |= variables
+        places = [(name, value, _holds_settings(name)) for name, value in variables.items()]
+        for at, section in sections(recipe.model_dump()):
+            for name, value in _texts(section):
+                if at[-1] == "env" and value == placeholder(name):
+                    value = os.environ.get(name, "")
+                    if name in held or secrets.is_secret(name.upper(), value):
+                        continue
+                    given.variables[name] = _recordable(value)
+                is_read = at[-1] != "env" or name == "PYTHONPATH" or _holds_settings(name)
+                places.append((name, value, is_read))
+        if recipe.engine or runtime == "apptainer":  # Docker's servers see only the image's files.
+            for place in places:
+                given.files.update(_hashes(*place))
+    return given
+
+
+def _texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _texts(inner, f"{name}.{key}" if name else key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, name)
+    elif isinstance(value, str):
+        yield name, value
+
+
+def _holds_settings(variable: str) -> bool:
+    return bool(_FOLDER_OF_SETTINGS.search(variable))
+
+
+def _recordable(value: str) -> str:
+    """It may be a secret that neither its name nor its shape gives away."""
+    is_opaque = _LIKE_A_KEY.search(value) and not value.startswith("/")
+    return f"sha256:{hash_data(value)[:16]}" if is_opaque else value
+
+
+def _hashes(name: str, value: str, with_folders: bool) -> Iterator[tuple[str, str]]:
+    if _NOT_READ.search(name):
+        return
+    for text in dict.fromkeys([value, *_PATH.findall(value)]):
+        try:
+            if text.startswith("/") and not text.startswith("//"):
+                if os.path.isfile(text):  # noqa: PTH113  (a long text must not raise)
+                    yield text, hash_content(Path(text))
+                elif with_folders and text != "/" and os.path.isdir(text):  # noqa: PTH112
+                    yield text, _state_of(Path(text))
+        except OSError:
+            yield text, "unreadable"
+
+
+def _state_of(folder: Path) -> str:
+    """By names, sizes and times: it may hold weights."""
+    stats = {str(f): f.stat() for f in files_under(folder) if "__pycache__" not in f.parts}
+    return hash_data({name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()})
