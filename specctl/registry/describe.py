@@ -43,6 +43,7 @@ def description_page(description: Description) -> Page:
         rows = [
             [
                 figure_text(one.to_json()),
+                one.variant or "",
                 str(one.concurrency or ""),
                 f"{one.temperature:g}" if one.temperature else "",
                 one.hardware or "",
@@ -52,7 +53,7 @@ def description_page(description: Description) -> Page:
             ]
             for one in measured
         ]
-        where = ["concurrency", "temperature", "hardware"]
+        where = ["variant", "concurrency", "temperature", "hardware"]
         page.table(["speed-up", *where, "output", "findings", "run"], rows)
     if description.asks_to:
         page.heading("It asks to")

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from specctl.common import limits
 from specctl.common.codes import Fidelity
 from specctl.common.files import files_under, hash_data, hash_file
@@ -20,6 +22,7 @@ class Figure(Model):
     drain: bool = True  # as every figure of format 1 was measured
     method: str | None = None
     n: int | None = None
+    variant: str | None = Field(None, exclude_if=lambda name: name is None)
     dataset: str | None = None
     concurrency: int | None = None
     temperature: float | None = None

@@ -39,6 +39,7 @@ def _measured(run: Run) -> list[Figure]:
             temperature=None if result.workload.replay else result.temperature,
             hardware=run.machine.hardware if run.machine else None,
             findings=[found.code for found in result.findings if found.severity != "note"],
+            variant=result.variant,
             run=run.id,
             run_id=run.run_id,
             **result.model_dump(include=shared),
