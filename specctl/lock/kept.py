@@ -8,7 +8,7 @@ from specctl.common.unresolved import Unresolved
 from specctl.experiment.request import Request
 from specctl.lock.model import Lock
 from specctl.lock.prompts import default_name
-from specctl.recipe.model import Dataset
+from specctl.recipe.model import Dataset, Pins
 
 _PLAIN = "{text}"
 
@@ -20,13 +20,14 @@ def note_sampling(folder: Path, sha256: str, dataset: Dataset) -> None:
 
 
 def as_sampled(
-    dataset: Dataset, prompts: list[Request], sha256: str, folder: Path, earlier: Lock | None
+    dataset: Dataset, prompts: list[Request], pins: Pins, folder: Path, earlier: Lock | None
 ) -> Dataset | None:
     """The dataset as it was locked, or None if a key has changed and its file must be read again.
 
     `earlier` is the lock beside a recipe, which holds what the recipe leaves to defaults.
     """
     name = default_name(dataset)
+    sha256 = pins.prompts[name].sha256
     for locked in (one for one in earlier.dataset if one.name == name) if earlier else ():
         gaps = [key for key in ("column", "sha256") if getattr(dataset, key) is None]
         dataset = dataset.model_copy(update={key: getattr(locked, key) for key in gaps})
