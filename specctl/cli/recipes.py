@@ -41,23 +41,27 @@ def init(model: str | None, output: Path | None) -> None:
 @click.option(
     "--hardware", help="For a recipes.vllm.ai file: take this GPU's flags, such as MI300X."
 )
+@click.option("--server", help="Where there are several servers: the name or number of one.")
 @click.argument("source", nargs=-1, required=True, type=click.UNPROCESSED)
-def import_(source: tuple[str, ...], hardware: str | None) -> None:
-    """Turn a vLLM command or config file into a recipe.
+def import_(source: tuple[str, ...], **choices: str | None) -> None:
+    """Turn a vLLM command, script or manifest into a recipe.
 
-    SOURCE is a `vllm serve` or `docker run` command, a file that holds one, a --config file, a
-    recipes.vllm.ai model file, or - for standard input. The recipe goes to standard output.
+    SOURCE is a `vllm serve` or `docker run` command, a launch script, a Compose file, a Kubernetes
+    manifest, a --config file, a recipes.vllm.ai model file, or - for standard input. Give a file
+    its inputs as you would to run it: NAME=VALUE FILE ARGUMENTS. Nothing is run. The recipe goes
+    to standard output.
     """
     import shlex
 
     from specctl.common import limits
     from specctl.importers import import_recipe
 
-    if source[1:-1] == ("--hardware",):
-        source, hardware = source[:-2], source[-1]
+    while source[2:] and source[-2] in ("--hardware", "--server"):
+        choices[source[-2][2:]] = source[-1]
+        source = source[:-2]
     text = shlex.join(source) if len(source) > 1 else source[0]
     recipe, dropped = import_recipe(
-        sys.stdin.read(limits.RECIPE_BYTES) if text == "-" else text, hardware
+        sys.stdin.read(limits.RECIPE_BYTES) if text == "-" else text, **choices
     )
     for what in dropped:
         log.warning("Dropped %s.", what)
