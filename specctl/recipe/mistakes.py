@@ -12,7 +12,7 @@ from specctl.experiment.slo import Slo
 from specctl.methods.flags import MANAGED_FLAGS
 from specctl.methods.options import known_options
 from specctl.recipe.load import Cost, Load
-from specctl.recipe.model import Recipe
+from specctl.recipe.model import CANDIDATE_KEYS, Recipe
 
 _EXAMPLES = {"model": "Qwen/Qwen3-8B", "dataset": "gsm8k", "source": "./prompts.jsonl"}
 _EXPECTED = {
@@ -78,6 +78,8 @@ def _finding(problem: ErrorDetails) -> Finding:
 def _where_it_belongs(at: KeyPath) -> str:
     key, siblings = str(at[-1]), _keys_at(at[:-1])
     options = known_options(None)
+    if at[0] == "vary" and key in (*CANDIDATE_KEYS, "model"):
+        return "A variant changes only image, engine, serve and env; `candidates` compares drafts."
     if key in Recipe.model_fields:
         return "Move it to the top level."
     if key in MANAGED_FLAGS and "serve" in siblings:

@@ -57,6 +57,9 @@ def _assign(parent: Node, keys: list[str], value: Node, above: tuple[str, ...] =
             item.plain().get("name") if isinstance(item.value, dict) else None
             for item in parent.value
         ]
+        for length in range(2, len(keys) + 1):  # A name may hold dots, as a release's does.
+            if ".".join(keys[:length]) in names:
+                key, rest = ".".join(keys[:length]), keys[length:]
         positions = [str(position) for position in range(len(parent.value))]
         if key in positions or key in names:
             position = positions.index(key) if key in positions else names.index(key)

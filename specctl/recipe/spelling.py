@@ -13,6 +13,7 @@ _KEY_ALIASES = {
     "datasets": "dataset",
     "speculative_config": "speculative",
     "environment": "env",
+    "variants": "vary",
 }
 _TEXT_KEYS = {
     *("name", "description", "model", "draft", "method", "image", "engine", "hardware"),

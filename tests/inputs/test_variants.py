@@ -135,6 +135,12 @@ def test_the_top_level_needs_an_engine_only_for_a_variant_without_one(project):
     assert only(project.findings(method="ngram", vary=RELEASES[1:]), "no-effect")
 
 
+def test_set_finds_a_variant_whose_name_has_dots_and_replaces_its_image(project):
+    path = project.recipe(method="ngram", vary=[RELEASES[0], {**RELEASES[1], "name": "0.32"}])
+    first, second = read_source(path, ["vary.0.32.engine=cpu"]).recipe.vary
+    assert (first.engine, second.image, second.engine) == (None, None, "cpu")
+
+
 def test_variants_that_are_one_server_are_each_booted(project):
     lock = project.lock(method="ngram", n=[2, 4], vary=[{"name": name} for name in "abc"])
     assert len({boot.setting.key for boot in TrialMatrix.of(lock).boots()}) == 9
