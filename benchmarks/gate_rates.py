@@ -13,18 +13,17 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from benchmarks.simulation import MACHINE, MAX_TOKENS, boot, workload
+from benchmarks.simulation import MACHINE, boot, workload
 from specctl.analysis.diff import Recorded, diff_runs, gate_runs
 from specctl.analysis.results import results_of
 from specctl.experiment.evidence import Grades
-from specctl.experiment.samples import Counters
 from specctl.experiment.setting import Setting, Weights
 from specctl.lock.model import Lock
 from specctl.recipe.model import Recipe
 from specctl.record.folder import Measurement
 from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
 from specctl.record.results import Run
-from tests.scripted.batching import Model, steps_of
+from tests.scripted.batching import Model
 
 LOCK = Lock.of(Recipe(model="a/b", engine="cpu", dataset={"source": "edits"}, method="ngram", n=4))
 LOAD = workload(4, 64, repeats=1, precision=None)
@@ -44,12 +43,7 @@ def quiet_pass(draw, n, acceptance):
     model = Model(acceptance=acceptance)
     texts = [f"Prompt {number} of {draw}" for number in range(LOAD.prompts)]
     (timed,) = boot(model, n, LOAD, texts)
-    chunks = [len(steps_of(model, text, n, MAX_TOKENS)) for text in texts]
-    tokens, drafts = sum(timed.tokens), sum(chunks) - len(chunks)
-    counted = {"drafts": drafts, "drafted": n * drafts, "accepted": tokens - sum(chunks)}
-    counters = Counters(generated=tokens, **counted if n else {})
-    known = {"chunks": chunks, "answer_hashes": texts, "window": counters, "counters_error": None}
-    return timed.model_copy(update=known)
+    return timed.model_copy(update={"answer_hashes": texts})
 
 
 def noisy(timed, slowness, chance):
@@ -105,7 +99,7 @@ def rates(loss, drift, rounds, experiments, draws=DRAWS):
     return {name: counts[name] / experiments for name in names}
 
 
-def main(experiments=1000):
+def main(experiments=500):
     for name, case in CASES.items():
         found = rates(*case, int(experiments))
         print(f"{name:21}", ", ".join(f"{k} {share:.1%}" for k, share in found.items()), flush=True)

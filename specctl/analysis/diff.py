@@ -10,7 +10,7 @@ from specctl.analysis.causes import run_changes
 from specctl.analysis.gate import hold, unfinished
 from specctl.analysis.gate.verdicts import Gate
 from specctl.analysis.matching import changed_answers, match_trials, other_load
-from specctl.analysis.shifts import Shift, Trial, max_rate_shift, throughput_shift, with_boots
+from specctl.analysis.shifts import Shift, Trial, merit_shift, with_boots
 from specctl.common.changes import Change
 from specctl.common.model import Model
 from specctl.lock.model import Lock
@@ -36,7 +36,10 @@ class Recorded:
 
 
 class TrialDiff(Model):
-    """Changes are fractions of A's figure. The plain keys describe the trial in B."""
+    """Changes are fractions of A's figure. The plain keys describe the trial in B.
+
+    `change` is that of tokens/s; at a rate, of tokens/s per user, or of the highest rate.
+    """
 
     candidate: str
     method: str
@@ -85,6 +88,8 @@ class Diff(Model):
             where, loss = f"{row.label} on {row.b.workload_label}", -(row.change or 0)
             if row.a.status == "ok" and row.b.status == "failed":
                 reasons.append(f"{where} now fails")
+            elif row.comparable and row.a.merit and not row.b.merit:
+                reasons.append(f"{where} no longer copes with its load")
             elif not row.is_compared or loss <= percent / 100:
                 continue
             elif row.verdict == "slower":
@@ -134,16 +139,14 @@ def _compare(first: Trial, second: Trial, margin: float) -> TrialDiff:
         row.verdict, row.reason = "same", "the very same measurement"
     elif not (first.boots and second.boots):
         row.reason = "its samples are gone, so there is no interval"
-    elif not b.workload.rate:
-        _judge(row, throughput_shift(first, second), margin)
-    elif b.workload.rate == "max" and (shift := max_rate_shift(first, second)):
+    elif shift := merit_shift(first, second):
         _judge(row, shift, margin)
-        row.reason = row.reason or "the change is that of the highest rate"
     else:
-        row.comparable, row.reason = False, "at a rate, tokens/s is only the load; --gate judges it"
+        row.change = None
+        row.reason = f"{'B' if a.merit else 'A'} does not cope with this load"
     if a.tokens_per_step and b.tokens_per_step:
         row.tokens_per_step_change = b.tokens_per_step / a.tokens_per_step - 1
-        if not b.workload.rate:
+        if row.change is not None and not b.workload.rate:
             row.steps_per_s_change = (1 + row.change) / (1 + row.tokens_per_step_change) - 1
     return row
 

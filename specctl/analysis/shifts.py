@@ -34,6 +34,12 @@ class Trial:
         """How many every boot has answered."""
         return min(len(one.passes[0].tokens) for one in self.boots)
 
+    @property
+    def rounds(self) -> list[list[Pass]]:
+        """Each boot's passes over the same prompts. The probes of a search send other ones."""
+        is_search = self.result.workload.rate == "max"
+        return [one.passes[:1] if is_search else one.passes for one in self.boots]
+
 
 def with_boots(results: Iterable[Result], measurements: Iterable[Measurement]) -> list[Trial]:
     found = {(one.boot.id, one.outcome.workload.key): one for one in measurements}
@@ -69,8 +75,15 @@ class Shift:
         return max(3, self.rounds + 1, ceil(self.rounds * self.drift.variance / room))
 
 
+def merit_shift(a: Trial, b: Trial) -> Shift | None:
+    """Of what a speed-up is the ratio of. None where a side does not cope with its load."""
+    if not (a.result.merit and b.result.merit):
+        return None
+    return max_rate_shift(a, b) if b.result.workload.rate == "max" else throughput_shift(a, b)
+
+
 def throughput_shift(a: Trial, b: Trial) -> Shift:
-    """On the prompts that both measured, as a speed-up is."""
+    """On the prompts that both measured, as a speed-up is. At a rate, it is that of one user."""
     prompts = min(a.prompts, b.prompts)
     theirs, ours = ([[_first(p, prompts) for p in one.passes] for one in t.boots] for t in (a, b))
     by_boot = [[speedup_of([boot], theirs) for boot in side] for side in (theirs, ours)]
@@ -111,10 +124,11 @@ def latency_shift(
 
 def acceptance_shift(a: Trial, b: Trial) -> Shift | None:
     """Of tokens per step, which also falls where fewer drafts are made."""
-    before, after = a.result.tokens_per_step, b.result.tokens_per_step
+    pooled = [_pooled(t, [one for boot in t.rounds for one in boot]) for t in (a, b)]
+    before, after = (samples.tokens_per_step for samples in pooled)
     if not (before and after):
         return None
-    by_boot = [[_pooled(t, one.passes).tokens_per_step or 1 for one in t.boots] for t in (a, b)]
+    by_boot = [[_pooled(t, boot).tokens_per_step or 1 for boot in t.rounds] for t in (a, b)]
     shorter, longer = sorted((_steps_by_prompt(a), _steps_by_prompt(b)), key=len)
     return Shift(
         before=before,
@@ -149,7 +163,8 @@ def _drift_error(by_boot: Sequence[Sequence[float]], drift: float) -> Error:
 
 
 def _assumed_drift(a: Trial, b: Trial) -> float:
-    return max(uncertainty.assumed_drift(trial.boots[0].boot.readback) for trial in (a, b))
+    servers = (trial.boots[0].boot.readback for trial in (a, b))
+    return max(uncertainty.assumed_drift(server, b.result.workload) for server in servers)
 
 
 def _quantile_error(values: Sequence[float], share: float) -> Error:
@@ -161,19 +176,19 @@ def _quantile_error(values: Sequence[float], share: float) -> Error:
 
 def _steps_by_prompt(trial: Trial) -> Totals:
     """Each draw's tokens and steps. Empty for format 1, which kept no steps."""
-    passes = [one for boot in trial.boots for one in boot.passes]
+    passes = [one for boot in trial.rounds for one in boot]
     if not all(one.chunks for one in passes):
         return np.zeros((0, 2))
     return uncertainty.drawn([one.model_copy(update={"latency": one.chunks}) for one in passes])
 
 
 def _pooled(trial: Trial, passes: Sequence[Pass]) -> Samples:
-    return Samples(passes, not trial.result.is_baseline, trial.result.workload.at_once)
+    return Samples(passes, not trial.result.is_baseline, trial.result.concurrency)
 
 
 def _first(whole: Pass, prompts: int) -> Pass:
-    if len(whole.tokens) <= prompts:
-        return whole
-    share = sum(filter(None, whole.latency[:prompts])) / sum(filter(None, whole.latency))
+    waited = sum(filter(None, whole.latency[:prompts]))
+    share = waited / (sum(filter(None, whole.latency)) or 1)
     lists = {name: getattr(whole, name)[:prompts] for name in ("tokens", "ttft", "latency")}
-    return whole.model_copy(update={**lists, "seconds": whole.seconds * share})
+    seconds = waited if whole.arrivals else whole.seconds * share
+    return whole.model_copy(update={**lists, "seconds": seconds})

@@ -30,10 +30,9 @@ class Step(Model):
 
     @property
     def is_settled(self) -> bool:
-        """Whether more rounds would be wasted: a trial has failed, or a loss is not one of time."""
+        """Whether more rounds would be wasted: a trial, its acceptance or its answers failed."""
         unsound = [c for c in self.checks if c.aspect == "run" and c.verdict != "safe"]
-        is_timed = any(c.figure == "highest rate" for c in self.checks)
-        return bool(unsound or self.faults - _TIMED - ({"capacity"} if is_timed else set()))
+        return bool(unsound or self.faults - _TIMED - {"capacity"})
 
     def is_free_of(self, bad: "Step") -> bool:
         """Whether it is shown not to have that version's fault. It may still be unproved."""

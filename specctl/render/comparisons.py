@@ -7,7 +7,7 @@ from specctl.analysis.diff import Diff, TrialDiff
 from specctl.analysis.gate.verdicts import Check, by_trial, fixes
 from specctl.analysis.reproduction import Reproduction
 from specctl.common.changes import Change, shown
-from specctl.experiment.figures import Place, figures_in
+from specctl.experiment.figures import FIGURES, Place, figures_in
 from specctl.render import figures
 from specctl.render.answers import quality_columns, verdict_of
 from specctl.render.figures import percent
@@ -77,15 +77,20 @@ def reproduction_page(reproduction: Reproduction) -> Page:
 
 
 def _throughput_table(page: Page, rows: Sequence[TrialDiff]) -> None:
+    """With the figure that such a workload ranks its settings by."""
+    rate = rows[0].b.workload.rate
+    name = "max_rate" if rate == "max" else "tokens_per_user_s" if rate else "tokens_per_s"
+    heading = f"{FIGURES[name].label} A"
     page.table(
-        ["setting", "tokens/s A", "B", "change", "95% interval", "verdict", "answers"],
+        ["setting", heading, "B", "change", "95% interval", "verdict", "slo met", "answers"],
         [
             [
                 row.label,
-                *(figures.cell(side, "tokens_per_s") for side in (row.a, row.b)),
+                *(figures.cell(side, name) for side in (row.a, row.b)),
                 percent(row.change, signed=True),
                 "{:+.0%} to {:+.0%}".format(*row.change_ci) if row.change_ci else "-",
                 row.verdict,
+                _both(row, "slo_met"),
                 _answers(row),
             ]
             for row in rows
@@ -97,7 +102,7 @@ def _acceptance_table(page: Page, rows: Sequence[TrialDiff]) -> None:
     """Throughput is tokens per step, which the draft decides, times steps per second."""
     if not rows:
         return
-    compared = figures_in(Place.DIFF)
+    compared = [f for f in figures_in(Place.DIFF) if f.name not in ("max_rate", "slo_met")]
     page.line()
     page.table(
         [
@@ -143,4 +148,5 @@ def _answers(row: TrialDiff) -> str:
 
 
 def _both(row: TrialDiff, name: str) -> str:
-    return f"{figures.cell(row.a, name)} -> {figures.cell(row.b, name)}"
+    a, b = (figures.cell(side, name) for side in (row.a, row.b))
+    return "-" if a == b == "-" else f"{a} -> {b}"

@@ -1,11 +1,17 @@
 """`upgrade`, between scripted engines. Their times are noise: units/test_gate.py judges times."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
+from ruamel.yaml import YAML
 
 from specctl.runner import local
 from tests.scripted.rig import Rig
+from tests.test_docs import TOP, blocks
 
 LOAD = {"repeats": 1}
 
@@ -110,3 +116,25 @@ def test_a_flag_that_it_lacks_and_bad_arguments_cost_no_boot(cli, scripted, vers
         assert upgrade(cli, *targets).status == 2
     assert upgrade(cli, "./new/vllm", more=("-n", 9)).status == 2
     assert len(scripted.boots()) == 1
+
+
+@pytest.mark.slow
+def test_the_manual_s_ci_job_runs_as_written(cli, scripted, version, tmp_path, empty_database):
+    (job,) = blocks(TOP / "docs" / "upgrading.md", "yaml")
+    (script,) = [
+        step["run"] for step in YAML().load(job)["jobs"]["upgrade"]["steps"] if "run" in step
+    ]
+    cli("lock", scripted(n=2, load=LOAD))
+    (tmp_path / "specctl").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m specctl "$@"\n')
+    (tmp_path / "specctl").chmod(0o755)
+    (scripted.folder / "specctl-runs").mkdir()
+    shutil.copy(empty_database, scripted.folder / "specctl-runs")
+    summary, path = tmp_path / "summary.md", f"{tmp_path}:{os.environ['PATH']}"
+    env = {"NEXT": version("new", accept=1), "GITHUB_STEP_SUMMARY": str(summary), "PATH": path}
+    # As GitHub starts `shell: bash`.
+    command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
+    ended = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+
+    assert ended.returncode == 1, ended.stderr
+    assert "Likely cause: acceptance falls most at position 2" in summary.read_text()
+    assert len(list(scripted.folder.glob("specctl-runs/runs/*/report.html"))) == 2

@@ -8,7 +8,8 @@ from benchmarks.gate_rates import measurements, rates, recorded
 from specctl.analysis.diff import diff_runs, gate_runs
 from specctl.common.findings import error
 from specctl.experiment.evidence import Grades, SamplingTest, Scored
-from specctl.experiment.samples import Comparison, Divergence
+from specctl.experiment.samples import Comparison, Counters, Divergence
+from specctl.experiment.slo import Slo
 
 
 def run(seed, change=None, status="finished", **keys):
@@ -55,7 +56,7 @@ def disturbed(one):
 
 
 def no_counters(one):
-    one.passes[0].window = None
+    one.passes[0].window, one.passes[0].counters = None, Counters()
 
 
 def drained(one):
@@ -146,6 +147,19 @@ def test_a_run_against_itself_or_with_trials_missing_proves_nothing():
     assert "is interrupted" in diff_runs(whole, begun).regressions(5)[0]
 
 
+def test_a_loss_on_a_busy_machine_counts_only_where_the_two_took_turns():
+    def later(one):
+        disturbed(one)
+        one.boot.invocation = "later"
+
+    in_turns, apart = (everywhere(2, change, loss=0.3) for change in (disturbed, later))
+
+    assert [gate_runs(run(1), b).verdict for b in (in_turns, apart)] == [
+        "regressed",
+        "inconclusive",
+    ]
+
+
 def test_times_from_other_hardware_prove_nothing():
     def elsewhere(one):
         one.boot.machine = one.boot.machine.model_copy(update={"cores": 64})
@@ -232,6 +246,7 @@ def test_a_fault_that_b_shares_with_its_own_baseline_is_seen(wrong, excess, foun
         (4.0, {}, set()),
         (4.0, {"slo_met": False, "slo_attainment": 0.6}, {("latency", "regressed")}),
         (4.0, {"slo_met": False, "slo_attainment": 0.94}, {("latency", "inconclusive")}),
+        (4.0, {"overloaded": True}, {("latency", "regressed")}),
         ("max", {}, set()),
         ("max", {"max_rate": 7, "max_rate_ci": (6.5, 7.5)}, {("capacity", "regressed")}),
         ("max", {"max_rate_ci": (5, 20)}, {("capacity", "inconclusive")}),
@@ -243,7 +258,7 @@ def test_at_a_rate_the_slo_and_capacity_are_judged_and_throughput_is_not(rate, f
     usual = {"slo_met": True, "slo_attainment": 0.97, "max_rate": 10, "max_rate_ci": (9.5, 10.5)}
     for side, own in ((a, {}), (b, figures)):
         for one in side.measurements:
-            one.outcome.workload.rate = rate
+            one.outcome.workload.rate, one.outcome.workload.slo = rate, Slo(ttft_ms=100)
         for result in side.run.results:
             vars(result).update(usual | own)
     gate = gate_runs(a, b)

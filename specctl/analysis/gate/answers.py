@@ -71,7 +71,7 @@ def quality_checks(a: Trial, b: Trial, is_identical: bool, trials: int) -> Itera
 def _hashes(trial: Trial) -> list[list[str]]:
     """For each prompt, the hash of every greedy answer to it."""
     by_prompt: list[list[str]] = []
-    for one in (one for boot in trial.boots for one in boot.passes if trial.result.can_repeat):
+    for one in (one for boot in trial.rounds for one in boot if trial.result.can_repeat):
         by_prompt += [[] for _ in one.answer_hashes[len(by_prompt) :]]
         sampled = set(one.sampled)
         for place, answer in enumerate(one.answer_hashes):

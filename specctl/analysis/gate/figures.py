@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import log
 
+from specctl.analysis.gate.load import load_checks
 from specctl.analysis.gate.verdicts import Aspect, Check, unproved
 from specctl.analysis.pass_guards import pass_guards
+from specctl.analysis.rates import capacities
 from specctl.analysis.shifts import (
     Shift,
     Trial,
@@ -19,7 +21,7 @@ from specctl.analysis.shifts import (
     throughput_shift,
 )
 from specctl.analysis.uncertainty import Error
-from specctl.record.results import DISTURBANCES, Result
+from specctl.record.results import DISTURBANCES
 
 MARGIN = 0.05
 
@@ -66,20 +68,28 @@ _LATENCIES: tuple[tuple[_Figure, _Seconds, float], ...] = (
 
 
 def timed_checks(a: Trial, b: Trial, margin: float) -> Iterator[Check]:
-    """At a fixed rate, throughput is what was offered. At the highest, latency is at the limit."""
-    rate = b.result.workload.rate
+    """Times that are in doubt prove nothing, but for a loss that lasted while they took turns."""
+    checks = list(_timed_checks(a, b, margin))
     if doubt := _timing_doubt(a, b):
-        yield doubt
-    elif rate == "max":
+        old, new = ([one.boot.invocation for one in trial.boots] for trial in (a, b))
+        took_turns = old == new and len(old) >= _ROUNDS
+        checks = [doubt, *(c for c in checks if took_turns and c.verdict == "regressed")]
+    yield from checks
+
+
+def _timed_checks(a: Trial, b: Trial, margin: float) -> Iterator[Check]:
+    """At a fixed rate, throughput is what was offered. At the highest, latency is at the limit."""
+    old, new = a.result, b.result
+    if new.workload.rate == "max":
         yield _max_rate_check(a, b, margin)
+        return
+    if new.workload.rate:
+        yield from load_checks(a, b)
     else:
-        if not rate:
-            yield _timed(_THROUGHPUT, throughput_shift(a, b), margin)
-        for figure, seconds, share in _LATENCIES:
-            if shift := latency_shift(a, b, seconds, share):
-                yield _timed(figure, shift, margin)
-        if a.result.slo_met is not None:
-            yield _slo_check(a.result, b.result)
+        yield _timed(_THROUGHPUT, throughput_shift(a, b), margin)
+    for figure, seconds, share in () if old.overloaded or new.overloaded else _LATENCIES:
+        if shift := latency_shift(a, b, seconds, share):
+            yield _timed(figure, shift, margin)
 
 
 def counted_checks(a: Trial, b: Trial, margin: float) -> Iterator[Check]:
@@ -98,7 +108,8 @@ def counted_checks(a: Trial, b: Trial, margin: float) -> Iterator[Check]:
 
 
 def _timing_doubt(a: Trial, b: Trial) -> Check | None:
-    aspect: Aspect = "latency" if b.result.workload.rate else "throughput"
+    rate = b.result.workload.rate
+    aspect: Aspect = "capacity" if rate == "max" else "latency" if rate else "throughput"
     first, second = (trial.boots[0].boot.machine.hardware for trial in (a, b))
     if first != second:
         detail = f"A ran on {first} and B on {second}, so their times say nothing of each other"
@@ -108,8 +119,10 @@ def _timing_doubt(a: Trial, b: Trial) -> Check | None:
         unwaived = {found.code for found in trial.result.doubts} & set(DISTURBANCES)
         for found in (found for boot in trial.boots for found in pass_guards(boot)):
             if found.code in unwaived:
-                detail = f"its times in {side} were disturbed ({found.code}: {found.message})"
-                return unproved(aspect, detail, "Measure it again on a quiet machine.")
+                detail = f"{side}'s times are in doubt, as {found.message}"
+                return unproved(
+                    aspect, detail, f"Measure on a quiet machine, or waive {found.code}."
+                )
     return None
 
 
@@ -161,22 +174,14 @@ def _unknown(figure: _Figure, side: str) -> Check:
     return unproved(figure.aspect, detail, "Look for a flag that turns its statistics or log off.")
 
 
-def _slo_check(old: Result, new: Result) -> Check:
-    before, after = old.slo_attainment or 0, new.slo_attainment or 0
-    check = unproved("latency", f"{before:.0%} -> {after:.0%} of requests meet the slo")
-    if new.slo_met or (not old.slo_met and after >= before - MARGIN):
-        check.verdict = "safe"
-    elif after < before - MARGIN:
-        check.verdict = "regressed"
-    else:
-        check.detail += ", which is no longer enough"
-        check.fix = "It is near its limit: compare capacity, with `rate: max`."
-    return check
-
-
 def _max_rate_check(a: Trial, b: Trial, margin: float) -> Check:
     if shift := max_rate_shift(a, b):
-        return _timed(_MAX_RATE, shift, margin)
+        check = _timed(_MAX_RATE, shift, margin)
+        side, trial = ("A", a) if check.verdict == "safe" else ("B", b)
+        if not all(one.is_bounded for one in capacities(trial.boots)):
+            detail = f"{check.detail}, but no probe found {side}'s limit"
+            return unproved("capacity", detail, "Tighten `slo`, or use real prompts.")
+        return check
     check = unproved("capacity", f"no rate meets the slo in {'B' if a.result.max_rate else 'A'}")
     check.verdict = "regressed" if a.result.max_rate else "inconclusive"
     return check
