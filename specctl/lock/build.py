@@ -17,6 +17,7 @@ from specctl.lock.candidates import complete_candidates
 from specctl.lock.derive import derive_settings
 from specctl.lock.folders import hash_folder
 from specctl.lock.hub import Hub, split_revision, split_subfolder
+from specctl.lock.kept import as_sampled, edited
 from specctl.lock.load import complete_load, sample_size, states_its_prompts
 from specctl.lock.metadata import read_folder
 from specctl.lock.model import Lock, LockedDataset
@@ -156,13 +157,16 @@ class _Builder:
 
     def _sample(self, dataset: Dataset, size: int, index: int) -> datasets.Sampled:
         seed, at = self.lock.load.seed, ("dataset", index)
-        if stored := self._stored_prompts(dataset, size):
+        stored = self._stored_prompts(dataset, size)
+        if stored and (same := as_sampled(dataset, stored, self.known, self.folder, self.earlier)):
             lost = "any tools, formats, `system` column and reference answers"
             notes = [messages_only(dataset, lost, at)] if dataset.messages_only else []
-            return datasets.Sampled(dataset, stored, notes)
+            return datasets.Sampled(same, stored, notes)
         hub = replace(self.hub, offline=True) if self.purpose.metadata_only else self.hub
         may_be_fewer = not states_its_prompts(self.lock)
         with self.out.pinning(f"the prompts of {datasets.default_name(dataset)}", at):
+            if stored and not _is_at_hand(dataset):
+                raise edited(dataset)
             try:
                 if file := datasets.hub_file(dataset.source):
                     dataset.source = file.at(self._commit(file.reference, hub, "dataset"))

@@ -109,9 +109,12 @@ class _Attempt:
             self._wait_until_ready(server, client, left[0])
         except EngineLost as lost:
             self._fail_all(left, self._explain("boot-failed", lost, server))
-            self.siblings.note_failure(self.boot.setting, str(lost), self.folder / LOG)
+            self.siblings.note_failure(
+                self.boot.setting, str(lost), server.log(), self.folder / LOG
+            )
             return
         self.siblings.note_ready(self.boot.setting, server.log())
+        server.expect_prompts()
         try:
             for workload in left:
                 self._check_length(client, workload)

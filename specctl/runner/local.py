@@ -91,7 +91,7 @@ def measure_here(
     """Measure what is left of the matrix, or the part of it that `search` chooses."""
     if earlier := reuse.unchanged(info, options.fresh):
         return earlier
-    machine, needed = machine_for(resolved), matrix.gpus
+    machine, needed = machine_for(resolved, options.runtime), matrix.gpus
     gpus = usable_gpus(machine, resolved.pins.platform, options.gpus, needed, resolved.lock.env)
     require_accepted(resolved, matrix.settings, options)
     kit = fetch_kit(resolved, options)  # before there is a run that a failure would leave empty

@@ -41,7 +41,11 @@ def check(
         resolved = build_varied_lock(source, engine_of, purpose, earlier)
     else:
         resolved = build_lock(source, engine_of(source, earlier), purpose, earlier)
-    if not purpose.metadata_only:
+    if locked and earlier and source.written_load:
+        # The lock vouches for the file. A load that --set asks for is no drift.
+        as_written = check(source.with_written_load(), purpose, locked=True).resolved
+        resolved.findings += [found for found in as_written.findings if found.code == "lock-drift"]
+    elif not purpose.metadata_only:
         resolved.findings += _drift_findings(resolved, earlier, locked)
     return Checked(resolved, preflight(resolved, _host()))
 

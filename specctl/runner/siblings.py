@@ -36,12 +36,12 @@ class Siblings:
         harmless = [one.text for one in logs.exceptions(log)]
         write_json(self._path("ready", setting), harmless)
 
-    def note_failure(self, setting: Setting, ending: str, log: Path) -> None:
+    def note_failure(self, setting: Setting, ending: str, text: str, log: Path) -> None:
         if self._path("ready", setting).exists():  # It has worked, so it can.
             return
         healthy = self._path("ready", setting.without_speculation())
         harmless = json.loads(healthy.read_bytes()) if healthy.exists() else []
-        failure = failure_in(log.read_text(errors="replace"), ending, harmless)
+        failure = failure_in(text, ending, harmless)
         failed = _FailedBoot(setting=setting, failure=failure, log=log)
         write_json(self._path("failed", setting), failed.to_json())
 
