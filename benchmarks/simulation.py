@@ -4,6 +4,7 @@ import asyncio
 import json
 import selectors
 
+from specctl.analysis.pacing import GivenRate, RateSearch
 from specctl.analysis.results import results_of
 from specctl.analysis.stopping import StoppingRule
 from specctl.experiment.machine import Machine
@@ -43,12 +44,12 @@ class SimulatedClient:
 
     def drive(self, shape):
         began = self.loop.time()
-        return self.loop.run_until_complete(shape(self._send)), self.loop.time() - began, 0
+        return self.loop.run_until_complete(shape(self.send)), self.loop.time() - began, 0
 
     async def request(self, *_):
         return self.engine.metrics()
 
-    async def _send(self, body):
+    async def send(self, body):
         body, began, steps = json.loads(body), self.loop.time(), []
         await self.engine.generate(body["messages"][0]["content"], body["max_tokens"], steps.append)
         seconds = self.loop.time() - began
@@ -67,13 +68,23 @@ def workload(concurrency, prompts=1024, **keys):
 
 def boot(model, n, load, texts, slowness=1.0, baseline=()):
     """The passes of one trial."""
+    return trial(lambda loop: SimulatedClient(Engine(model, n, slowness), loop), load, texts, baseline)
+
+
+def trial(connect, load, texts, baseline=()):
     prompts = [Request([{"role": "user", "content": text}]) for text in texts[: load.prompts]]
     with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
         loop = runner.get_loop()
-        client = SimulatedClient(Engine(model, n, slowness), loop)
+        client = connect(loop)
         rule = StoppingRule(load, baseline, loop.time, [load.prompts] * (load.repeats or 0))
+        if load.rate:
+            is_search = load.rate == "max"
+            rule = RateSearch(load, load.slo, loop.time) if is_search else GivenRate(load, baseline)
         while rule.wants_pass():
-            rule.passes.append(timed_pass(client, load, prompts, 1, rule.wants_request)[0])
+            workload, asked, pacing = rule.next_pass(prompts)
+            number = len(rule.passes) + 1
+            timed, _ = timed_pass(client, workload, asked, number, rule.wants_request, None, pacing)
+            rule.passes.append(timed)
     return rule.passes
 
 
@@ -85,11 +96,11 @@ def sweep(model, ns, load, texts, chance, rounds=1):
         for place, n in enumerate([0, *ns]):
             passes = boot(model, n, load, texts, chance.lognormvariate(0, model.drift), plain)
             plain = plain or passes
-            measurements.append(measurement(_setting(place, n), place, number, load, passes))
+            measurements.append(measurement(setting(place, n), place, number, load, passes))
     return sorted(results_of(measurements), key=lambda result: result.candidate)
 
 
-def _setting(place, n):
+def setting(place, n):
     speculation = {"method": "ngram", "n": n, "speculative": {"place": place}} if n else {}
     return Setting(
         **{"candidate": str(place), "method": "none", **speculation},

@@ -1,0 +1,143 @@
+"""How near `rate: max` comes to the known capacity of simulated queues.
+
+The truth is found apart from specctl, by bisecting on 200,000 requests of a plain recurrence; the
+batching engine has none, and takes 30,000 in simulated time.
+
+    python -m benchmarks.capacity [EXPERIMENTS] [MAX_SECONDS]
+"""
+
+import asyncio
+import heapq
+import json
+import random
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from benchmarks.simulation import MAX_TOKENS, SimulatedClient, SimulatedLoop, trial, workload
+from benchmarks.simulation import measurement, setting
+from specctl.analysis.results import results_of
+from specctl.experiment.samples import Answer
+from specctl.experiment.slo import Slo
+from tests.scripted.batching import Engine, Model
+
+TOKENS = 11
+
+
+@dataclass(frozen=True)
+class Queue:
+    """First come, first served. The first token comes after a tenth of the service."""
+
+    slots: int
+    service: Callable[[random.Random], float]
+    slo: Slo
+
+    def times(self, free, now, seconds):
+        wait = max(0, free[0] - now)
+        heapq.heapreplace(free, now + wait + seconds)
+        return wait + seconds / 10, wait + seconds
+
+    def client(self, loop):
+        client, free = SimulatedClient(Engine(Model(), 0), loop), [0.0] * self.slots
+
+        async def send(body):
+            seconds = self.service(random.Random(json.loads(body)["messages"][0]["content"]))
+            ttft, latency = self.times(free, loop.time(), seconds)
+            try:
+                await asyncio.sleep(latency)
+            except asyncio.CancelledError:  # Requests are only ever cut off all together.
+                free[:] = [0.0] * self.slots
+                raise
+            return Answer(tokens=TOKENS, ttft=ttft, latency=latency)
+
+        client.send, client.engine.metrics = send, str
+        return client
+
+    def is_met(self, rate, requests=200_000):
+        chance, free, now, met, busy = random.Random(0), [0.0] * self.slots, 0, 0, 0
+        for _ in range(requests):
+            now += chance.expovariate(rate)
+            busy += (seconds := self.service(chance))
+            met += self.slo.strain(TOKENS, *self.times(free, now, seconds)) <= 1
+        return met >= self.slo.share * requests and busy < self.slots * now
+
+
+@dataclass(frozen=True)
+class Batching:
+    n: int
+    slo: Slo
+
+    def client(self, loop):
+        return SimulatedClient(Engine(Model(), self.n), loop)
+
+    def is_met(self, rate, requests=30_000):
+        async def load(client):
+            chance, sent = random.Random(0), []
+            for number in range(requests):
+                await asyncio.sleep(chance.expovariate(rate))
+                body = {"messages": [{"content": f"Truth {number}"}], "max_tokens": MAX_TOKENS}
+                sent.append(asyncio.create_task(client.send(json.dumps(body))))
+                if len(client.engine.open) > 1000:
+                    return False
+            answers = await asyncio.gather(*sent)
+            met = [self.slo.strain(a.tokens, a.ttft, a.latency) <= 1 for a in answers]
+            return fmean(met) >= self.slo.share
+
+        with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+            return runner.run(load(self.client(runner.get_loop())))
+
+
+def varied(mean):
+    return lambda chance: mean * chance.lognormvariate(-0.4, 0.9)
+
+
+CASES = {
+    "1 slot, exponential, tight": Queue(1, lambda c: c.expovariate(20), Slo(latency_ms=300)),
+    "4 slots, constant": Queue(4, lambda _: 0.1, Slo(ttft_ms=100)),
+    "16 slots, long tail": Queue(16, varied(1), Slo(ttft_ms=1000)),
+    "16 slots, 99th percentile": Queue(16, varied(1), Slo(ttft_ms=1500, percentile=99)),
+    "16 slots, lax limit": Queue(16, varied(1), Slo(ttft_ms=20_000)),
+    "16 slots, limit blind to queues": Queue(16, lambda _: 0.5, Slo(tpot_ms=100)),
+    "256 slots, 10 s answers": Queue(256, varied(10), Slo(ttft_ms=6000)),
+    "batching, plain": Batching(0, Slo(tpot_ms=20)),
+    "batching, N=4": Batching(4, Slo(ttft_ms=100, tpot_ms=20)),
+}
+
+
+def truth(case, low=0.5, high=500.0):
+    while high > 1.01 * low:
+        middle = (low * high) ** 0.5
+        low, high = (middle, high) if case.is_met(middle) else (low, middle)
+    return low
+
+
+def search(case, seed, max_seconds=600):
+    """The result of one trial under `rate: max`, and the simulated seconds that it took."""
+    load = workload(None, rate="max", slo=case.slo, seed=seed, max_seconds=max_seconds)
+    passes = trial(case.client, load, [f"Prompt {seed} {n}" for n in range(load.prompts)])
+    (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)])
+    return result, sum(one.wall_seconds for one in passes)
+
+
+def main(experiments=100, max_seconds=600):
+    for name, case in CASES.items():
+        known = truth(case)
+        results, seconds = zip(
+            *(search(case, seed, float(max_seconds)) for seed in range(int(experiments))),
+            strict=True,
+        )
+        ratios = [(result.max_rate or 0) / known for result in results]
+        intervals = [result.max_rate_ci or (1, 1) for result in results]
+        print(
+            f"{name:32} truth {known:6.1f}/s, median {median(ratios):.3f} of it, "
+            f"within 10% {fmean(abs(ratio - 1) <= 0.1 for ratio in ratios):4.0%}, "
+            f"in the interval {fmean(low <= known <= high for low, high in intervals):4.0%} "
+            f"(within {median((high / low) ** 0.5 - 1 for low, high in intervals):.0%}), "
+            f"at most {max(result.probes for result in results)} probes, {median(seconds):.0f} s",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
