@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 from specctl.analysis.graders import Grading
 from specctl.analysis.guards import collapse, has_collapsed
@@ -152,7 +151,6 @@ class Trial:
             self._began += time.monotonic() - began
             return self._undisturbed_pass(number, rule, tries - 1)
         timed.compiled, timed.starved_share = watch.compiled, watch.starved_share
-        timed.watts = fmean(watch.watts) if watch.watts else None
         timed.other_gpu_percent = watch.other_gpu_percent()
         return timed, answers
 
@@ -184,7 +182,7 @@ class Trial:
         try:
             untimed.profiled_pass(self.client, self.workload, self._prompts)
         except RequestFailed as failure:
-            problem = f"the profiler failed: {failure}"
+            problem = f"the profiler failed: {self._shareable(str(failure))}"
         for trace in sorted((self.server_folder / PROFILES).glob("*")):
             kept = self.folder / PROFILES / trace.name
             kept.parent.mkdir(exist_ok=True)
