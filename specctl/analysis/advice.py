@@ -161,6 +161,7 @@ def _recommend(
         candidate=best.candidate if best else None,
         method=best.method if best else None,
         n=best.n if best else None,
+        variant=best.variant if best else None,
         speedup=best.speedup if best and is_conclusive else None,
         summary=_summary(best, tied, results, limits),
         tied=[result.trial for result in tied],

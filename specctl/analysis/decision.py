@@ -74,7 +74,8 @@ def _price(best: Result, plain: Result | None) -> str:
 
 def _speed(best: Sequence[Result], run: Run) -> Iterator[str]:
     if best[0].is_baseline:
-        yield "Deploy the plain server: no draft is shown to be faster."
+        under = f" under {best[0].variant}" if best[0].variant else ""
+        yield f"Deploy the plain server{under}: no draft is shown to be faster."
         return
     yield f"Deploy {best[0].label}."
     for result in best[:_MOST_WORKLOADS]:

@@ -8,11 +8,13 @@ from specctl.analysis.decision import decide
 from specctl.analysis.expectations import hold_against
 from specctl.analysis.results import results_of
 from specctl.analysis.tuning import predictions
+from specctl.analysis.variants import judge_variants, of_chosen_variants
 from specctl.common.version import __version__
 from specctl.lock.model import Lock
 from specctl.plan.workloads import workloads_of
+from specctl.recipe.variants import variant_named
 from specctl.record.folder import Measurement
-from specctl.record.model import RunInfo
+from specctl.record.model import BootRecord, RunInfo
 from specctl.record.results import Result, Run
 
 
@@ -20,7 +22,11 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
     candidates = {candidate.name: candidate for candidate in lock.candidates}
     results = _in_recipe_order(results_of(measurements, lock.waive, lock.slo, lock.cost), lock)
     allowed = {name: candidate.n or [] for name, candidate in candidates.items()}
-    picks = recommend(results, info.limits, allowed, info.kind == "tune")
+    names = [variant.name for variant in lock.vary or ()]
+    variants = judge_variants(names, results, measurements, info.limits, info.kind == "apply")
+    picks = recommend(
+        of_chosen_variants(results, variants), info.limits, allowed, info.kind == "tune"
+    )
     if info.kind == "tune":
         for pick in (pick for pick in picks if pick.candidate in candidates):
             pick.predicted = predictions(pick, candidates[str(pick.candidate)], results)
@@ -32,12 +38,13 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
         version=info.version,
         specctl=__version__,
         model=lock.model,
-        vllm=next((boot.readback.vllm for boot in boots if boot.readback.vllm), lock.pins.vllm),
+        vllm=_releases(lock, boots),
         machine=machine,
         folder=folder,
         findings=info.findings,
         results=results,
         recommendations=picks,
+        variants=variants,
         expected=hold_against(lock.expect, results, machine),
         slo_met=True if True in verdicts else False if verdicts == {False} else None,
         slo_binds=bool(lock.slo) and not (info.limits.ttft or info.limits.tpot),
@@ -47,13 +54,23 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
     return run
 
 
+def _releases(lock: Lock, boots: Sequence[BootRecord]) -> str | None:
+    """As the servers said it, or else as locked. Variants may have several."""
+    said = {boot.setting.variant: boot.readback.vllm for boot in boots[::-1] if boot.readback.vllm}
+    names: list[str | None] = [variant.name for variant in lock.vary or ()]
+    each = (said.get(name) or variant_named(lock, name).pins.vllm for name in names or [None])
+    return " and ".join(dict.fromkeys(filter(None, each))) or None
+
+
 def _in_recipe_order(results: list[Result], lock: Lock) -> list[Result]:
     workloads = {workload.key: place for place, workload in enumerate(workloads_of(lock))}
     names = {candidate.name: place for place, candidate in enumerate(lock.candidates)}
+    variants = {variant.name: place for place, variant in enumerate(lock.vary or ())}
     return sorted(
         results,
         key=lambda result: (
             workloads.get(result.workload.key, len(workloads)),
+            variants.get(result.variant or "", 0),
             not result.is_baseline,
             names.get(result.candidate, len(names)),
             result.n or 0,

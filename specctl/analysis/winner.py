@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from specctl.analysis.advice import Contender, by_workload, choose, ranking, speedup_text
+from specctl.analysis.variants import variant_to_deploy
 from specctl.common.errors import InputError
 from specctl.experiment.setting import Setting
 from specctl.record.model import LatencyLimits
@@ -18,9 +19,11 @@ class Choice:
     n: int | None = None
     dataset: str | None = None
     concurrency: int | None = None
+    variant: str | None = None
 
     def admits(self, setting: Setting) -> bool:
-        return self.candidate in (None, setting.candidate) and self.n in (None, setting.n)
+        named = self.candidate in (None, setting.candidate) and self.n in (None, setting.n)
+        return named and self.variant in (None, setting.variant)
 
     def covers(self, result: Result) -> bool:
         on_dataset = self.dataset in (None, result.dataset)
@@ -55,6 +58,10 @@ def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, li
         if any(result.slo_met is False for results in workloads.values() for result in results):
             message += " within its limits"
         raise InputError(message, f"Settings that succeeded: {usable}.{barred}")
+    # Which variant is the faster is not for speed-ups to say.
+    verdicts_on_variants = [one for one in run.variants if one.workload in workloads]
+    variant = variant_to_deploy(verdicts_on_variants, {one[0][1].variant for one in whole})
+    whole = [ranked for ranked in whole if variant in (None, ranked[0][1].variant)]
     chosen, tied = choose([Contender(ranked) for ranked in whole], run.kind == "tune")
     best = chosen.results
     remarks = [f"{best[0].label}, from run {run.id} of {run.name}."]

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from specctl.common.errors import FindingsError, SpecctlError
+from specctl.common.outlet import masked_output
 from specctl.common.progress import STATUS, log
 from specctl.common.secrets import redact
 from specctl.common.text import printable
@@ -37,7 +38,8 @@ def show_progress() -> Iterator[None]:
     log.setLevel(STATUS)
     log.propagate = False
     try:
-        yield
+        with masked_output():
+            yield
     finally:
         log.removeHandler(handler)
         log.propagate = True

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from specctl.common.model import Model
 from specctl.methods.hardware import Card, card_named, partition_label
 
@@ -44,6 +46,8 @@ class Machine(Model):
     driver: str | None = None
     rocm: str | None = None
     environment: dict[str, str] = {}
+    # Those that flags and variables name on this machine, with their hashes.
+    files: dict[str, str] = Field({}, exclude_if=lambda files: not files)
 
     @property
     def hardware(self) -> str:

@@ -18,6 +18,7 @@ from specctl.methods.catalog import BASELINE
 from specctl.recipe.model import Expectation
 from specctl.record.model import RECORD_VERSION, Kind, Status
 from specctl.record.quality import Quality
+from specctl.record.variants import VariantVerdict
 
 # As warnings, these make a speed-up inconclusive.
 DISTURBANCES: tuple[Code, ...] = ("other-work", "kernel-compiled")
@@ -152,6 +153,7 @@ class Recommendation(Model):
     candidate: str | None
     method: str | None
     n: int | None
+    variant: str | None = Field(None, exclude_if=lambda name: name is None)
     speedup: float | None
     summary: str
     tied: list[str] = []  # the trials that cannot be told from it
@@ -203,6 +205,7 @@ class Run(Model):
     slo_binds: bool = True  # Limits that were given as flags fail no run.
     results: list[Result] = []
     recommendations: list[Recommendation] = []
+    variants: list[VariantVerdict] = Field([], exclude_if=lambda verdicts: not verdicts)
     expected: list[Expected] = []
 
     @property
@@ -212,6 +215,9 @@ class Run(Model):
     @property
     def misses_slo(self) -> bool:
         return self.slo_binds and self.slo_met is False
+
+    def variants_on(self, workload: Workload) -> VariantVerdict | None:
+        return next((one for one in self.variants if one.workload == workload.key), None)
 
     def result(self, trial: str | None) -> Result | None:
         return next((result for result in self.results if result.trial == trial), None)
@@ -235,9 +241,10 @@ class Listing(Model):
 def listing_of(run: Run, methods: list[str]) -> Listing:
     winners = [pick for pick in run.recommendations if pick.speedup and pick.n]
     best = max(winners, key=lambda pick: pick.speedup or 0, default=None)
+    under = f" under {best.variant}" if best and best.variant else ""
     return Listing(
         **run.model_dump(include={"id", "run_id", "created", "name", "kind", "status", "model"}),
         methods=methods,
-        best=f"{best.candidate} N={best.n}" if best else None,
+        best=f"{best.candidate} N={best.n}{under}" if best else None,
         speedup=best.speedup if best else None,
     )

@@ -38,7 +38,10 @@ _STYLE = {
 
 
 def speedup_by_n(results: Sequence[Result]) -> str | None:
-    return _speedups(results, lambda r: r.candidate, lambda r: r.n or 0, "proposal length N")
+    def family(result: Result) -> str:
+        return f"{result.candidate} under {result.variant}" if result.variant else result.candidate
+
+    return _speedups(results, family, lambda r: r.n or 0, "proposal length N")
 
 
 def speedup_by_concurrency(results: Sequence[Result]) -> str | None:

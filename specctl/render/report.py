@@ -8,10 +8,12 @@ from specctl.analysis.advice import by_workload
 from specctl.experiment.figures import Place
 from specctl.lock.files import lock_text
 from specctl.lock.model import Lock
+from specctl.recipe.variants import each_variant
 from specctl.record.results import Result, Run
 from specctl.render import answers, charts, figures
 from specctl.render.runs import expected_table, pick_for
 from specctl.render.templates import render
+from specctl.render.variants import variants_table, variants_text
 
 _MOST_WORKLOADS_CHARTED = 24
 
@@ -38,7 +40,7 @@ def _view(run: Run, lock: Lock) -> dict[str, Any]:
 
 
 def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
-    pick = pick_for(run, results[0])
+    pick, variants = pick_for(run, results[0]), run.variants_on(results[0].workload)
     quality = {k[0].upper() + k[1:]: v for k, v in answers.quality_columns(results).items()}
     drawings = (
         ("Speed-up against N", charts.speedup_by_n),
@@ -51,6 +53,8 @@ def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
         "labels": figures.labels(results),
         "columns": figures.columns(results, Place.REPORT) | quality,
         "pick": pick,
+        "variants": variants and variants_table(run, variants),
+        "on_variants": variants and variants_text(run, variants),
         "best": run.result(pick.trial) if pick else None,
         "findings": figures.findings_of(results),
         "charts": [(title, svg) for title, draw in drawings if charted and (svg := draw(results))],
@@ -70,7 +74,9 @@ def _pins(run: Run, lock: Lock) -> list[tuple[str, str]]:
     rows = [("Model", lock.model)]
     rows += [(f"Draft of {c.name}", c.draft) for c in lock.candidates if c.draft]
     rows += [(f"Content of {role}", digest) for role, digest in pins.folders.items()]
-    rows += [("Image", lock.image) if lock.image else ("Engine", str(lock.engine))]
+    suffixes = [f" of {variant.name}" for variant in lock.vary or ()] or [""]
+    for of, one in zip(suffixes, each_variant(lock), strict=True):
+        rows += [(f"Image{of}", one.image) if one.image else (f"Engine{of}", str(one.engine))]
     rows += [("vLLM", run.vllm or "unknown")]
     rows += [(f"Prompts of {name}", pin.sha256) for name, pin in pins.prompts.items()]
     if machine := run.machine:

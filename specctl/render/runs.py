@@ -10,6 +10,7 @@ from specctl.render import figures
 from specctl.render.answers import passed_checks, quality_columns, verdict_of
 from specctl.render.figures import number
 from specctl.render.page import Page
+from specctl.render.variants import add_variants
 
 
 def run_page(run: Run, detailed: bool = False) -> Page:
@@ -25,8 +26,11 @@ def run_page(run: Run, detailed: bool = False) -> Page:
         if detailed:
             _detail_tables(page, results)
         page.findings(figures.findings_of(results))
+        if variants := run.variants_on(results[0].workload):
+            add_variants(page, run, variants)
         if pick := pick_for(run, results[0]):
-            page.line(" ".join([f"Best: {pick.summary}.", *pick.advice]))
+            under = f" under {pick.variant}" if pick.variant and not pick.n else ""
+            page.line(" ".join([f"Best{under}: {pick.summary}.", *pick.advice]))
             if pick.predicted:
                 guesses = ", ".join(f"N={n} {ratio:.2f}x" for n, ratio in pick.predicted.items())
                 page.line(f"Predicted, not measured: {guesses}.")

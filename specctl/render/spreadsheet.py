@@ -24,6 +24,14 @@ def run_csv(run: Run) -> str:
         row["findings"] = ";".join(found.code for found in result.findings)
         row["quality"] = result.quality and result.quality.verdict
         row |= quality_figures(result.quality)
+        if result.variant:
+            verdict = run.variants_on(result.workload)
+            own = (
+                (s.verdict for s in verdict.standings if s.variant == result.variant)
+                if verdict
+                else ()
+            )
+            row |= {"variant": result.variant, "variant_verdict": next(iter(own), None)}
         rows.append({k: _inert(v) for k, v in row.items() if not k.endswith(("_mean", "_p90"))})
     out = io.StringIO()
     writer = csv.DictWriter(out, list(rows[0]) if rows else _FIRST, lineterminator="\n")

@@ -38,7 +38,6 @@ class Running:
     program: Program
     server: Server
     folder: Path
-    log_starts_at: int  # What is before it is from an earlier attempt.
 
     @property
     def socket(self) -> Path:
@@ -49,7 +48,7 @@ class Running:
             raise self.failure(self.server.how_it_ended())
 
     def failure(self, what: str) -> SpecctlError:
-        cause = logs.root_cause(self.server.log()[self.log_starts_at :])
+        cause = logs.root_cause(self.server.log())
         message = f"{self.program.label} {what}" + (f": {cause}" if cause else "")
         hint = logs.hint_for(message) if self.program.argv[0] == "vllm" else None
         where = f"Run it again to resume. The whole log is {self.program.log}"
@@ -73,12 +72,14 @@ def served(program: Program, patience: float) -> Iterator[Running]:
             while not client.is_healthy():
                 watch()
                 time.sleep(0.2)
+        running.server.expect_prompts()
         yield running
 
 
 def run_to_end(program: Program, watch: Callable[[], str]) -> None:
     """`watch` says how far it is, and may raise to stop it."""
     with _started(program) as running:
+        running.server.expect_prompts()
         looked = time.monotonic()
         while running.server.is_running():
             time.sleep(0.1)
@@ -93,7 +94,6 @@ def run_to_end(program: Program, watch: Callable[[], str]) -> None:
 
 @contextmanager
 def _started(program: Program) -> Iterator[Running]:
-    earlier = len(program.log.read_text(errors="replace")) if program.log.exists() else 0
     with Workspace("boot") as place:
         if EXCHANGE not in program.inputs:
             (place.folder / EXCHANGE).mkdir()
@@ -102,7 +102,7 @@ def _started(program: Program) -> Iterator[Running]:
             program.engine, program.argv, program.env, program.inputs, place.folder, program.gpus
         )
         with serving(launch, place, program.log, program.private) as server:
-            yield Running(program, server, place.folder, earlier)
+            yield Running(program, server, place.folder)
 
 
 def _has_succeeded(exit_file: Path) -> bool:
