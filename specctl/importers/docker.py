@@ -26,7 +26,10 @@ def run(
     """The command, variables and container of `docker run WORDS`."""
     options, (image, *arguments) = split_options(words)
     env, dropped = variables(options, host_env, host)
-    if others := sorted({shown(name) for name, _ in options} - _READ):
+    dropped += [
+        f"{shown(name)}, for Docker: it is not known" for name, _ in options if is_mark(name)
+    ]
+    if others := sorted({shown(name) for name, _ in options if not is_mark(name)} - _READ):
         dropped.append(f"Docker's {', '.join(others)}: specctl runs the container itself")
     last = dict(options)
     place = replace(
@@ -110,10 +113,10 @@ def _is_more_options(words: list[str]) -> bool:
     """An unknown word that comes before the image, such as $DOCKER_ARGS."""
     if not is_mark(words[0]) or len(words) < 2:
         return False
-    return any("vllm" in word and ":" in word and word[0] not in "-/{" for word in words[1:]) or (
-        words[1].startswith("-")
-        and flag_name(words[1].partition("=")[0]) not in known("serve", None)
-    )
+    following = words[1].partition("=")[0]
+    if following.startswith("-"):
+        return len(following) == 2 or flag_name(following) not in known("serve", None)
+    return bool(re.fullmatch(r"[\w./-]+[:@][\w.:@-]+|vllm/vllm-.*", words[1]))
 
 
 def _volumes(options: list[tuple[str, str]], host: Place) -> dict[str, str]:

@@ -25,13 +25,14 @@ def read_manifests(documents: list[Data], host: Place, reading: Reading) -> None
         for document in documents
         for item in (mappings(document["items"], "`items`") if "items" in document else [document])
     ]
-    maps = {
-        _name(item): mapping(item.get("data"), "a ConfigMap's `data`")
-        for item in objects
-        if item.get("kind") == "ConfigMap"
-    }
+    config_maps = [item for item in objects if item.get("kind") == "ConfigMap"]
     for item in objects:
         for pod in _pods(item):
+            maps = {
+                _name(one): mapping(one.get("data"), "a ConfigMap's `data`")
+                for one in config_maps
+                if len({_name(one, "namespace"), _name(item, "namespace")} - {""}) < 2
+            }
             containers = list(mappings(pod["containers"], "`containers`"))
             for keys in containers:
                 own = text(keys.get("name"), "a container's name")
@@ -137,8 +138,8 @@ def _pods(value: Any) -> Iterator[Data]:
             yield from _pods(inner)
 
 
-def _name(item: Data) -> str:
-    return _reference(item.get("metadata"), "name")
+def _name(item: Data, key: str = "name") -> str:
+    return _reference(item.get("metadata"), key)
 
 
 def _reference(keys: Any, key: str) -> str:

@@ -28,6 +28,7 @@ def server_of(launch: Launch) -> Server:
         if flag not in (*_DRAFT_FLAGS, "download_dir") and _is_path(value):
             _move_file(flag, place, server)
     server.dropped += place.dropped
+    server.volumes = list(place.volumes)
     return server
 
 
@@ -56,5 +57,3 @@ def _move_file(flag: str, place: Place, server: Server) -> None:
         server.flags[flag] = str(whole) if os.path.isdir(whole) else moved  # noqa: PTH112
     elif moved and (flag == "chat_template" or os.path.isfile(os.path.expanduser(moved))):  # noqa: PTH111, PTH113
         server.flags[flag] = joined_path(".", os.path.relpath(moved)) if moved[0] == "/" else moved
-    elif any(f"{path}/".startswith(f"{target}/") for target in place.volumes):
-        server.remarks.append(f"{option} is in a volume, which specctl does not mount: change it.")

@@ -1,7 +1,7 @@
 """What a command comes to, past its launchers and containers: a server, a script, or nothing."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from specctl.importers import docker
@@ -11,7 +11,7 @@ from specctl.importers.unknown import MARKS, described, is_known, is_mark, shown
 _ASSIGNMENT = re.compile(rf"(?s)([\w{MARKS}]+)=(.*)")
 _STARTS_SERVER = re.compile(r"vllm\s+serve\s|\s-m\s+vllm\.")
 _SHELLS = ("bash", "sh", "zsh", "dash", "sbatch")
-_PREFIXES = ("env", "sudo", "nohup", "exec", "time", "setsid")
+_PREFIXES = ("env", "sudo", "nohup", "exec", "time", "setsid", "command")
 _LAUNCHERS = (
     *("uv", "uvx", "poetry", "pixi", "conda", "mamba", "micromamba", "tini", "dumb-init", "gosu"),
     *("numactl", "taskset", "timeout", "nice", "stdbuf", "nsys", "rocprof", "rocprofv3"),
@@ -34,10 +34,10 @@ class Call:
 
 @dataclass
 class Host:
-    """The container last started with no server in it, which later commands are meant for."""
+    """Containers that were started with no server in them, for later commands."""
 
-    idle: tuple[dict[str, str], Place] | None = None
-    is_entered: bool = False
+    idle: dict[str, tuple[dict[str, str], Place]] = field(default_factory=dict)  # by name
+    entered: tuple[dict[str, str], Place] | None = None  # the one whose shell is open
 
 
 def is_program(word: str) -> bool:
@@ -66,10 +66,12 @@ def resolve(
         return None
     program, rest = PurePath(words[0]).name, words[1:]
     if (arguments := _server_arguments(words)) is not None:
-        if host.idle and host.is_entered and not place.is_container:
-            env, place = host.idle[0] | env, host.idle[1]
+        if host.entered and not place.is_container:
+            env, place = host.entered[0] | env, host.entered[1]
         is_path = program == "vllm" and "/" in words[0] and not place.is_container
-        if is_path and not is_known(words[0]):
+        if program.startswith("python") and "/" in words[0] and not place.is_container:
+            place = _dropping(place, f"{shown(words[0])}: give the vllm beside it as `engine`")
+        elif is_path and not is_known(words[0]):
             place = _dropping(place, f"the engine {shown(words[0])}: its path is not known")
         engine = place.on_host(words[0]) if is_path and is_known(words[0]) else None
         return Launch(arguments, env, place, engine if is_known(engine or "") else None)
@@ -125,6 +127,10 @@ def _launched(
     options: list[str] = []
     if program in ("apptainer", "singularity"):  # It passes these on without their prefix.
         env = {re.sub("^(APPTAINER|SINGULARITY)ENV_", "", name): env[name] for name in env}
+    keeps_env = any(re.match("-E$|--preserve-env", word) for word in words[1:3])
+    if program == "ssh" or (program == "sudo" and not keeps_env):
+        lost = [f"{shown(', '.join(env))}: {program} does not pass variables on"] if env else []
+        env, place = {}, place if _DOCKERS[0] in words else _dropping(place, *lost)
     for at, word in enumerate(words[1:], 1):
         before = words[at - 1]
         if before in ("-e", "--env") or word.startswith("--env="):
@@ -153,29 +159,32 @@ def _launched(
                 program in _PREFIXES and before[0] != "-" and word != before
             ):
                 return resolve(words[at:], env, inner, given, host)
-    return Call(given, None, ["sh"], {}, place) if given and program == "ssh" else None
+    return Call(given, None, ["sh"], env, place) if given and program == "ssh" else None
 
 
 def _in_container(
     words: list[str], env: dict[str, str], place: Place, given: str | None, host: Host
 ) -> Launch | Call | None:
-    if words[:1] == ["exec"]:
-        options, (name, *command) = docker.split_options(words[1:])
+    if words[:1] not in (["run"], ["create"], ["exec"]):
+        return None
+    options, (name, *command) = docker.split_options(words[1:])
+    if words[0] == "exec":
         own, dropped = docker.variables(options, env, place)
         unseen = f"the image and variables of the container {shown(name)}: they are not in the text"
-        outer, inside = host.idle or ({}, _dropping(replace(place, is_container=True), unseen))
-        return resolve(command, outer | own, _dropping(inside, *dropped), given, host)
-    if words[:1] not in (["run"], ["create"]):
+        outer, inside = host.idle.get(
+            name, ({}, _dropping(replace(place, is_container=True), unseen))
+        )
+        own, inside = outer | own, _dropping(inside, *dropped)
+    else:
+        command, own, inside = docker.run(words[1:], env, place)
+        host.idle[dict(options).get("--name", "")] = (own, inside)
+    switches = "".join(option for option, _ in options if re.fullmatch("-[dit]+", option))
+    switches += "".join(option[2] for option, _ in options if option in ("--tty", "--detach"))
+    opens_shell = command in ([], ["vllm", "serve"]) or PurePath(command[-1]).name in _SHELLS
+    if opens_shell and "t" in switches and "d" not in switches and not given:
+        host.entered = (own, inside)
         return None
-    command, own, inside = docker.run(words[1:], env, place)
-    found = resolve(command, own, inside, given, host)
-    if not found or (isinstance(found, Launch) and not found.arguments):
-        host.idle = (own, inside)
-        is_shell = not command or PurePath(command[0]).name in _SHELLS or bool(found)
-        is_detached = any(re.fullmatch("-[it]*d[it]*|--detach", word) for word in words)
-        host.is_entered = is_shell and not is_detached
-        return None if host.is_entered else found
-    return found
+    return resolve(command, own, inside, given, host)
 
 
 def _dropping(place: Place, *what: str) -> Place:

@@ -40,6 +40,7 @@ class Server:
     env: dict[str, str] = field(default_factory=dict)
     alternatives: dict[str, dict[str, Any]] = field(default_factory=dict)  # flags, by candidate
     alternative_env: dict[str, dict[str, str]] = field(default_factory=dict)
+    volumes: list[str] = field(default_factory=list)  # their places in the container
     dropped: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # what was assumed, or is left to do
 

@@ -30,7 +30,7 @@ _OF_THE_MACHINE = re.compile(
 # specctl fetches the weights itself, and its server takes requests without a key.
 _NEVER_PASSED = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "VLLM_API_KEY")
 _BARE_PATH = re.compile(r"\w[\w./-]*\.(jinja2?|j2|txt)")
-_LEFT_TO_FILL = re.compile(r"\$[({]?\w*[)}]?|<[^<>]*>|\{.*\}")
+_LEFT_TO_FILL = re.compile(r"\$[({]?\w*[)}]?|<[^<>]*>|\{.*\}|__[A-Z_]+__")
 _IN_THE_TARGET = ("mtp", "dspark", "dfly")
 _DEFAULT = "  # a default: the source did not say"
 
@@ -58,6 +58,7 @@ def recipe_text(server: Server) -> str:
         "env": _kept_variables(server.env, server),
         "dataset": "gsm8k",
     }
+    _remark_on_paths({**recipe["serve"], **recipe["env"]}, recipe["env"], server)
     defaults = {"dataset", *(() if server.image or server.engine else ("engine",))}
     parts = [(key, tree.dump({key: value})) for key, value in recipe.items() if value]
     return "".join(
@@ -179,9 +180,15 @@ def _kept_variables(env: dict[str, str], server: Server) -> dict[str, str]:
         elif variable := first_unknown(value):
             server.dropped.append(f"{name}: the value of {variable} is not known")
         else:
-            if re.search(r"(^|:)(~/|\.\.?(/|:|$))", value):
-                server.remarks.append(
-                    f"Write the path in {name} from /: the server starts elsewhere."
-                )
             kept[name] = value
     return kept
+
+
+def _remark_on_paths(values: dict[str, Any], env: dict[str, str], server: Server) -> None:
+    """specctl starts a server in a folder of its own, and with none of the source's volumes."""
+    if near := [name for name in env if re.search(r"(^|:)(~/|\.\.?(/|:|$))", env[name])]:
+        server.remarks.append(f"Write the paths in {', '.join(near)} from the root, `/`.")
+    starts = "|".join(map(re.escape, filter(None, server.volumes))) or "$^"
+    inside = [name for name in values if re.search(rf"(?<![\w./-])({starts})\b", str(values[name]))]
+    if server.volumes and inside:
+        server.remarks.append(f"Change the paths in {', '.join(inside)}: no volume is mounted.")

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from specctl.importers import import_recipe
 from specctl.importers.launch import Place
 from specctl.importers.shell import read_script
 from tests.sharing.helpers import IMAGE, load, through_shell
@@ -169,6 +170,24 @@ def test_files_beside_it_are_read_but_no_others(imported, desk):
     assert recipe["env"] == {"VLLM_A": "1"}
     assert recipe["serve"] == {"seed": 4, "tensor_parallel_size": 4}
     assert "whatever ../outside.sh sets (line 2): it was not read" in said
+
+
+def test_a_container_or_variable_that_is_not_the_servers_is_left_out(imported):
+    recipe, said = imported(
+        f"export VLLM_A=1\ndocker run hello-world\ndocker run -d --name v {IMAGE} sleep 1d\n"
+        "docker run -d --name db -e B=1 redis\nssh gpu vllm serve a/b\ndocker exec v vllm serve a/c"
+    )
+    assert not {"image", "env"} & set(recipe) and "VLLM_A: ssh does not pass variables on" in said
+    recipe = load(import_recipe("run.sh", server="2")[0])
+    assert recipe["image"] == IMAGE and "env" not in recipe
+
+
+def test_a_loop_of_unknown_length_keeps_what_came_before(imported):
+    recipe, said = imported(
+        'A=(--seed 1); while read -r f; do A+=(--middleware "$f"); done < list\n'
+        'for ((i = 0; i < 600; i++)); do curl x && break; done; vllm serve a/b "${A[@]}"'
+    )
+    assert recipe["serve"] == {"seed": 1} and "--middleware" in said
 
 
 def test_nothing_is_run(imported, desk):

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
 
-from specctl.importers.unknown import described, in_doubt
+from specctl.importers.unknown import MARKS, described, in_doubt
 
 Value = str | tuple[str, ...]
 
@@ -89,8 +89,8 @@ def _either(name: str, one: Value, two: Value, where: str) -> Value:
     """Flags that both have, at the start and at the end, are kept."""
     is_array = isinstance(one, tuple) or isinstance(two, tuple)
     texts = ("".join(f"\0{item}" for item in items(v or ())) if is_array else v for v in (one, two))
-    flag = r"(?=\0--?[A-Za-z])" if is_array else r"(?=\s--?[A-Za-z])"
-    first, second = (re.split(flag, str(text)) for text in texts)
+    gap = r"\0" if is_array else r"\s"
+    first, second = (re.split(f"(?={gap}(?:--?[A-Za-z]|[{MARKS}]))", str(text)) for text in texts)
     start = _shared(first, second)
     end = _shared(first[start:][::-1], second[start:][::-1])
     differing = [*first[start : len(first) - end], *second[start : len(second) - end]]
