@@ -15,8 +15,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from benchmarks.simulation import MAX_TOKENS, SimulatedClient, SimulatedLoop, trial, workload
-from benchmarks.simulation import measurement, setting
+from benchmarks.simulation import (
+    MAX_TOKENS,
+    SimulatedClient,
+    SimulatedLoop,
+    measurement,
+    setting,
+    trial,
+    workload,
+)
 from specctl.analysis.results import results_of
 from specctl.experiment.samples import Answer
 from specctl.experiment.slo import Slo

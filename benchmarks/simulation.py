@@ -68,7 +68,9 @@ def workload(concurrency, prompts=1024, **keys):
 
 def boot(model, n, load, texts, slowness=1.0, baseline=()):
     """The passes of one trial."""
-    return trial(lambda loop: SimulatedClient(Engine(model, n, slowness), loop), load, texts, baseline)
+    return trial(
+        lambda loop: SimulatedClient(Engine(model, n, slowness), loop), load, texts, baseline
+    )
 
 
 def trial(connect, load, texts, baseline=()):

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from math import log, sqrt
 from statistics import geometric_mean
 
+import numpy as np
+
 from specctl.analysis import uncertainty
 from specctl.analysis.capacity import Capacity, capacity_of, nearest_met, probes_of
 from specctl.analysis.uncertainty import Error
 from specctl.common.findings import Finding, note, warning
-from specctl.experiment.samples import Pass
+from specctl.experiment.samples import Pass, Samples
+from specctl.experiment.slo import USUAL_PERCENTILE, Slo, milliseconds
 from specctl.record.folder import Measurement
-from specctl.record.results import Result
+from specctl.record.results import RatePoint, Result
 
 Rounds = Sequence[Measurement]
 
@@ -45,6 +48,9 @@ def add_rate_figures(result: Result, measured: Rounds, standing: Sequence[Pass])
     # One boot's share of the drift that is assumed between two.
     drift = uncertainty.assumed_drift(measured[0].boot.readback, result.workload) / sqrt(2)
     result.overloaded = any(one.is_overloaded for one in standing)
+    probes = [[timed] for one in measured for timed in one.passes if timed.arrivals]
+    loads = probes if result.workload.rate == "max" else [[*standing]]
+    result.curve = [_point(passes, result.workload.slo) for passes in loads]
     if result.workload.rate == "max":
         result.rate = geometric_mean(one.arrivals.rate for one in standing if one.arrivals)
         result.probes = max(sum(bool(p.arrivals) for p in one.passes) for one in measured)
@@ -59,6 +65,23 @@ def add_rate_figures(result: Result, measured: Rounds, standing: Sequence[Pass])
         error += Error(drift**2 * 2 / len(measured), 20)
         result.tokens_per_user_s_ci = error.around(result.tokens_per_user_s)
     result.findings += _findings(result, standing)
+
+
+def _point(passes: Sequence[Pass], slo: Slo | None) -> RatePoint:
+    samples, asked = Samples(passes, False, None), passes[0].arrivals
+    times = [milliseconds(*request) for request in samples.requests]
+    share = slo.share if slo else USUAL_PERCENTILE / 100
+    is_overloaded = any(one.is_overloaded for one in passes)
+    return RatePoint(
+        rate=asked.rate if asked and is_overloaded else samples.requests_per_s,
+        overloaded=is_overloaded,
+        tokens_per_s=samples.tokens_per_s,
+        tokens_per_user_s=samples.tokens_per_user_s,
+        latencies={
+            name: float(np.quantile([one[name] for one in times], share, method="inverted_cdf"))
+            for name in (times[0] if times else ())
+        },
+    )
 
 
 def _add_capacity(result: Result, measured: Rounds, drift: float) -> None:

@@ -7,7 +7,12 @@ from pydantic import Field, model_validator
 from specctl.common.model import StrictModel
 from specctl.common.values import Real, mistake
 
-_LABELS = {"ttft_ms": "first token", "tpot_ms": "each further token", "latency_ms": "whole answer"}
+USUAL_PERCENTILE = 95
+LIMIT_LABELS = {
+    "ttft_ms": "first token",
+    "tpot_ms": "each further token",
+    "latency_ms": "whole answer",
+}
 
 
 class Slo(StrictModel):
@@ -16,7 +21,9 @@ class Slo(StrictModel):
     ttft_ms: Real | None = Field(None, gt=0, description="Until the first token.")
     tpot_ms: Real | None = Field(None, gt=0, description="For each further token, on average.")
     latency_ms: Real | None = Field(None, gt=0, description="Until the last token.")
-    percentile: Real = Field(95, lt=100, description="The share of requests that meet them all.")
+    percentile: Real = Field(
+        USUAL_PERCENTILE, lt=100, description="The share of requests that meet them all."
+    )
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
@@ -29,7 +36,7 @@ class Slo(StrictModel):
 
     @property
     def limits(self) -> dict[str, float]:
-        return {name: limit for name in _LABELS if (limit := getattr(self, name))}
+        return {name: limit for name in LIMIT_LABELS if (limit := getattr(self, name))}
 
     @property
     def share(self) -> float:
@@ -37,11 +44,16 @@ class Slo(StrictModel):
 
     @property
     def label(self) -> str:
-        limits = (f"{_LABELS[name]} in {limit:g} ms" for name, limit in self.limits.items())
+        limits = (f"{LIMIT_LABELS[name]} in {limit:g} ms" for name, limit in self.limits.items())
         return f"{', '.join(limits)}, for {self.percentile:g}% of requests"
 
     def strain(self, tokens: int, ttft: float, latency: float) -> float:
         """How much of its tightest limit a request used, given in seconds. Over 1 is a miss."""
-        tpot = (latency - ttft) / (tokens - 1) if tokens > 1 else 0
-        took = {"ttft_ms": ttft, "tpot_ms": tpot, "latency_ms": latency}
-        return max(1000 * took[name] / limit for name, limit in self.limits.items())
+        took = milliseconds(tokens, ttft, latency)
+        return max(took[name] / limit for name, limit in self.limits.items())
+
+
+def milliseconds(tokens: int, ttft: float, latency: float) -> dict[str, float]:
+    """A request's time under each kind of limit."""
+    tpot = (latency - ttft) / (tokens - 1) if tokens > 1 else 0
+    return {"ttft_ms": 1000 * ttft, "tpot_ms": 1000 * tpot, "latency_ms": 1000 * latency}

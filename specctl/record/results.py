@@ -25,6 +25,16 @@ DISTURBANCES: tuple[Code, ...] = ("other-work", "kernel-compiled")
 _BARRING = (*DISTURBANCES, "failed-elsewhere", "unfaithful-sampler")
 
 
+class RatePoint(Model):
+    """One load that a setting was given: a trial at a rate, or a probe."""
+
+    rate: float  # as it arrived
+    overloaded: bool
+    tokens_per_s: float
+    tokens_per_user_s: float | None
+    latencies: dict[str, float]  # by the name of the limit, at the percentile of the `slo`
+
+
 class Result(Model):
     """One trial. A figure that was not measured is None, never 0."""
 
@@ -52,6 +62,7 @@ class Result(Model):
     tokens_per_user_s: float | None = None
     tokens_per_user_s_ci: tuple[float, float] | None = None
     probes: int | None = None
+    curve: list[RatePoint] = []
     max_rate: float | None = None
     max_rate_ci: tuple[float, float] | None = None
     gpus_needed: int | None = None

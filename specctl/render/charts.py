@@ -14,7 +14,7 @@ from specctl.common.text import printable
 from specctl.record.results import Result
 
 _COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#ca8a04", "#0891b2", "#4b5563")
-_MUTED = "#6b7280"
+MUTED = "#6b7280"
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "specctl",
@@ -23,14 +23,14 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#d1d5db",
-    "axes.labelcolor": _MUTED,
+    "axes.labelcolor": MUTED,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
     "axes.prop_cycle": f"cycler(color={list(_COLOURS)})",
     "grid.color": "#eef0f3",
-    "xtick.color": _MUTED,
-    "ytick.color": _MUTED,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
     "legend.frameon": False,
     "lines.marker": "o",
     "lines.markersize": 4.5,
@@ -63,7 +63,7 @@ def acceptance_by_position(results: Sequence[Result]) -> str | None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         return [result.label for result in curves]
 
-    return _chart(draw) if curves else None
+    return chart(draw) if curves else None
 
 
 def time_per_token(results: Sequence[Result]) -> str | None:
@@ -73,14 +73,14 @@ def time_per_token(results: Sequence[Result]) -> str | None:
         medians = [latency.p50 for _, latency in timed]
         tails = [[0.0] * len(timed), [latency.p99 - latency.p50 for _, latency in timed]]
         colours = ["#9ca3af" if result.is_baseline else _COLOURS[0] for result, _ in timed]
-        axes.barh(range(len(timed)), medians, 0.6, xerr=tails, color=colours, ecolor=_MUTED)
+        axes.barh(range(len(timed)), medians, 0.6, xerr=tails, color=colours, ecolor=MUTED)
         axes.set_yticks(range(len(timed)), [_label(result.label) for result, _ in timed])
         axes.set_xlabel("ms: median, with a line to p99")
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)
         return []
 
-    return _chart(draw) if timed else None
+    return chart(draw) if timed else None
 
 
 def _speedups(
@@ -104,7 +104,7 @@ def _speedups(
         axes.set_ylim(
             max(min(low, 0.95), 0.5 * min(ratios)), min(max(high, 1.05), 1.5 * max(1, *ratios))
         )
-        axes.axhline(1, color=_MUTED, linewidth=0.8, linestyle="--", marker="")
+        axes.axhline(1, color=MUTED, linewidth=0.8, linestyle="--", marker="")
         ticks = sorted({x(result) for result in points})
         if ticks[-1] > 32 * ticks[0] or x_label == "concurrency":
             axes.set_xscale("log")
@@ -113,10 +113,10 @@ def _speedups(
         axes.set_xlabel(x_label)
         return order
 
-    return _chart(draw) if points else None
+    return chart(draw) if points else None
 
 
-def _chart(draw: Callable[[Axes], list[str]]) -> str:
+def chart(draw: Callable[[Axes], list[str]]) -> str:
     """`draw` returns the names of its lines."""
     out = io.StringIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]

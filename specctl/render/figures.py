@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from specctl.common.findings import Finding
 from specctl.experiment.figures import DETAIL, FIGURES, Place, figures_in
+from specctl.experiment.workload import Workload
 from specctl.record.results import Result, Run
 
 
@@ -61,10 +62,18 @@ def load_of(results: Sequence[Result]) -> str:
     counts = [r.measured_prompts for r in results if r.measured_prompts] or [workload.prompts]
     prompts = " to ".join(map(str, sorted({min(counts), max(counts)})))
     method = "drained passes" if workload.drain else "steady state"
+    counted = f"{prompts} prompts"
+    if workload.rate:
+        method, counted = "random arrivals", f"{prompts} requests"
     limit = (
         "each with its own sampling" if workload.replay else f"up to {workload.max_tokens} tokens"
     )
-    return f"{method}, {prompts} prompts, {limit}"
+    ratio = f"; speed-up in {merit_name(workload)}" if workload.rate else ""
+    return f"{method}, {counted}, {limit}{ratio}"
+
+
+def merit_name(workload: Workload) -> str:
+    return "capacity" if workload.rate == "max" else "speed per user"
 
 
 def interval_scope(run: Run) -> str | None:

@@ -17,8 +17,9 @@ from specctl.common.text import one_line, printable
 
 _COLOURS = {
     **dict.fromkeys(("error", "failed", "mismatch", "slower", "differs", "worse"), "red"),
+    "missed": "red",
     **dict.fromkeys(("warning", "inconclusive", "interrupted"), "yellow"),
-    **dict.fromkeys(("identical", "faster", "reproduced", "finished", "agrees"), "green"),
+    **dict.fromkeys(("identical", "faster", "reproduced", "finished", "agrees", "met"), "green"),
     "note": "cyan",
 }
 _NUMERIC = re.compile(r"[-+]?[\d.,]+[x%]?|-")

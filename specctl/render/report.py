@@ -6,11 +6,13 @@ from typing import Any
 
 from specctl.analysis.advice import by_workload
 from specctl.experiment.figures import Place
+from specctl.experiment.slo import Slo
 from specctl.lock.files import lock_text
 from specctl.lock.model import Lock
 from specctl.recipe.variants import each_variant
 from specctl.record.results import Result, Run
 from specctl.render import answers, charts, figures
+from specctl.render.load_charts import load_charts
 from specctl.render.runs import expected_table, pick_for
 from specctl.render.templates import render
 from specctl.render.variants import variants_table, variants_text
@@ -31,7 +33,8 @@ def _view(run: Run, lock: Lock) -> dict[str, Any]:
             _workload(run, results, charted=place < _MOST_WORKLOADS_CHARTED)
             for place, results in enumerate(groups)
         ],
-        "under_load": _under_load(run.results),
+        "under_load": _under_load(run.results, lock.slo),
+        "limits": lock.slo and lock.slo.label,
         "expected": expected_table(run),
         "answers": answers.report_answers(run, lock.private),
         "pins": _pins(run, lock),
@@ -61,12 +64,16 @@ def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
     }
 
 
-def _under_load(results: Sequence[Result]) -> list[tuple[str, str]]:
+def _under_load(results: Sequence[Result], slo: Slo | None) -> dict[str, list[tuple[str, str]]]:
+    """Titled charts, by dataset and temperature."""
     groups: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         groups[f"{result.dataset}, temperature {result.temperature:g}"].append(result)
-    drawn = ((name, charts.speedup_by_concurrency(group)) for name, group in groups.items())
-    return [(name, svg) for name, svg in drawn if svg]
+    drawn = {name: [*load_charts(group, slo)] for name, group in groups.items()}
+    for name, group in groups.items():
+        if svg := charts.speedup_by_concurrency(group):
+            drawn[name].append(("Speed-up against concurrency", svg))
+    return {name: titled for name, titled in drawn.items() if titled}
 
 
 def _pins(run: Run, lock: Lock) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from specctl.analysis.advice import by_workload
-from specctl.experiment.figures import Place
+from specctl.experiment.figures import FIGURES, Place
 from specctl.record.results import Listing, Recommendation, Result, Run
 from specctl.render import figures
 from specctl.render.answers import passed_checks, quality_columns, verdict_of
@@ -17,12 +17,16 @@ def run_page(run: Run, detailed: bool = False) -> Page:
     page = Page()
     page.heading(f"{run.name}: run {run.id}, {run.status}")
     page.line(figures.setting_of(run))
+    if run.decision:
+        page.heading(run.decision[0])
+        page.blocks += run.decision[1:]
     for results in by_workload(run.results).values():
         page.heading(f"{results[0].workload.label} ({figures.load_of(results)})")
         output = [result.fidelity or "-" for result in results]
         failed = ["failed" if result.status == "failed" else "" for result in results]
         quality = quality_columns(results) | {"quality": [verdict_of(one) for one in results]}
-        _table(page, results, Place.SUMMARY, output=output, **quality, status=failed)
+        waits = {} if detailed or not results[0].workload.rate else _waits(results)
+        _table(page, results, Place.SUMMARY, **waits, output=output, **quality, status=failed)
         if detailed:
             _detail_tables(page, results)
         page.findings(figures.findings_of(results))
@@ -55,7 +59,9 @@ def next_steps(page: Page, run: Run) -> None:
         f"export {run.id}": "the winning setting, to deploy",
         "ui": "the run in MLflow",
     }
-    if not run.ok:
+    if run.slo_met is False:
+        del steps[f"export {run.id}"]
+    if run.status != "finished":
         steps = {f"logs {run.id}": "the servers' logs"}
         if any(verdict_of(r) == "worse" or r.fidelity == "mismatch" for r in run.results):
             steps[f"show {run.id} --answers"] = "answers beside the baseline's"
@@ -103,6 +109,14 @@ def listing_page(listings: Sequence[Listing]) -> Page:
     ]
     page.table(["run", "started", "recipe", "model", "status", "best", "speed-up"], rows)
     return page
+
+
+def _waits(results: Sequence[Result]) -> dict[str, list[str]]:
+    """At a rate they are the point, so they are not left to `show`. An overload has none."""
+    return {
+        FIGURES[name].label: ["-" if r.overloaded else figures.cell(r, name) for r in results]
+        for name in ("ttft_ms", "tpot_ms")
+    }
 
 
 def _table(page: Page, results: Sequence[Result], place: Place, **more: Sequence[str]) -> None:
