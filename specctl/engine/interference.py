@@ -11,6 +11,7 @@ import psutil
 from specctl.engine.claims import IDLE_PERCENT
 from specctl.engine.gpus import use_of
 from specctl.engine.logs import compiled_kernels
+from specctl.engine.power import watts_of
 from specctl.engine.server import Server
 from specctl.experiment.machine import Gpu
 
@@ -35,6 +36,7 @@ class Interference:
         self._first = self._last = self._cpu_seconds()
         self._starved_seconds = 0.0
         self.compiled: list[str] = []
+        self.watts: list[float] = []
         server.new_log()
 
     @property
@@ -42,6 +44,8 @@ class Interference:
         return self._starved_seconds / (self._last.clock - self._first.clock or 1)
 
     def look(self) -> None:
+        if watts := watts_of(self._gpus):
+            self.watts.append(watts)
         self.compiled += compiled_kernels(self._server.new_log())
         now, last = self._cpu_seconds(), self._last
         if (seconds := now.clock - last.clock) < _SHORTEST_LOOK or not self._serving:

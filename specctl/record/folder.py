@@ -63,8 +63,8 @@ class Measurement:
                 ]
         except (OSError, EOFError, zlib.error, *_NOT_AS_WRITTEN) as failure:
             raise _damaged(path, failure) from None
-        if self.passes and len(rows) < len(self.passes[0].tokens):
-            raise _damaged(path, "some answers are missing")
+        if not path.stat().st_size:
+            raise _damaged(path, "it is empty")
         return [] if None in rows else [row for row in rows if row is not None]
 
 
