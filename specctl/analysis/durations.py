@@ -6,6 +6,7 @@ from math import ceil, inf
 from statistics import fmean, median
 from typing import TypeVar
 
+from specctl.analysis.pacing import requests_for
 from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 from specctl.plan.boots import Boot
@@ -18,6 +19,7 @@ _LATEST = 5  # Caches fill and drivers change, so older ones say less.
 _GPU_START, _CPU_START = 180.0, 60.0
 _GPU_TOKEN, _CPU_TOKEN = 0.01, 0.03
 _ANSWER_TOKENS = 256
+_SEARCH_SECONDS = 600.0  # for `rate: max`, where the lock sets no limit
 _USUAL_PROMPTS, _USUAL_PER_SLOT = 64, 8  # that the default precision takes
 
 
@@ -81,7 +83,9 @@ class Timings:
         alike = _most_alike([one for one in whole if one.likeness(setting)[0]], likeness)
         if alike and alike[0].measurement.outcome.workload.key == workload.key:
             return Duration(median(one.seconds for one in alike), "earlier trials of this load")
-        if alike:
+        if workload.rate:
+            return Duration(_open_loop_seconds(workload), "load.rate and load.max_seconds", True)
+        if alike := [one for one in alike if not one.measurement.outcome.workload.rate]:
             seconds = median(_scaled(one, workload) for one in alike)
             return Duration(seconds, "trials of other loads, scaled", is_guess=True)
         token = _CPU_TOKEN if self.on_cpu else _GPU_TOKEN
@@ -102,6 +106,15 @@ def _scaled(earlier: Earlier, workload: Workload) -> float:
     was_cut = median(tokens) >= load.max_tokens
     length = max(fmean(tokens), _ANSWER_TOKENS) if was_cut else fmean(tokens)
     return _trial_seconds(workload, length, waited / sum(tokens))
+
+
+def _open_loop_seconds(workload: Workload) -> float:
+    limit = workload.max_seconds or _SEARCH_SECONDS
+    if not isinstance(workload.rate, float):
+        return limit
+    if workload.repeats or workload.every_prompt:
+        return workload.prompts * (workload.repeats or 1) / workload.rate
+    return min(requests_for(workload) / workload.rate, limit)
 
 
 def _trial_seconds(workload: Workload, length: float, token_seconds: float) -> float:

@@ -49,8 +49,10 @@ def next_n(
     each = [_gains(untried, seen, parallel) for seen in workloads]
     gains = {n: fmean(own[n] for own in each) for n in untried}
     best = max(untried, key=gains.__getitem__)
-    price = _PRICES[min(len(tried), len(_PRICES)) - 1]
-    return best if gains[best] >= price * min_gain else None
+    price = min_gain * _PRICES[min(len(tried), len(_PRICES)) - 1]
+    if len(tried) >= USUAL_BOOTS:  # Nor is it worth a boot to look for what noise would hide.
+        price = max(price, fmean(min(o.noise or 0 for o in seen) for seen in workloads) / 4)
+    return best if gains[best] >= price else None
 
 
 def predict(n: int, seen: Sequence[Observation], *, parallel: bool) -> float:

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from math import log
+from math import hypot, log
 
-from specctl.analysis.advice import TIE, by_workload, ranking, within_limits
-from specctl.analysis.search import USUAL_BOOTS, Observation, Sweeps, next_n, predict
-from specctl.analysis.stats import independent_spread, paired_spread
+from specctl.analysis.advice import TIE, by_workload, ranking
+from specctl.analysis.search import USUAL_BOOTS, Sweeps, next_n, predict
+from specctl.analysis.search_inputs import is_measured, merit_error, observations
+from specctl.analysis.stats import independent_spread
 from specctl.analysis.step_model import expected_excess
 from specctl.experiment.setting import Setting
 from specctl.methods.catalog import METHODS
@@ -35,13 +36,13 @@ def next_untried(
     family: Sequence[Setting], results: Sequence[Result], limits: LatencyLimits
 ) -> Setting | None:
     own = _relatives(family[0], results)
-    failed = {result.n for result in own if not result.speedup or result.status == "failed"}
+    failed = {result.n for result in own if not is_measured(result, results)}
     if any(found.code == "acceptance-collapse" for result in own for found in result.doubts):
         return None
     if len(failed) > 1 and len(failed) == len({result.n for result in own}):
         return None  # It is the candidate that fails, not one N.
     sweeps: Sweeps = {
-        key: [_observe(result, results, limits) for result in group if result.n not in failed]
+        key: observations([r for r in group if r.n not in failed], results, limits)
         for key, group in by_workload(own).items()
     }
     allowed = {setting.n: setting for setting in family if setting.n and setting.n not in failed}
@@ -122,8 +123,11 @@ def predictions(
     """For the values of N that the search left out."""
     chosen = next(result.setting for result in results if result.trial == pick.trial)
     own = _relatives(chosen, results)
-    seen = [_observe(r, results, LatencyLimits()) for r in own if pick.is_for(r) and r.speedup]
-    untried = sorted(set(candidate.n or ()) - {result.n for result in own}) if seen else []
+    group = [result for result in own if pick.is_for(result) and is_measured(result, results)]
+    if not any(result.speedup for result in group):
+        return {}
+    seen = observations(group, results, LatencyLimits())
+    untried = sorted(set(candidate.n or ()) - {result.n for result in own})
     return {n: predict(n, seen, parallel=_is_parallel(chosen)) for n in untried}
 
 
@@ -136,30 +140,13 @@ def _relatives(setting: Setting, results: Sequence[Result]) -> list[Result]:
     return [result for result in results if _any_n(result.setting) == key]
 
 
-def _observe(result: Result, results: Sequence[Result], limits: LatencyLimits) -> Observation:
-    # Scaled to all steps, since ngram's counters leave out the steps that had no draft.
-    curve = result.per_position or []
-    scale = ((result.tokens_per_step or 1) - 1) / sum(curve) if sum(curve) else 1
-    return Observation(
-        n=result.n or 0,
-        speedup=result.speedup or 0,
-        per_position=tuple(share * min(scale, 1) for share in curve),
-        noise=_noise(result, results),
-        allowed=within_limits(result, limits),
-    )
-
-
-def _noise(result: Result, results: Sequence[Result]) -> float | None:
-    baseline = next((other for other in results if other.trial == result.baseline), None)
-    spread = paired_spread(result.samples, baseline.samples) if baseline else None
-    return spread.error if spread else None
-
-
 def _doubt_between(first: Result, second: Result) -> float:
     """The standard error of their ratio, as far as another round is wanted to narrow it."""
     codes = {found.code for result in (first, second) for found in result.findings}
     if first.workload.precision and "imprecise" not in codes:
         return 0  # They are known as well as the recipe asks.
+    if first.workload.rate:
+        return hypot(merit_error(first) or 0, merit_error(second) or 0)
     spread = independent_spread(first.samples, second.samples)
     return spread.error if spread else 0
 

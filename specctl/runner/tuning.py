@@ -138,4 +138,4 @@ class Tuner:
             raise _Spent(duration(seconds))
 
     def _results(self) -> list[Result]:
-        return results_of(self._run.measurements(), self._lock.waive)
+        return results_of(self._run.measurements(), self._lock.waive, self._lock.slo)

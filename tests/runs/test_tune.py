@@ -105,3 +105,15 @@ def test_a_candidate_that_cannot_start_is_given_up(cli, scripted):
     scripted.script(**{f"n{n}": {"exit": 1} for n in range(1, 11)})
 
     assert tune(cli, scripted)["boots"] == 3
+
+
+def test_each_variant_is_searched_beside_its_own_baseline(cli, scripted, step_cost):
+    scripted.script(accept=3)
+    vary = [{"name": "a"}, {"name": "b", "serve": {"max_num_seqs": 8}}]
+    run = tune(cli, scripted, n=[3, 5], vary=vary)
+
+    trials = {result["trial"]: result for result in run["results"]}
+    tried = [result for result in run["results"] if result["n"]]
+    assert {(r["variant"], r["n"]) for r in tried} == {(v, n) for v in "ab" for n in (3, 5)}
+    assert all(trials[r["baseline"]]["variant"] == r["variant"] for r in tried)
+    assert run["boots"] == 6
