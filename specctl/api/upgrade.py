@@ -21,6 +21,7 @@ def upgrade(
     *,
     candidate: str | None = None,
     n: int | None = None,
+    variant: str | None = None,
     rounds: int = ROUNDS,
     margin: float = MARGIN,
     fresh: bool = False,
@@ -32,8 +33,8 @@ def upgrade(
     Several, oldest first, are bisected. Raises SpecctlError if it cannot start.
     """
     targets = [to] if isinstance(to, str) else to
-    options = RunOptions(fresh=fresh, offline=offline)
-    return hold_versions(run, targets, Choice(candidate, n), rounds, margin, options, trust)
+    choice, options = Choice(candidate, n, variant=variant), RunOptions(fresh, offline)
+    return hold_versions(run, targets, choice, rounds, margin, options, trust)
 
 
 def hold_versions(

@@ -211,6 +211,7 @@ def report(runs: tuple[str, ...], output: Path) -> None:
 )
 @click.option("--candidate", help="Choose a candidate, or `baseline`.")
 @click.option("-n", "--n", type=click.IntRange(1), help="Choose N.")
+@click.option("--variant", help="Choose one of `vary`.")
 @click.option("--dataset", help="Pick the winner on this dataset alone.")
 @click.option("--concurrency", type=int, help="Pick the winner at this concurrency alone.")
 @click.option("--image", help="The image to deploy, if not the one that was measured.")

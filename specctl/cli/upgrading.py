@@ -21,6 +21,7 @@ from specctl.cli.results import margin_option
 )
 @click.option("--candidate", help="Hold this candidate, or `baseline`, in place of the winner.")
 @click.option("-n", "--n", type=click.IntRange(1), help="Hold this N.")
+@click.option("--variant", help="Start from this one of the run's `vary`.")
 @click.option(
     "--rounds", type=click.IntRange(1, 100), default=3, show_default=True, help="Boots of each."
 )
@@ -37,7 +38,8 @@ def upgrade(run: str, targets: tuple[str, ...], **flags: Any) -> int:
     from specctl.api.upgrade import hold_versions
     from specctl.render.upgrades import upgrade_page
 
-    choice, chosen = Choice(flags["candidate"], flags["n"]), options.run_options(flags)
+    choice = Choice(flags["candidate"], flags["n"], variant=flags["variant"])
+    chosen = options.run_options(flags)
     margin = flags["margin"] / 100 if flags["margin"] else MARGIN
     found = hold_versions(run, targets, choice, flags["rounds"], margin, chosen, flags["trust"])
     if flags["as_json"]:
