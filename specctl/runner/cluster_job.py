@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from specctl.common.codes import Runtime
 from specctl.common.errors import ObstacleError
 from specctl.common.files import write_json
 from specctl.common.model import Model
@@ -18,6 +19,7 @@ from specctl.experiment.setting import Setting
 from specctl.plan.matrix import TrialMatrix
 from specctl.record.folder import RunFolder
 from specctl.runner import reuse
+from specctl.runner.given import given_to
 from specctl.runner.kit import Invocation, ServerKit
 from specctl.runner.local import boot_runner
 from specctl.runner.tuning import Budget, Tuner
@@ -50,7 +52,8 @@ def work(task_file: Path) -> None:
         else:
             kit.engine = _on_this_node(kit.engine)
     engines = [kit.engine_of(setting) for setting in task.settings]
-    machine = read_machine(engines[0].platform, any(one.kind == "process" for one in engines))
+    runtime: Runtime = "apptainer" if any(e.kind == "apptainer" for e in engines) else "docker"
+    machine = given_to(whole.lock, {}, runtime).noted_in(read_machine(engines[0].platform))
     gpus = usable_gpus(machine, engines[0].platform, None, matrix.gpus, {})
     with Workspace("session") as scratch:
         invocation = Invocation(**dict(task), machine=machine, scratch=scratch.folder)

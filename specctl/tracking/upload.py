@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from specctl.common.errors import InputError
-from specctl.common.files import files_under, link_or_copy
+from specctl.common.files import files_under
+from specctl.common.outlet import pass_on
 from specctl.common.progress import log as progress
+from specctl.common.secrets import cleared
 from specctl.lock.model import Lock
 from specctl.record.results import Result, Run
 from specctl.tracking import entries
@@ -99,8 +101,8 @@ def log(
     client.log_batch(
         run_id,
         [Metric(k, v, when, step) for k, points in series.items() for step, v in points.items()],
-        [Param(*item) for item in (params or {}).items()],
-        [RunTag(*item) for item in (tags or {}).items()],
+        [Param(cleared(key), cleared(value)) for key, value in (params or {}).items()],
+        [RunTag(key, cleared(value)) for key, value in (tags or {}).items()],
     )
 
 
@@ -110,7 +112,7 @@ def log_folder(client: "MlflowClient", run_id: str, folder: Path) -> None:
     shutil.rmtree(staged, ignore_errors=True)  # left by an upload that was killed
     try:
         for file in files_under(folder):
-            link_or_copy(file.resolve(), staged / file.relative_to(folder))
+            pass_on(file.resolve(), staged / file.relative_to(folder))
         client.log_artifacts(run_id, str(staged))
     finally:
         shutil.rmtree(staged, ignore_errors=True)
