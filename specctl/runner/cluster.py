@@ -33,7 +33,6 @@ from specctl.runner.results import read_run, upload_and_read
 from specctl.runner.slurm import SlurmSettings
 from specctl.runner.submission import (
     Submission,
-    inherited,
     job_name,
     script,
     shell_fingerprint,
@@ -116,7 +115,7 @@ def pick_up(run: RunFolder) -> Run:
 
 def _new_run(checked: Checked, options: RunOptions, cluster: SlurmSettings, work: Work) -> RunInfo:
     where = cluster.model_dump(include={"partition", "gpus_per_job", "sbatch"})
-    if variables := inherited(checked.resolved.lock):
+    if variables := slurm.variables():
         where["environment"] = variables
     return new_run(
         checked,
@@ -160,10 +159,14 @@ def _stage(
         budget=work.budget,
         original=work.original.folder if work.original else None,
     )
-    shell = shell_fingerprint(run.lock(), kit.secrets)
-    submission = Submission(run_id=run.path.name, units=sorted(work.matrix.units), shell=shell)
-    for part in work.parts(cluster):
-        if not (folder / SEARCHED).is_file() if work.budget else reuse.boots_left(part, run):
+    submission = Submission(
+        run_id=run.path.name,
+        units=sorted(work.matrix.units),
+        runtime=cluster.runtime,
+        shell=shell_fingerprint(run.lock(), kit.secrets, cluster.runtime),
+    )
+    for part in () if (folder / SEARCHED).is_file() else work.parts(cluster):
+        if work.budget or reuse.boots_left(part, run):
             submission.add(task, part, cluster)
     submission.save()
 
@@ -171,11 +174,7 @@ def _stage(
 def _submittable(run: RunFolder, held: Mapping[str, str]) -> Submission | None:
     """The run's jobs, unless this shell would give those that are left other variables."""
     submission = Submission.of(run.path.name)
-    if (
-        submission
-        and submission.waiting
-        and submission.shell != shell_fingerprint(run.lock(), held)
-    ):
+    if submission and submission.waiting and not submission.suits(run.lock(), held):
         left = count(len(submission.waiting), "job")
         log.warning("This shell's variables are not the run's, so it leaves %s unsubmitted.", left)
         return None

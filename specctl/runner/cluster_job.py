@@ -16,7 +16,11 @@ from specctl.engine.machine import read_machine
 from specctl.engine.ready import pulled
 from specctl.engine.workspace import Workspace
 from specctl.experiment.setting import Setting
+from specctl.lock.folders import hash_content
+from specctl.lock.image_file import image_file, split_digest
+from specctl.lock.model import Lock
 from specctl.plan.matrix import TrialMatrix
+from specctl.recipe.variants import each_variant
 from specctl.record.folder import RunFolder
 from specctl.runner import reuse
 from specctl.runner.given import given_to
@@ -46,6 +50,7 @@ def work(task_file: Path) -> None:
     run, kit = RunFolder(task.run), task.kit
     whole = TrialMatrix.of(run.lock())
     matrix = replace(whole, settings=task.settings, rounds=task.rounds or whole.rounds)
+    _require_locked_files(whole.lock)
     for name in {setting.engine for setting in task.settings}:
         if name:
             kit.other_engines[name] = _on_this_node(kit.other_engines[name])
@@ -63,6 +68,15 @@ def work(task_file: Path) -> None:
                 write_json(task_file.with_name(SEARCHED), [found.to_json() for found in findings])
             else:
                 runner.run(reuse.boots_left(matrix, run))
+
+
+def _require_locked_files(lock: Lock) -> None:
+    """An image file can be built anew while a job is in the queue."""
+    for image in {one.image for one in each_variant(lock) if one.image}:
+        file = image_file(image, Path())
+        if file and f"sha256:{hash_content(file)}" != split_digest(image)[1]:
+            message = f"{file} has changed since the job was submitted"
+            raise ObstacleError(message, "Apply again, to measure the new one.")
 
 
 def _on_this_node(engine: Engine) -> Engine:

@@ -6,19 +6,19 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from specctl.common import paths, secrets
+from specctl.common import paths
+from specctl.common.codes import Runtime
 from specctl.common.files import hash_data, write_json, write_text
 from specctl.common.model import Model
 from specctl.common.progress import count, log
-from specctl.engine.machine import read_machine
 from specctl.lock.model import Lock
 from specctl.plan.boots import Unit
 from specctl.plan.matrix import TrialMatrix
 from specctl.recipe.source import placeholder
-from specctl.recipe.variants import each_variant
 from specctl.render.templates import render
 from specctl.runner import slurm
 from specctl.runner.cluster_job import Task
+from specctl.runner.given import given_to
 from specctl.runner.slurm import SlurmSettings
 
 _FILE = "submission.json"
@@ -35,6 +35,7 @@ class Submission(Model):
 
     run_id: str
     units: list[Unit]  # that the run is to measure
+    runtime: Runtime
     shell: str  # see `shell_fingerprint`
     waiting: list[Unsubmitted] = []
     refusal: str | None = None  # the latest, so that it is told once
@@ -43,6 +44,10 @@ class Submission(Model):
     def of(cls, run_id: str) -> "Submission | None":
         file = staging(run_id) / _FILE
         return cls.model_validate_json(file.read_bytes()) if file.is_file() else None
+
+    def suits(self, lock: Lock, held: Mapping[str, str]) -> bool:
+        """Whether jobs submitted from this shell would be like those that went before."""
+        return self.shell == shell_fingerprint(lock, held, self.runtime)
 
     def save(self) -> None:
         write_json(staging(self.run_id) / _FILE, self.to_json())
@@ -86,22 +91,15 @@ class Submission(Model):
             self.save()
 
 
-def inherited(lock: Lock) -> dict[str, str]:
-    """The variables of this shell that reach a job, and can change what it measures."""
-    is_installed = not all(one.image for one in each_variant(lock))
-    return {**read_machine("cpu", inherits_env=is_installed).environment, **slurm.variables()}
-
-
-def shell_fingerprint(lock: Lock, held: Mapping[str, str]) -> str:
-    """Equal where jobs would be given the same variables. Of a secret, only its presence counts."""
-    given = {**os.environ, **held}
-    taken = {
-        name: secrets.is_secret(name, given[name]) or given[name]
+def shell_fingerprint(lock: Lock, held: Mapping[str, str], runtime: Runtime) -> str:
+    """Equal where jobs would be given the same. Of a secret, only its presence counts."""
+    absent = {
+        name
         for setting in TrialMatrix.of(lock).settings
         for name, value in setting.env.items()
-        if value == placeholder(name) and name in given
+        if value == placeholder(name) and name not in {*os.environ, *held}
     }
-    return hash_data([inherited(lock), taken])
+    return hash_data([vars(given_to(lock, held, runtime)), slurm.variables(), sorted(absent)])
 
 
 def script(cluster: SlurmSettings, part: TrialMatrix, run_id: str, number: int) -> str:

@@ -214,3 +214,13 @@ def test_a_search_and_its_reproduction_run_as_jobs(cli, scripted):
     assert (again.json["outputs"]["verdict"], "Submitted job" in again.err) == ("reproduced", True)
     ns = [boot["n"] for boot in scripted.boots()]
     assert ns[:2] == ns[2:]
+
+
+def test_an_image_file_that_changes_in_the_queue_is_not_measured(cli, scripted):
+    (scripted.folder / "v.sif").write_text("as locked")
+    path = scripted(engine=None, image="./v.sif")
+    run = cli("apply", path, *NO_GPUS, "--sbatch=--hold", "--detach", "--json").json
+    (scripted.folder / "v.sif").write_text("built anew")
+    subprocess.run(["scontrol", "release", *jobs(run["id"])], check=True)
+
+    assert "v.sif has changed since the job was submitted" in cli("wait").err
