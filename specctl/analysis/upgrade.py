@@ -75,6 +75,8 @@ def bisect(targets: Sequence[str], hold: Callable[[str], Step]) -> tuple[list[St
             return list(steps.values()), list(targets[good + 1 : bad + 1])
         at = min(untried, key=lambda at: abs(2 * at - good - bad))
         steps[at] = step = hold(targets[at])
-        if step.verdict == "regressed" and (step.started or not steps[bad].started):
+        if steps[bad].started and not step.started:
+            step.verdict = "inconclusive"  # as to the fault that is searched for
+        elif step.verdict == "regressed":
             bad = at
     return list(steps.values()), []
