@@ -14,6 +14,7 @@ from specctl.engine import inherited
 from specctl.engine.identify import find_executable
 from specctl.experiment.machine import Machine
 from specctl.lock.folders import hash_content
+from specctl.lock.image_file import image_file
 from specctl.lock.model import Lock
 from specctl.recipe.secrets import placeholder
 from specctl.recipe.sections import sections
@@ -43,7 +44,8 @@ def given_to(lock: Lock, held: Mapping[str, str], runtime: Runtime = "docker") -
     """`held` are the secrets that were written into the recipe."""
     given = Given()
     for recipe in each_variant(lock):
-        variables = inherited.counted_for_apptainer() if runtime == "apptainer" else {}
+        is_apptainer = runtime == "apptainer" or image_file(recipe.image, Path())
+        variables = inherited.counted_for_apptainer() if is_apptainer else {}
         if recipe.engine:
             variables = inherited.counted(filter(None, [find_executable(recipe.engine, Path())]))
         given.variables |= variables
@@ -57,7 +59,7 @@ def given_to(lock: Lock, held: Mapping[str, str], runtime: Runtime = "docker") -
                     given.variables[name] = _recordable(value)
                 is_read = at[-1] != "env" or name == "PYTHONPATH" or _holds_settings(name)
                 places.append((name, value, is_read))
-        if recipe.engine or runtime == "apptainer":  # Docker's servers see only the image's files.
+        if recipe.engine or is_apptainer:  # Docker's servers see only the image's files.
             for place in places:
                 given.files.update(_hashes(*place))
     return given
