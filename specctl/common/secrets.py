@@ -46,7 +46,7 @@ _POSSIBLE = [rf"(://)(?!git@){_IN_URL}+(?=@(?!sha256:))", rf"{_QUERY}[^&\s'\"\\]
 _GIVEN_A_VALUE = re.compile(
     r"(?<![\w-])([\w-]{3,80})['\"]?(?:=|: ?)\[?['\"]?([^\s'\",;(){}\[\]$]{6,})"
 )
-_TELLING = ("token", "key", "secret", "pass", "pwd", "_pat", "auth", "cred")
+_TELLING = re.compile("token(?!s|iz)|key|secret|pass|pwd|_pat|auth|cred")  # spares most lines
 _SHORTEST = 6  # Masking a shorter value would garble ordinary text.
 _ORDINARY = re.compile(r"[A-Za-z]{1,11}|[\d.]{1,11}")  # such as `postgres`, which a path may hold
 
@@ -88,8 +88,10 @@ def without_login(url: str) -> str:
 def _masked(text: str) -> str:
     for pattern in _POSSIBLE:
         text = re.sub(pattern, rf"\1{MASK}", text)
-    lower = text.lower()
-    return _GIVEN_A_VALUE.sub(_mask_value, text) if any(w in lower for w in _TELLING) else text
+    return "".join(
+        _GIVEN_A_VALUE.sub(_mask_value, line) if _TELLING.search(line.lower()) else line
+        for line in text.splitlines(keepends=True)
+    )
 
 
 def _mask_value(given: re.Match[str]) -> str:

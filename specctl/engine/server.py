@@ -1,5 +1,6 @@
 """One running vLLM server, from its start until nothing of it is left."""
 
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from specctl.common.errors import InputError
 from specctl.engine.claims import ledger_on
 from specctl.engine.container import start_container
 from specctl.engine.gpus import CHOOSING_VARIABLES
@@ -18,6 +20,7 @@ from specctl.engine.process import start_apptainer, start_process
 from specctl.engine.started import Ledger
 from specctl.engine.supervise import EXIT, LOG
 from specctl.engine.workspace import Workspace, ledger_of
+from specctl.lock.folders import hash_content
 
 _STOP_SECONDS = 60
 
@@ -100,7 +103,17 @@ def _await_end(server: Server) -> None:
         time.sleep(0.05)
 
 
+def _require_as_locked(inputs: dict[str, Path]) -> None:
+    """A file's place is named by its pinned hash, and it may have been edited since."""
+    for place, source in inputs.items():
+        pinned = re.match(r"files/([0-9a-f]{12})", place)
+        if pinned and not hash_content(source).startswith(pinned[1]):
+            fix = "Restore it to continue this run, or apply again to measure it as it is now."
+            raise InputError(f"{source} has changed since the run began", fix)
+
+
 def _start(launch: Launch) -> Handle:
+    _require_as_locked(launch.inputs)
     if launch.gpus:  # These variables chose the GPUs, and their numbers mean other ones inside.
         env = {k: v for k, v in launch.env.items() if k not in CHOOSING_VARIABLES}
         launch = replace(launch, env=env)

@@ -10,6 +10,7 @@ from typing import Any
 from specctl.common import secrets
 from specctl.common.codes import Runtime
 from specctl.common.files import files_under, hash_data
+from specctl.common.findings import Finding, warning
 from specctl.engine import inherited
 from specctl.engine.identify import find_executable
 from specctl.experiment.machine import Machine
@@ -65,6 +66,20 @@ def given_to(lock: Lock, held: Mapping[str, str], runtime: Runtime = "docker") -
     return given
 
 
+def changed_files(machine: Machine) -> dict[str, str]:
+    """Those of its files that are no longer as it has them, with their present hashes."""
+    present = {path: _hash_of(path, with_folders=True) or "gone" for path in machine.files}
+    return {path: now for path, now in present.items() if now != machine.files[path]}
+
+
+def as_it_is_now(machine: Machine) -> tuple[Machine, list[Finding]]:
+    """For a boot's record: a file may be edited while a run goes on."""
+    changed = changed_files(machine)
+    fix = "Its servers were not all given the same. Apply it again."
+    found = [warning("baseline-differs", f"{path} changed during the run", fix) for path in changed]
+    return machine.model_copy(update={"files": machine.files | changed}), found
+
+
 def _texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, inner in value.items():
@@ -90,14 +105,17 @@ def _hashes(name: str, value: str, with_folders: bool) -> Iterator[tuple[str, st
     if _NOT_READ.search(name):
         return
     for text in dict.fromkeys([value, *_PATH.findall(value)]):
-        try:
-            if text.startswith("/") and not text.startswith("//"):
-                if os.path.isfile(text):  # noqa: PTH113  (a long text must not raise)
-                    yield text, hash_content(Path(text))
-                elif with_folders and text != "/" and os.path.isdir(text):  # noqa: PTH112
-                    yield text, _state_of(Path(text))
-        except OSError:
-            yield text, "unreadable"
+        if re.match("/[^/]", text) and (found := _hash_of(text, with_folders)):
+            yield text, found
+
+
+def _hash_of(path: str, with_folders: bool) -> str | None:
+    try:
+        if os.path.isfile(path):  # noqa: PTH113  (a long text must not raise)
+            return hash_content(Path(path))
+        return _state_of(Path(path)) if with_folders and os.path.isdir(path) else None  # noqa: PTH112
+    except OSError:
+        return "unreadable"
 
 
 def _state_of(folder: Path) -> str:

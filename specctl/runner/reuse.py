@@ -16,6 +16,7 @@ from specctl.record import store
 from specctl.record.folder import LOG, OUTCOME, Measurement, RunFolder
 from specctl.record.model import RunInfo
 from specctl.record.results import DISTURBANCES, Result, Run
+from specctl.runner.given import changed_files
 from specctl.runner.results import read_run, upload_and_read
 
 
@@ -42,8 +43,14 @@ def unchanged(wanted: RunInfo, fresh: bool) -> Run | None:
 
 def _has_its_samples(run: RunFolder, results: Iterable[Result]) -> bool:
     """results.json outlives the samples that it was derived from."""
-    whole = {(m.boot.id, m.outcome.workload.key) for m in run.measurements() if m.outcome.ok}
+    sound = (one for one in run.measurements() if one.outcome.ok and _has_its_files(one))
+    whole = {(one.boot.id, one.outcome.workload.key) for one in sound}
     return all((boot, one.workload.key) in whole for one in results for boot in one.boot_ids)
+
+
+def _has_its_files(measurement: Measurement) -> bool:
+    """The scope has them as they were when the run began, which a boot may follow by hours."""
+    return not changed_files(measurement.boot.machine)
 
 
 def boots_left(matrix: TrialMatrix, run: RunFolder) -> list[Boot]:
@@ -62,7 +69,11 @@ def reusable(info: RunInfo, matrix: TrialMatrix, fresh: bool) -> dict[Unit, Pair
             with suppress(InputError):  # A damaged run is no reason not to measure.
                 pairs = sound_pairs(store.run_folder(entry.id).measurements(), waive)
                 calm = {
-                    u: p for u, p in pairs.items() if u in wanted and not is_disturbed(p, waive)
+                    unit: pair
+                    for unit, pair in pairs.items()
+                    if unit in wanted
+                    and not is_disturbed(pair, waive)
+                    and all(map(_has_its_files, _both_sides([pair])))
                 }
                 found = calm | found
     return found
