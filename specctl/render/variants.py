@@ -55,15 +55,16 @@ def variants_text(run: Run, verdict: VariantVerdict) -> str:
 
 def _headline(run: Run, verdict: VariantVerdict) -> str:
     usable = [one for one in verdict.standings if one.trial]
-    slower = [one for one in usable if one.verdict == "slower"]
+    rounds = min((len(r.boot_ids) for one in usable if (r := run.result(one.trial))), default=0)
     if verdict.winner:
-        return f"{verdict.winner} wins, {_lead_over(max(slower, key=lambda one: one.ratio or 0))}"
+        slower = (one for one in usable if one.verdict == "slower")
+        lead = _lead_over(max(slower, key=lambda one: one.ratio or 0))
+        check = "; one round only assumes how boots differ, and load.rounds: 3 measures it"
+        return f"{verdict.winner} wins, {lead}{check * (rounds == 1)}"
     if verdict.verdict == "tie":
-        tied = [one for one in usable if one.verdict == "tied"]
-        rounds = min(len(r.boot_ids) for one in tied if (r := run.result(one.trial)))
+        tied = [one.variant for one in usable if one.verdict == "tied"]
         more = "load.rounds: 3" if rounds < 3 else "more rounds"
-        names = f"{', '.join(one.variant for one in tied[:-1])} and {tied[-1].variant}"
-        return f"{names} tie; {more} may tell them apart"
+        return f"{', '.join(tied[:-1])} and {tied[-1]} tie; {more} may tell them apart"
     if len(usable) == 1:
         return f"only {usable[0].variant} has a usable setting"
     return "inconclusive" if usable else "inconclusive, as none has a usable setting"
