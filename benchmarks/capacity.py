@@ -119,15 +119,15 @@ def truth(case, low=0.5, high=500.0):
     return low
 
 
-def search(case, seed, max_seconds=600):
+def search(case, seed, max_seconds=300):
     """The result of one trial under `rate: max`, and the simulated seconds that it took."""
-    load = workload(None, rate="max", slo=case.slo, seed=seed, max_seconds=max_seconds)
+    load = workload(None, 4096, rate="max", slo=case.slo, seed=seed, max_seconds=max_seconds)
     passes = trial(case.client, load, [f"Prompt {seed} {n}" for n in range(load.prompts)])
     (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)])
     return result, sum(one.wall_seconds for one in passes)
 
 
-def main(experiments=100, max_seconds=600):
+def main(experiments=100, max_seconds=300):
     for name, case in CASES.items():
         known = truth(case)
         results, seconds = zip(

@@ -1,28 +1,30 @@
 """The highest rate within the limits, from the probes of one boot.
 
-A probe counts at the rate at which it was served, not offered. So a queue that was still growing
-never vouches for more than the server did.
+The share of misses is taken to rise with the rate along a logistic curve of unknown place, steepness
+and floor. Each curve is weighed by how well it explains all probes. A probe that met the limits
+counts at the rate that was served, so a growing queue never vouches for more than the server did.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import exp, inf, log
+from math import exp
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import isotonic_regression
+from scipy.special import expit, logit, softmax
 
 from specctl.analysis.attainment import strains
 from specctl.analysis.uncertainty import Error
 from specctl.experiment.samples import Pass
 from specctl.experiment.slo import Slo
 
-# A queue that is served at its very capacity grows without end.
-_HEADROOM = 0.97
-_MOST_STRAIN = 3  # How far a probe is beyond that says little about where the limit is crossed.
-_BLOCKS, _RESAMPLES = 5, 100
-# The same requests at the same rate can meet a calm spell or a bad one, which no probe shows.
-_SPREAD_OF_ONE_REQUEST = 0.9
+_HEADROOM = 0.97  # A queue that is served at its very capacity grows without end.
+_SHOWS_ITS_SERVICE = 300  # answers; the first few of an overload are the short ones
+_STEEPNESSES = np.geomspace(2.5, 120, 12)[:, None, None, None]
+_FLOORS = np.array([0, 0, 0.3, 0.6])[:, None, None]  # misses at any rate, of those allowed
+_PLACES, _BEYOND = 240, 0.1
+_PLAINLY_MISSED = 0.6  # How far a probe is beyond that says more of its length than of its rate.
+_BLOCKS, _SHORTEST_BURST = 6, 6
 
 
 @dataclass(frozen=True)
@@ -31,39 +33,37 @@ class Probe:
     offered: float
     served: float
     is_overloaded: bool
-    strains: NDArray[np.float64]
-    share: float  # of requests, which must meet the limits
+    misses: NDArray[np.bool_]
+    allowed: float  # the share of misses
+
+    @property
+    def missed(self) -> float:
+        return 1.0 if self.is_overloaded else float(self.misses.mean())
 
     @property
     def is_met(self) -> bool:
-        return not self.is_overloaded and (self.strains <= 1).mean() >= self.share
+        return self.missed <= self.allowed + 1e-9 and self.served > 0
 
     @property
     def rate(self) -> float:
-        return self.served if self.is_met else max(self.served, self._arrived)
-
-    @property
-    def _arrived(self) -> float:
-        return self.offered if self.is_overloaded else len(self.strains) / self.timed.seconds
-
-    def excess(self, strains: NDArray[np.float64] | None = None) -> float:
-        """The logarithm of the strain at the percentile: above 0, the limits are missed."""
-        sample = self.strains if strains is None else strains
-        strain = float(np.quantile(sample, self.share, method="inverted_cdf"))
-        strain = inf if self.is_overloaded else strain
-        return log(min(max(strain, 1 / _MOST_STRAIN), _MOST_STRAIN))
+        if self.is_met:
+            return self.served
+        return self.offered if self.is_overloaded else len(self.misses) / self.timed.seconds
 
 
 @dataclass(frozen=True)
 class Capacity:
     rate: float
     error: Error  # of its logarithm
+    crossing: float  # where the limits are passed, were the server to keep up
     is_bounded: bool  # Some probe failed; otherwise the rate is only the highest that was tried.
 
 
 def probes_of(passes: Sequence[Pass], slo: Slo) -> list[Probe]:
     return [
-        Probe(one, got.rate, got.served_per_s, got.is_overloaded, strains(one, slo), slo.share)
+        Probe(
+            one, got.rate, got.served_per_s, got.is_overloaded, strains(one, slo) > 1, 1 - slo.share
+        )
         for one in passes
         if (got := one.arrivals)
     ]
@@ -71,45 +71,56 @@ def probes_of(passes: Sequence[Pass], slo: Slo) -> list[Probe]:
 
 def capacity_of(probes: Sequence[Probe]) -> Capacity | None:
     """None where no probe met the limits."""
-    if not any(probe.is_met and probe.served for probe in probes):
+    if not any(probe.is_met for probe in probes):
         return None
-    probes = sorted((probe for probe in probes if probe.rate), key=lambda probe: probe.rate)
-    rate = _crossing(probes, [probe.excess() for probe in probes])
-    chance = np.random.default_rng(0)
-    again = [
-        log(_crossing(probes, [probe.excess(_resampled(probe, chance)) for probe in probes]))
-        for _ in range(_RESAMPLES)
-    ]
-    below = max((probe.rate for probe in probes if probe.rate <= rate), default=rate)
-    above = min((probe.rate for probe in probes if probe.rate > rate), default=rate)
-    near = sum(len(p.strains) * exp(-((log(p.rate / rate) / 0.25) ** 2)) for p in probes)
-    variance = (
-        float(np.var(again))
-        + log(min(above, _ceiling(probes) / _HEADROOM) / below) ** 2 / 12
-        + _SPREAD_OF_ONE_REQUEST**2 / max(near, 1)
-    )
-    return Capacity(rate, Error(variance, 30), not all(probe.is_met for probe in probes))
+    places, chances = _crossings(probes)
+    shown = [p for p in probes if not p.is_overloaded or _answered(p) >= _SHOWS_ITS_SERVICE]
+    busiest = max(shown, key=lambda probe: probe.served)
+    sustained = np.minimum(places, np.log(_HEADROOM * busiest.served))
+    mean = float(chances @ sustained)
+    # What was served is a count, and the longer answers of another probe would have lowered it.
+    is_limit = float(chances @ (sustained < places))
+    variance = chances @ (sustained - mean) ** 2 + is_limit / len(busiest.misses)
+    is_bounded = not all(probe.is_met for probe in probes)
+    return Capacity(exp(mean), Error(float(variance), 10), exp(chances @ places), is_bounded)
 
 
 def nearest_met(probes: Sequence[Probe], rate: float | None) -> Probe:
     """The probe whose latencies stand for a rate; where none met the limits, the lightest."""
-    if met := [probe for probe in probes if probe.is_met and probe.served and rate]:
-        return min(met, key=lambda probe: abs(log(probe.rate / (rate or 1))))
+    if rate:
+        met = (probe for probe in probes if probe.is_met)
+        return min(met, key=lambda probe: max(probe.rate / rate, rate / probe.rate))
     return min(probes, key=lambda probe: probe.offered)
 
 
-def _crossing(probes: Sequence[Probe], excesses: Sequence[float]) -> float:
-    """Where a curve that never falls, fitted to the probes, passes the limit."""
-    rates = np.log([probe.rate for probe in probes])
-    curve = isotonic_regression(excesses, weights=[len(probe.strains) for probe in probes]).x
-    rising = curve + 1e-9 * np.arange(-len(curve), 0)  # interp wants no equal values.
-    return min(exp(np.interp(0, rising, rates)), _ceiling(probes))
+def _answered(probe: Probe) -> int:
+    return len(probe.misses) - probe.timed.unanswered
 
 
-def _ceiling(probes: Sequence[Probe]) -> float:
-    return _HEADROOM * max(probe.served for probe in probes)
+def _crossings(probes: Sequence[Probe]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Logarithms of rates, and the chance of each that the limits are passed there."""
+    rates, allowed = np.log([probe.rate for probe in probes]), probes[0].allowed
+    places = np.linspace(rates.min() - _BEYOND, rates.max() + _BEYOND, _PLACES)
+    floor = allowed * _FLOORS
+    rise = expit(logit((allowed - floor) / (1 - floor)) + _STEEPNESSES * (rates - places[:, None]))
+    expected = np.clip(floor + (1 - floor) * rise, 1e-4 * allowed, _PLAINLY_MISSED)
+    seen = np.minimum([probe.missed for probe in probes], _PLAINLY_MISSED)
+    burst = _burst(probes)
+    draws = np.array([max(len(p.misses) / burst, 5 * p.is_overloaded) for p in probes])
+    fits = (draws * (seen * np.log(expected) + (1 - seen) * np.log1p(-expected))).sum(axis=-1)
+    return places, softmax(fits).sum(axis=(0, 1))
 
 
-def _resampled(probe: Probe, chance: np.random.Generator) -> NDArray[np.float64]:
-    blocks = np.array_split(probe.strains, min(_BLOCKS, len(probe.strains)))
-    return np.concatenate([blocks[at] for at in chance.integers(len(blocks), size=len(blocks))])
+def _burst(probes: Sequence[Probe]) -> float:
+    """Misses come in bursts. So many requests tell as much as one that is independent."""
+    mixed = [p for p in probes if 0 < p.missed < _PLAINLY_MISSED and len(p.misses) >= _BLOCKS]
+    seen = sum(
+        np.var([block.sum() for block in np.array_split(p.misses, _BLOCKS)], ddof=1) * _BLOCKS
+        for p in mixed
+    )
+    independent = sum(len(p.misses) * p.missed * (1 - p.missed) for p in mixed)
+    at_once = min(
+        (sum(filter(None, p.timed.latency)) / p.timed.seconds for p in probes if p.is_met),
+        default=0,
+    )
+    return float(max(seen / independent if mixed else 0, at_once / 2, _SHORTEST_BURST))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import sqrt
+from math import inf
 
 from specctl.analysis.attainment import strains
 from specctl.analysis.capacity import Probe, capacity_of, probes_of
@@ -13,12 +13,13 @@ from specctl.experiment.slo import Slo
 from specctl.experiment.workload import Workload
 
 MOST_PROBES = 8
-_USUAL_PRECISION, _USUAL_SECONDS = 0.03, 600
+_USUAL_PRECISION, _USUAL_SECONDS = 0.03, 300
 _REQUESTS, _MISSES, _MOST_REQUESTS = 500, 25, 20_000
 _BATCH, _ALONE = 64, 12  # prompts
 _STEP = 3  # between probes, until the limits have been both met and missed
-_COARSE_SHARE, _CLOSE = 0.25, 1.6
-_NUDGE = 1.04
+_STRIDE, _CLOSE = 1.25, 1.6
+_LONGER = 2  # each close probe, than the longest before it
+_LEEWAY = 1.5  # times the precision; drift between boots is wider anyway
 
 
 def requests_for(workload: Workload) -> int:
@@ -73,7 +74,7 @@ class RateSearch:
         found = capacity_of(probes)
         if not (found and found.is_bounded):
             return True
-        is_precise = found.error.reach <= (self.workload.precision or _USUAL_PRECISION)
+        is_precise = found.error.reach <= _LEEWAY * (self.workload.precision or _USUAL_PRECISION)
         return not is_precise and (self._seconds_left > 0 or not _is_close(probes))
 
     def wants_request(self, sent: int, answers: Sequence[Answer]) -> bool:
@@ -85,11 +86,13 @@ class RateSearch:
             return self._closed_loop(prompts[:_BATCH], workload.at_once)
         if len(probes) == len(self.passes) - 1 == 2 and not any(one.is_met for one in probes):
             return self._closed_loop(prompts[:_ALONE], 1)
-        share = 1 if _is_close(probes) else _COARSE_SHARE
-        even = max(self._seconds_left, self._limit / 4) / (MOST_PROBES - len(probes))
-        pacing = Pacing(
-            self._next_rate(), round(2 * share * requests_for(workload)), even * sqrt(share)
-        )
+        requests = requests_for(workload) // 2
+        seconds = max(self._seconds_left, self._limit / 4) / (MOST_PROBES - len(probes))
+        if _is_close(probes):
+            requests = min(_LONGER * max(len(one.misses) for one in probes), _MOST_REQUESTS)
+        else:
+            seconds /= 2
+        pacing = Pacing(self._next_rate(), requests, seconds)
         return PassPlan(workload, self._further(prompts), pacing)
 
     @property
@@ -123,8 +126,10 @@ class RateSearch:
             return 0.7 * lowest.served if is_first_overload else lowest.offered / _STEP
         if not found.is_bounded:
             return _STEP * max(probe.offered for probe in probes)
-        # Now a little above, now below, so that the crossing lies between long probes.
-        return found.rate * (_NUDGE if probes[-1].is_met else 1 / _NUDGE)
+        # What an overloaded server served is only a hint: it spreads its work over too many.
+        served = max((probe.served for probe in probes if probe.is_overloaded), default=inf)
+        met = max(probe.rate for probe in probes if probe.is_met)
+        return min(found.crossing, max(served, _STRIDE * met))
 
     def _closed_loop(self, prompts: Sequence[Request], slots: int) -> PassPlan:
         update = {"rate": None, "concurrency": slots, "drain": True}

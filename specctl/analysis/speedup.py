@@ -17,6 +17,8 @@ from specctl.record.results import Result
 
 Rounds = Sequence[Sequence[Pass]]
 
+_QUEUES_VARY = 2
+
 
 def add_speedup(
     result: Result, measured: Sequence[Measurement], baselines: Sequence[Measurement]
@@ -115,10 +117,11 @@ def _throughput(passes: Sequence[Pass], prompts: int) -> float:
 
 def _note_imprecision(result: Result, sampling: Error) -> None:
     precision, prompts = result.workload.precision, result.measured_prompts or 0
-    if precision and sampling.reach > precision:
+    if precision and sampling.reach > precision * (_QUEUES_VARY if result.rate else 1):
         message = (
             f"{prompts} prompts leave it uncertain by {sampling.reach:.0%}, not {precision:.0%}"
         )
         ran_out = prompts == result.workload.prompts and not result.rate
-        fix = "Give it more prompts." if ran_out else "Raise load.max_seconds."
+        more = "Raise load.max_seconds" + (", or lower load.precision." if result.rate else ".")
+        fix = "Give it more prompts." if ran_out else more
         result.findings.append(note("imprecise", message, fix))

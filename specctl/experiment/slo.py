@@ -1,5 +1,6 @@
 """A promise about latency: limits, and the share of requests that must meet them all."""
 
+from math import inf
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -50,7 +51,7 @@ class Slo(StrictModel):
     def strain(self, tokens: int, ttft: float, latency: float) -> float:
         """How much of its tightest limit a request used, given in seconds. Over 1 is a miss."""
         took = milliseconds(tokens, ttft, latency)
-        return max(took[name] / limit for name, limit in self.limits.items())
+        return max(ms / (getattr(self, name) or inf) for name, ms in took.items())
 
 
 def milliseconds(tokens: int, ttft: float, latency: float) -> dict[str, float]:

@@ -7,8 +7,8 @@ from specctl.lock.model import Lock
 
 _PRECISION, _MAX_SECONDS, _DRAINED_PASSES = 0.03, 180.0, 3
 _FEWEST_PROMPTS, _PROMPTS_PER_SLOT = 32, 4
-_SEARCH_SECONDS = 600.0  # for `rate: max`, whose probes share it
-_PROMPTS_AT_A_RATE = 128
+_SEARCH_SECONDS = 300.0  # for `rate: max`, whose probes share it
+_PROMPTS_AT_A_RATE, _SEARCH_POOL = 128, 4096
 _POOL, _POOL_PER_SLOT = 1024, 16
 _SINCE_FORMAT_2 = {"drain", "precision", "max_seconds"}
 
@@ -66,4 +66,5 @@ def sample_size(lock: Lock) -> int:
     if (load.repeats and "max" not in load.rates) or states_its_prompts(lock):
         fewest = _PROMPTS_AT_A_RATE if load.rate else 0
         return load.prompts or max(fewest, fixed_prompts(load.most_concurrent))
-    return max(_POOL, _POOL_PER_SLOT * load.most_concurrent)
+    pool = _SEARCH_POOL if "max" in load.rates else _POOL
+    return max(pool, _POOL_PER_SLOT * load.most_concurrent)

@@ -1,17 +1,18 @@
 """The requests of an open loop, and whether they are piling up."""
 
-from bisect import bisect
+from bisect import bisect, bisect_left
 from dataclasses import dataclass, field
-from statistics import median
+from math import sqrt
 
 from specctl.experiment.samples import Answer
 
 MOST_OPEN = 4096
 _FEWEST_ENDED = 24
-_CHANCE = 3  # standard deviations
-# The share of arrivals that stay, and how much slower answers get: at once, and after a whole pass.
-_PLAIN_GROWTH, _PLAIN_SLOWING = 0.25, 1.8
-_SLIGHT_GROWTH, _SLIGHT_SLOWING = 0.04, 1.25
+# The backlog's growth in standard deviations, and how much slower answers get: to end a pass at
+# once, and to judge a whole one.
+_PLAIN_GROWTH, _PLAIN_SLOWING = 2.5, 1.2
+_SLIGHT_GROWTH, _SLIGHT_SLOWING = 1.5, 1.1
+_DOUBT_OF_FEW = 30  # over the answers so far, added to the slowing
 
 
 @dataclass(slots=True)
@@ -61,49 +62,44 @@ class Backlog:
 
     def is_swamped(self, began: float, now: float) -> bool:
         """Whether overload is plain already, by the later half of the time."""
-        if self.open >= MOST_OPEN:
-            return True
-        quarter = (now - began) / 4
-        return (
+        return self.open >= MOST_OPEN or (
             self.ended >= _FEWEST_ENDED
-            and self._has_grown(now - 2 * quarter, now, _PLAIN_GROWTH)
-            and self._slowing((began, began + 2 * quarter), (now - quarter, now)) > _PLAIN_SLOWING
+            and self._growth((began + now) / 2, now) > _PLAIN_GROWTH
+            and self._slowing(began, now) > _PLAIN_SLOWING + _DOUBT_OF_FEW / self.ended
         )
 
     def has_grown(self, since: float, until: float) -> bool:
-        """Throughout the span, as opposed to in one burst."""
-        middle = (since + until) / 2
-        halves = (self._growth(since, middle)[0], self._growth(middle, until)[0])
-        return self._has_grown(since, until, _SLIGHT_GROWTH) and min(halves) > sum(halves) / 6
+        return self._growth(since, until) > _SLIGHT_GROWTH
 
     def has_slowed(self, since: float, until: float) -> bool:
-        third = (until - since) / 3
-        return self._slowing((since, since + third), (until - third, until)) > _SLIGHT_SLOWING
+        return self._slowing(since, until) > _SLIGHT_SLOWING
 
-    def _growth(self, since: float, until: float) -> tuple[int, int]:
-        """How many more requests are open at the end of a span, and how many arrived in it."""
+    def _growth(self, since: float, until: float) -> float:
+        """Against the chance difference of arrivals and ends, on a server that just keeps up."""
         arrived = bisect(self._sent_at, until) - bisect(self._sent_at, since)
-        return arrived - bisect(self._ended_at, until) + bisect(self._ended_at, since), arrived
+        ended = bisect(self._ended_at, until) - bisect(self._ended_at, since)
+        return (arrived - ended) / sqrt(2 * arrived + 1)
 
-    def _has_grown(self, since: float, until: float, share: float) -> bool:
-        # With no queue, the open requests are a Poisson count at each end.
-        growth, arrived = self._growth(since, until)
-        at_the_ends = 2 * (bisect(self._sent_at, since) - bisect(self._ended_at, since)) + growth
-        return bool(growth > max(share * arrived, _CHANCE * max(at_the_ends, 1) ** 0.5))
+    def _slowing(self, since: float, until: float) -> float:
+        """The last to end against the first to arrive, as the first to end are the short ones.
 
-    def _slowing(self, early: tuple[float, float], late: tuple[float, float]) -> float:
-        """A queue delays the first token, and a larger batch every further one."""
-        before, after = (_paces(self._answered(*span)) for span in (early, late))
-        return max((b / a for a, b in zip(before, after, strict=True) if a), default=0)
+        A queue delays the first token, and a larger batch every further one. Prompts differ too,
+        so it is the quicker of the last against the slower of the first.
+        """
+        answers, first = self._answered(since, until), bisect_left(self._sent_at, since)
+        some = len(answers) // 4 + 1
+        early = [sent.answer for sent in self.sent[first : first + some] if sent.answer]
+        paces = zip(_paces(early, 0.75), _paces(answers[-some:], 0.25), strict=True)
+        return max((after / before for before, after in paces if before), default=0)
 
     def _answered(self, since: float, until: float) -> list[Answer]:
         ended = self._ended[bisect(self._ended_at, since) : bisect(self._ended_at, until)]
         return [answer for answer in ended if not answer.error]
 
 
-def _paces(answers: list[Answer]) -> tuple[float, float]:
-    """The median seconds to the first token, and for each further one."""
+def _paces(answers: list[Answer], share: float) -> list[float]:
+    """A quantile of the seconds to the first token, and of those for each further one."""
     times = [(a.tokens, a.ttft, a.latency) for a in answers if a.ttft and a.latency]
     first = [ttft for _, ttft, _ in times]
     further = [(last - ttft) / (tokens - 1) for tokens, ttft, last in times if tokens > 1]
-    return median(first or [0]), median(further or [0])
+    return [sorted(one)[int(share * len(one))] if one else 0 for one in (first, further)]

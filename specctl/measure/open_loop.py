@@ -14,8 +14,8 @@ from specctl.measure.backlog import Backlog, Sent
 from specctl.measure.shapes import Send, Turns
 
 _FEWEST = 20
-_TURNOVERS = 8  # times the open requests, so that a pass outlasts many answers
-_LEAD_IN_TURNOVERS = 2
+# Times the open requests. A pass that does not outlast several answers shows an empty server.
+_TURNOVERS, _FEWEST_TURNOVERS, _LEAD_IN_TURNOVERS = 6, 3, 2
 _STUCK = 5  # times the longest answer so far
 _LOOK_AGAIN_AFTER = 1.05  # times as many requests
 
@@ -64,9 +64,9 @@ class OpenLoop:
         backlog, pacing = self.backlog, self.pacing
 
         def is_filling() -> bool:
-            is_full = backlog.ended >= max(1, _LEAD_IN_TURNOVERS * backlog.open)
-            has_time = self._clock() - self._began < pacing.seconds / 2
-            return self._lead_in < pacing.lead_in or (has_time and not is_full)
+            is_late = self._clock() - self._began > pacing.seconds / 2
+            is_full = backlog.ended >= max(1, backlog.open * (1 if is_late else _LEAD_IN_TURNOVERS))
+            return self._lead_in < pacing.lead_in or not is_full
 
         while not self._is_swamped and is_filling():
             self._lead_in += 1
@@ -75,15 +75,16 @@ class OpenLoop:
 
     async def _measure(self) -> list[asyncio.Task[None]]:
         pacing, sent, tasks = self.pacing, 0, list[asyncio.Task[None]]()
+        full = self.backlog.open
+        fewest = max(_FEWEST, _FEWEST_TURNOVERS * full)
         if pacing.is_fixed:
             self._even_out(round(pacing.requests / self.mean_turns))
 
         def wants_more() -> bool:
             if pacing.is_fixed:
                 return sent < pacing.requests
-            enough = max(pacing.requests, _TURNOVERS * self.backlog.open)
             has_time = self._clock() - self._began < pacing.seconds
-            return sent < _FEWEST or (has_time and sent < enough)
+            return sent < (max(pacing.requests, _TURNOVERS * full) if has_time else fewest)
 
         while not self._is_swamped and wants_more() and (not sent or self.is_wanted()):
             self.measured.append([])

@@ -1,0 +1,181 @@
+"""Arrival rates and the search for capacity, in simulated time."""
+
+import asyncio
+from functools import partial
+from itertools import pairwise
+from statistics import fmean, stdev
+
+import pytest
+
+from benchmarks.capacity import CASES, Queue, search, varied
+from benchmarks.simulation import SimulatedLoop, measurement, setting, trial, workload
+from specctl.analysis.results import results_of
+from specctl.experiment.pacing import Pacing
+from specctl.experiment.samples import Answer
+from specctl.experiment.slo import Slo
+from specctl.measure.backlog import MOST_OPEN
+from specctl.measure.open_loop import OpenLoop
+from specctl.recipe.load import Cost
+from specctl.render.load_charts import pareto_front
+
+PROMPTS = [f"Prompt {number}" for number in range(1024)]
+SIXTEEN = Queue(16, varied(1), Slo(ttft_ms=1000))  # It serves 16 a second at most.
+
+
+def drive(pacing, serve, seed=0, turns=1):
+    """The shape after its run, its answers, and when each request was sent."""
+    sent = {}
+
+    async def send(body):
+        sent[int(body)] = asyncio.get_running_loop().time()
+        return await serve(int(body))
+
+    async def at_edge():
+        pass
+
+    def bodies(number):
+        return [partial(b"%d".__mod__, number * turns + turn) for turn in range(turns)]
+
+    shape = OpenLoop(bodies, turns, pacing, seed, lambda: True, at_edge)
+    with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+        return shape, runner.run(shape(send)), sent
+
+
+def taking(seconds):
+    async def serve(number):
+        await asyncio.sleep(seconds)
+        return Answer(tokens=2 + abs(number), ttft=seconds / 2, latency=seconds)
+
+    return serve
+
+
+def at_rate(queue, rate, slo=None, cost=None, **keys):
+    load = workload(None, rate=rate, slo=slo, **keys)
+    passes = trial(queue.client, load, PROMPTS)
+    (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)], cost=cost)
+    return result, passes
+
+
+def test_arrivals_are_poisson_and_do_not_wait_for_the_server():
+    quick, slow, other = (
+        sorted(drive(Pacing(10, 1000, 600), taking(seconds), seed)[2].values())
+        for seconds, seed in ((0.01, 0), (5, 0), (0.01, 1))
+    )
+    gaps = [b - a for a, b in pairwise(quick)]
+
+    assert quick[:1000] == pytest.approx(slow[:1000])
+    assert quick[:1000] != pytest.approx(other[:1000])
+    assert (fmean(gaps), stdev(gaps)) == pytest.approx((0.1, 0.1), rel=0.1)
+
+
+def test_the_server_is_full_before_and_after_the_measured_requests():
+    shape, answers, sent = drive(Pacing(10, 100, 600, is_fixed=True), taking(5))
+
+    assert [answer.tokens for answer in answers] == list(range(2, 102))
+    assert sent[0] > 5 and max(sent.values()) > sent[99] + 4
+    assert shape.seconds == pytest.approx(10)
+    assert not (shape.arrivals.is_overloaded or shape.arrivals.is_unsettled)
+
+
+def test_a_late_client_hides_nothing():
+    async def blocking(number):
+        asyncio.get_running_loop().now += 1 if number == 50 else 0
+        return await taking(0.1)(number)
+
+    shape, answers, _ = drive(Pacing(20, 100, 600, is_fixed=True), blocking)
+
+    assert answers[51].latency > 0.9 and answers[51].ttft > 0.85
+    assert answers[90].latency == pytest.approx(0.1)
+    assert shape.arrivals.late_seconds > 0.8
+
+
+def test_turns_go_in_order_and_requests_keep_the_rate():
+    shape, answers, sent = drive(Pacing(12, 900, 600), taking(0.5), turns=3)
+
+    assert [answer.tokens for answer in answers] == list(range(2, 902))
+    assert all(sent[n + 1] == pytest.approx(sent[n] + 0.5) for n in range(900) if n % 3 < 2)
+    assert len(answers) / shape.seconds == pytest.approx(12, rel=0.12)
+
+
+def test_a_server_that_never_answers_is_an_overload_in_bounded_memory():
+    shape, answers, sent = drive(Pacing(1000, 500, 600), taking(10**6))
+
+    assert shape.arrivals.is_overloaded and shape.arrivals.unanswered == len(answers)
+    assert len(sent) < 1.1 * MOST_OPEN
+
+
+def test_failed_and_stuck_requests_are_unanswered():
+    async def faulty(number):
+        if number == 3:
+            return Answer(tokens=1, ttft=0.01, latency=0.01, error="HTTP 503")
+        return await taking(10**6 if number == 7 else 0.1)(number)
+
+    shape, answers, sent = drive(Pacing(10, 50, 60, is_fixed=True), faulty)
+
+    assert [place for place, answer in enumerate(answers) if not answer.latency] == [3, 7]
+    assert (shape.arrivals.unanswered, shape.arrivals.is_overloaded) == (2, False)
+    assert max(sent.values()) < 30
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("rate", "is_overloaded"), [(4, False), (13, False), (22, True)])
+def test_overload_needs_no_limits(rate, is_overloaded, seed):
+    result, _ = at_rate(SIXTEEN, rate, seed=seed)
+
+    assert (result.overloaded, result.slo_met) == (is_overloaded, False if is_overloaded else None)
+    assert result.requests_per_s == pytest.approx(min(rate, 16), rel=0.25)
+
+
+def test_a_plain_overload_ends_within_a_few_answers():
+    result, (timed,) = at_rate(SIXTEEN, 100, Slo(ttft_ms=60_000), Cost(gpu_hour=1))
+
+    assert (result.slo_met, result.cost_per_million_tokens, result.merit) == (False, None, None)
+    assert result.slo_attainment < 0.3  # The unfinished are misses, though the limit is lax.
+    assert timed.wall_seconds < 6
+
+
+@pytest.mark.parametrize(
+    ("name", "truth"),
+    [
+        ("1 slot, exponential, tight", 10),  # M/M/1: P(over 0.3 s) = exp(-0.3 (20 - rate))
+        ("16 slots, lax limit", 16),  # The limit would hide a queue that grows for minutes.
+        ("16 slots, limit blind to queues", 32),
+    ],
+)
+def test_the_search_finds_a_known_capacity(name, truth):
+    result, _ = search(CASES[name], seed=0)
+
+    assert result.max_rate == pytest.approx(truth, rel=0.1)
+    assert result.max_rate_ci[0] < truth < result.max_rate_ci[1]
+    assert (result.slo_met, result.probes <= 8) == (True, True)
+
+
+def test_a_limit_that_no_rate_meets_is_found_out_quickly():
+    result, _ = search(Queue(4, lambda _: 1, Slo(ttft_ms=50)), seed=0)
+
+    assert (result.max_rate, result.slo_met, result.probes) == (None, False, 2)
+
+
+def test_gpus_and_cost_follow_from_capacity():
+    queue, cost = Queue(4, lambda _: 0.1, Slo(ttft_ms=100)), Cost(gpu_hour=2, requests_per_s=100)
+    load = workload(None, rate="max", slo=queue.slo, max_seconds=30)
+    two_gpus = setting(0, 0).model_copy(update={"serve": {"tensor_parallel_size": 2}})
+    measured = measurement(two_gpus, 0, 1, load, trial(queue.client, load, PROMPTS))
+    (result,) = results_of([measured], cost=cost)
+
+    assert 25 < result.max_rate < 33.3
+    assert result.gpus_needed == 8
+    assert result.cost_per_million_tokens == pytest.approx(4e6 / (3600 * 11 * result.max_rate))
+
+
+def test_energy_is_power_over_throughput():
+    load = workload(None, rate=5, prompts=50, repeats=1)
+    passes = trial(SIXTEEN.client, load, PROMPTS)
+    passes[0].watts = 550
+    (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)])
+
+    assert result.joules_per_token == pytest.approx(550 / (5 * 11))
+
+
+def test_the_pareto_front_leaves_out_what_is_beaten_on_both_axes():
+    assert pareto_front([(1, 9), (2, 5), (3, 6), (3, 2), (8, 1)]) == [(1, 9), (3, 6), (8, 1)]
