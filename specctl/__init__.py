@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from specctl.api.measure import apply
     from specctl.api.recipes import load_recipe, validate
     from specctl.api.runs import diff, load_run
+    from specctl.api.upgrade import upgrade
     from specctl.common.errors import SpecctlError
 
-__all__ = ["SpecctlError", "apply", "diff", "load_recipe", "load_run", "validate"]
+__all__ = ["SpecctlError", "apply", "diff", "load_recipe", "load_run", "upgrade", "validate"]
 
 # Imported on first use, so that `specctl --help` pays for none of them.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "diff": "api.runs",
     "load_recipe": "api.recipes",
     "load_run": "api.runs",
+    "upgrade": "api.upgrade",
     "validate": "api.recipes",
 }
 

@@ -66,7 +66,9 @@ def _meaning(recipe: Lock) -> dict[str, Any]:
     return {
         "model": _weights(recipe.model, pins.folders.get(MODEL)),
         "candidates": {c.name: _candidate(c, pins) for c in recipe.candidates},
-        **recipe.model_dump(include={"image", "engine", "env", "hardware", "network"}),
+        **recipe.model_dump(
+            include={"image", "engine", "env", "hardware", "network", "slo", "cost"}
+        ),
         "image_id": pins.image_id,
         "vllm": pins.vllm,
         "serve": _flags(recipe.serve, pins),

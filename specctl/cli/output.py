@@ -62,7 +62,7 @@ def report_error(failure: SpecctlError, as_json: bool) -> int:
         page.line(f"error: {redact(failure.message)}")
         if failure.fix:
             page.line(f"    {redact(failure.fix)}")
-    with suppress(OSError):
+    with suppress(OSError), masked_output():
         page.show(err=True)
         if as_json:
             print_json({"ok": False, "findings": findings})

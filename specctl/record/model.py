@@ -85,4 +85,5 @@ class Outcome(Model):
     grades: Grades | None = None  # None in format 1
     sampling: SamplingTest | None = None  # None where every prompt is answered greedily
     traces: list[str] = []
+    passes: int | None = None  # so that a lost one is missed; None in format 1
     seconds: float | None = None  # of a whole trial, warm-up and checks included

@@ -83,6 +83,7 @@ class Trial:
         outcome.findings += self._grading.findings(kit.private)
         if kit.profile and self.boot.round == 1:
             self._profile()
+        outcome.passes = len(rule.passes)
         outcome.ok, outcome.seconds = True, time.monotonic() - began
         return outcome
 
