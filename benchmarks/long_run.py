@@ -91,17 +91,22 @@ class Servers:
         (self.folder / f"{setting.key}.json").write_text(json.dumps(timed.to_json()))
         print(f"{setting.label}: {timed.tokens_per_s:.0f} tokens/s, {sum(timed.tokens)} tokens")
 
-    def by_vllm(self, setting, requests):
+    def bench(self, setting, requests, concurrency, *options):
+        """What `vllm bench serve` measures."""
         texts = [prompt.body["messages"][0]["content"] for prompt in self._cycled(requests)]
         file, result = self.folder / "prompts.jsonl", self.folder / f"{setting.key}-vllm.json"
         file.write_text("".join(json.dumps({"prompt": text}) + "\n" for text in texts))
-        load = file, requests, self.workload.max_tokens, self.workload.concurrency
-        saving = ["--save-result", "--result-filename", result, "--percentile-metrics", "e2el"]
+        load = file, requests, self.workload.max_tokens, concurrency
+        saving = ["--save-result", "--result-filename", result, *options]
+        saving += ["--percentile-metrics", "ttft,tpot,e2el"]
         with port_bridge(self.sockets[setting.key]) as port:
             tokenizer = self.kit.inputs[setting.target.name]
             argv = [*bench_serve(self.kit.engine.location, port, tokenizer, *load), *saving]
             subprocess.run(argv, env=bench_env(self.folder), check=True, stdout=subprocess.DEVNULL)
-        theirs = json.loads(result.read_text())
+        return json.loads(result.read_text())
+
+    def by_vllm(self, setting, requests):
+        theirs = self.bench(setting, requests, self.workload.concurrency)
         speed, tokens = theirs["output_throughput"], theirs["total_output_tokens"]
         open_requests = theirs["request_throughput"] * theirs["mean_e2el_ms"] / 1000
         full = open_requests / self.workload.concurrency

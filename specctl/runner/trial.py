@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from specctl.analysis.graders import Grading
 from specctl.analysis.guards import collapse, has_collapsed
@@ -152,6 +153,7 @@ class Trial:
             self._began += time.monotonic() - began
             return self._undisturbed_pass(number, rule, tries - 1)
         timed.compiled, timed.starved_share = watch.compiled, watch.starved_share
+        timed.watts = fmean(watch.watts) if watch.watts else None
         timed.other_gpu_percent = watch.other_gpu_percent()
         return timed, answers
 

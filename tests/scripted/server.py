@@ -139,7 +139,9 @@ class Handler(BaseHTTPRequestHandler):
             COUNTS["generation_tokens_total"] = 0
         if number in SCRIPT.get("compile_at", ()):
             print("Triton kernel JIT compilation during inference: eagle_kernel. This", flush=True)
-        if number == SCRIPT.get("refuse_at"):
+        if number == SCRIPT.get("refuse_at") or body["messages"][-1] == SCRIPT.get(
+            "refuse_message"
+        ):
             return self.reply({"error": {"message": f"cannot serve {body['messages']}"}}, 500)
         self.reply("")
         if number == SCRIPT.get("error_event_at"):

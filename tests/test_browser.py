@@ -1,0 +1,72 @@
+"""The report in a real browser, wide and narrow."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from benchmarks.capacity import Batching
+from benchmarks.simulation import measurement, setting, trial, workload
+from specctl.analysis.summary import summarize
+from specctl.experiment.slo import Slo
+from specctl.lock.model import Lock
+from specctl.recipe.model import Recipe
+from specctl.record.model import RunInfo
+from specctl.render.report import report
+from tests.support import require
+
+pytestmark = pytest.mark.slow
+
+SLO = Slo(ttft_ms=100, tpot_ms=12)
+NAME = "<img src=x>"
+
+
+@pytest.fixture(scope="module")
+def page_file(tmp_path_factory):
+    """The report of a search for capacity, on the batching engine in simulated time."""
+    folder, prompts = tmp_path_factory.mktemp("report"), [f"Prompt {n}" for n in range(1024)]
+    load = workload(None, rate="max", slo=SLO, max_seconds=20)
+    measurements = [
+        measurement(
+            setting(n, n).model_copy(update={"candidate": NAME if n else "baseline"}),
+            *(n, 1, load, trial(Batching(n, SLO).client, load, prompts)),
+        )
+        for n in (0, 3)
+    ]
+    keys = {"name": "simulated", "model": "m", "engine": "cpu", "dataset": {"source": "gsm8k"}}
+    lock = Lock.of(Recipe(**keys, slo=SLO, cost={"gpu_hour": 2.5, "requests_per_s": 500}))
+    lock.candidates[0].name, lock.dataset[0].name = NAME, "gsm8k"
+    facts = dict.fromkeys(("name", "specctl", "model", "scope", "key"), "simulated")
+    info = RunInfo(id="0" * 12, kind="apply", status="finished", methods=[], **facts)
+    file = folder / "report.html"
+    file.write_text(report([(summarize(info, lock, measurements, folder), lock)]))
+    return file
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_decision_comes_first_and_every_chart_fits(page_file, width):
+    require(chromium := shutil.which("chromium"), "chromium is not on PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": width, "height": 800}
+        )
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(page_file.as_uri())
+        decision = page.locator(".decision")
+        pareto, *latencies = (
+            page.locator("figure", has_text=title)
+            for title in ("speed per user", "First token, p95", "Each further token, p95")
+        )
+
+        assert decision.inner_text().startswith(f"{NAME} N=3 serves")
+        assert "For 500 requests/s:" in decision.inner_text()
+        assert decision.bounding_box()["y"] + decision.bounding_box()["height"] < 800
+        assert pareto.get_by_text("Pareto front").is_visible()
+        for chart, limit in zip(latencies, (100, 12), strict=True):
+            assert chart.get_by_text(f"limit: {limit} ms").is_visible()
+        for chart in page.locator("figure svg").all():
+            box = chart.bounding_box()
+            assert box["width"] > 280 and box["x"] + box["width"] <= width
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert asked == [page_file.as_uri()]
