@@ -9,8 +9,10 @@ from specctl.common.errors import InputError
 from specctl.common.findings import Finding
 from specctl.experiment.setting import Setting
 from specctl.lock.build import Purpose
+from specctl.lock.resolved import Resolved
 from specctl.recipe.model import Candidate
 from specctl.recipe.source import Source
+from specctl.recipe.variants import variant_named
 from specctl.record.folder import RunFolder
 from specctl.record.store import LATEST
 from specctl.registry.consent import requests_of
@@ -47,17 +49,29 @@ def deployment(
         remarks += _requests(stored_lock(run, ()), setting) + _left_out(run.findings, setting)
         stored = source.path / "files"
         files = {setting.serve[flag]: stored / sha256 for flag, sha256 in setting.files.items()}
-        return deployment_of(source.lock(), setting, files, image, remarks)
+        lock = variant_named(source.lock(), setting.variant)
+        return deployment_of(lock, setting, files, image, remarks)
     if choice.dataset or choice.concurrency:
         raise InputError("--dataset and --concurrency pick a run's winner", "Export a run.")
     # Without consent, nothing that someone else's recipe names is run.
     checked = check(source, Purpose(offline, metadata_only=source.origin is not None))
     require_no_errors(checked)
-    lock = checked.resolved.lock
-    setting = stated_setting(checked.resolved, choice)
+    resolved = _chosen_variant(checked.resolved, choice.variant)
+    setting = stated_setting(resolved, replace(choice, variant=None))
+    setting, lock = setting.model_copy(update={"variant": choice.variant}), resolved.lock
     remarks = [f"{setting.label}, from the recipe {lock.name}; not measured."]
     remarks += _requests(source, setting) + _left_out(source.findings, setting)
     return deployment_of(lock, setting, checked.resolved.files, image, remarks)
+
+
+def _chosen_variant(resolved: Resolved, name: str | None) -> Resolved:
+    if name in resolved.variants or not (name or resolved.variants):
+        return resolved.under(name)
+    if not resolved.variants:
+        raise InputError("the recipe has no `vary`", "Leave --variant out.")
+    problem = f"no variant `{name}`" if name else "variants, and no run to pick the winner"
+    names = ", ".join(resolved.variants)
+    raise InputError(f"the recipe has {problem}", f"Use --variant to choose from: {names}.")
 
 
 def _requests(source: Source, setting: Setting) -> list[str]:
@@ -76,9 +90,8 @@ def _requests(source: Source, setting: Setting) -> list[str]:
         "serve": {},
         "env": {},
     }
-    if setting.engine:
-        keys["image"] = setting.engine
-    exported = replace(source, recipe=source.recipe.model_copy(update=keys))
+    recipe = variant_named(source.recipe, setting.variant)
+    exported = replace(source, recipe=recipe.model_copy(update=keys))
     return [f"{source.origin} asks to {request}." for request in requests_of(source, exported)]
 
 

@@ -11,6 +11,9 @@ from ruamel.yaml import YAML
 from benchmarks.servers import supervised_vllm
 from specctl.analysis import tuning
 from specctl.analysis.tuning import SCHEDULE_KEY
+from specctl.analysis.winner import Choice
+from specctl.api.export import deployment
+from specctl.common.errors import InputError
 from specctl.engine.ready import cpu_executable
 from tests import tiny
 from tests.sharing.helpers import (
@@ -95,8 +98,8 @@ def test_docker_and_back(cli, recipe):
 
 
 def test_kubernetes(cli, recipe):
-    deployment, service = YAML(typ="safe").load_all(exported(cli, recipe, "--format", "k8s"))
-    pod = deployment["spec"]["template"]
+    workload, service = YAML(typ="safe").load_all(exported(cli, recipe, "--format", "k8s"))
+    pod = workload["spec"]["template"]
     (container,) = pod["spec"]["containers"]
     assert (container["image"], container["resources"]) == (PINNED, {"limits": {"amd.com/gpu": 2}})
     assert flags_of(["serve", *(word.replace("$$", "$") for word in container["args"])]) == FLAGS
@@ -201,9 +204,9 @@ def test_an_exported_command_serves_with_speculation(cli, real_engine, desk):
 
 
 def test_kubernetes_frees_the_gpus_first_and_keeps_the_weights(cli, recipe):
-    deployment, _ = YAML(typ="safe").load_all(exported(cli, recipe, "--format", "k8s"))
-    assert deployment["spec"]["strategy"] == {"type": "Recreate"}
-    pod = deployment["spec"]["template"]["spec"]
+    workload, _ = YAML(typ="safe").load_all(exported(cli, recipe, "--format", "k8s"))
+    assert workload["spec"]["strategy"] == {"type": "Recreate"}
+    pod = workload["spec"]["template"]["spec"]
     mounts = {mount["mountPath"]: mount["name"] for mount in pod["containers"][0]["volumeMounts"]}
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     assert "hostPath" in volumes[mounts["/root/.cache/huggingface"]]
@@ -237,3 +240,28 @@ def test_someone_elses_run_lists_what_it_asks_for(cli, scripted, home, desk):
     text = exported(cli, "./copy", "-n", 2)
     assert f"# run {run['id']} asks to pass trust_remote_code: true." in text
     assert "asks to set the variable PYTHONPATH to /srv/code." in text
+
+
+def test_a_variant_is_exported_with_its_own_image_and_flags():
+    vary = [{"name": "old"}, {"name": "new", "image": PINNED, "serve": {"seed": 1}}]
+    recipe = str(write_recipe("a.yaml", engine=None, image=IMAGE, vary=vary))
+
+    def chosen(name):
+        found = deployment(recipe, (), Choice(variant=name), None, offline=True)
+        return found.image, found.setting.serve.get("seed")
+
+    assert (chosen("old"), chosen("new")) == ((IMAGE, None), (PINNED, 1))
+    for name in (None, "newer"):
+        with pytest.raises(InputError) as refusal:
+            chosen(name)
+        assert "old, new" in refusal.value.fix
+
+
+def test_a_runs_variant_is_exported_with_its_own_engine(cli, scripted):
+    recipe = scripted(n=2)
+    other = recipe.with_name("other-vllm")
+    shutil.copy(recipe.with_name("vllm"), other)
+    recipe = scripted(n=2, vary=[{"name": "old"}, {"name": "new", "engine": str(other)}])
+    assert cli("apply", recipe).status == 0
+    found = deployment("latest", (), Choice(variant="new", n=2), None, offline=True)
+    assert found.executable == str(other)
