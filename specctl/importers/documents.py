@@ -21,7 +21,7 @@ def documents_in(text: str, name: str) -> list[tree.Node]:
 
 
 def as_typed(node: tree.Node) -> Any:
-    """A container gets `0.90` and `yes` as text, not as a number and a truth value."""
+    """Arguments and variables are text: `yes` is no truth value here, and `1_0` no number."""
     if isinstance(node.value, dict):
         return {key: as_typed(child) for key, child in node.value.items()}
     if isinstance(node.value, list):

@@ -54,7 +54,7 @@ class Given:
 
 
 def server_in(text: str, given: Given) -> Server:
-    if re.search(f"[\0{MARKS}]", text):
+    if re.search(f"[\0{MARKS}\ud800-\udfff]", text):
         raise InputError("this is not text", "Paste the command itself.")
     is_page = _BLOCK.search(text) and not _holds_fences(text, given)
     is_yaml = given.file and given.file.suffix in (".yaml", ".yml", ".json")

@@ -9,7 +9,8 @@ from specctl.common import secrets
 
 # Unicode keeps these three for a program's own use.
 _UNSET, _UNKNOWN, _END = MARKS = "\ufdd0\ufdd1\ufdd2"
-_MARK = re.compile(f"[{_UNSET}{_UNKNOWN}]([0-9a-f]*){_END}")
+# The second form is what is left of one that was cut in two.
+_MARK = re.compile(f"[{_UNSET}{_UNKNOWN}]((?:[0-9a-f]{{2}})*){_END}|[{MARKS}]")
 _LONGEST = 100
 
 
@@ -32,7 +33,7 @@ def in_doubt(description: str) -> str:
 
 
 def is_known(text: str) -> bool:
-    return _UNSET not in text and _UNKNOWN not in text
+    return not _MARK.search(text)
 
 
 def is_mark(text: str) -> bool:
@@ -62,7 +63,9 @@ def first_unknown(value: object) -> str | None:
 
 
 def described(text: object) -> str:
-    return _MARK.sub(lambda mark: bytes.fromhex(mark[1]).decode(errors="replace"), str(text))
+    return _MARK.sub(
+        lambda mark: bytes.fromhex(mark[1] or "3f").decode(errors="replace"), str(text)
+    )
 
 
 def shown(text: object) -> str:

@@ -90,7 +90,7 @@ def _speculation(flags: dict[str, Any], server: Server, model: str) -> dict[str,
     config = dict(config)
     for flag in list(flags):
         head, _, key = flag.partition(".")
-        if head == "speculative_config" or flag in _SHORTHAND:
+        if (head == "speculative_config" and key) or flag in _SHORTHAND:
             config[key.replace("-", "_") or _SHORTHAND[flag]] = flags.pop(flag)
     if not config:
         return {"method": BASELINE}
@@ -108,6 +108,9 @@ def _speculation(flags: dict[str, Any], server: Server, model: str) -> dict[str,
         )
     if draft or revision:
         draft = _pinned(draft or server.model, revision, server)
+    if isinstance(config.get("subfolder"), str) and not paths.is_local(draft or model):
+        repository, at, pin = (draft or model).partition("@")
+        draft = f"{repository}/{config.pop('subfolder')}{at}{pin}"
     is_own = method in (*_IN_THE_TARGET, "") and draft in (model, model.partition("@")[0])
     keys = {
         "method": method,

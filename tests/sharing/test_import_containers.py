@@ -25,7 +25,7 @@ MEANT = {
 }
 LINE = f"a/b -tp 2 --speculative-config '{SPEC}'"
 LIST = f"[a/b, -tp, 2, -sc, '{SPEC}']"
-ENV = "environment: {VLLM_A: 0.50}"
+ENV = "environment: {VLLM_A: '0.50'}"
 SERVICES = {
     "list": f"command: {LIST}\n{ENV}",
     "folded": f"command: >\n  --model {LINE}\nenvironment: [VLLM_A=0.50]",
@@ -263,6 +263,12 @@ def test_every_export_is_read_back_as_the_same_setting(seed, desk):
         (desk / "b.yaml").write_text(recipe)
         again, same = started_by("b.yaml")
         assert (same, again.image) == (setting, found.image), form
+
+
+def test_a_subfolder_of_the_target_is_read_back_as_its_draft():
+    config = {"method": "dspark", "subfolder": "draft", "revision": COMMIT}
+    recipe, _ = import_recipe(f"vllm serve a/b --revision {COMMIT} -sc '{json.dumps(config)}'")
+    assert load(recipe)["draft"] == f"a/b/draft@{COMMIT}" and "speculative" not in load(recipe)
 
 
 def test_folders_are_read_back_through_their_mounts(desk):

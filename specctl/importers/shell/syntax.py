@@ -4,6 +4,8 @@ Its grammar misreads many valid words and redirections, such as `${A:-{"a": 1}}`
 So it is shown only keywords and operators, with a numbered stand-in for all else.
 """
 
+import re
+from bisect import bisect_left
 from functools import cache
 
 import tree_sitter_bash
@@ -19,7 +21,8 @@ _FIX = "Check its quotes and brackets, or paste only the command."
 class Script:
     def __init__(self, text: str, name: str | None) -> None:
         """`name` is "" for the text being imported, and None for a string within a script."""
-        self._text, self._name = text, name
+        self._name, self._length = name, len(text)
+        self._breaks = [found.start() for found in re.finditer("\n", text)]
         try:
             self._tokens = list(tokens(text))
         except Unclosed as failure:
@@ -43,7 +46,7 @@ class Script:
         return self._line(found[0].start) if found else None
 
     def is_negation(self, node: Node) -> bool:
-        return node.type == "command" and self.tokens(node)[0].kind == "syntax"
+        return node.type == "command" and [t.kind for t in self.tokens(node)] == ["syntax"]
 
     def _outlined(self) -> str:
         outline = [""]
@@ -64,10 +67,10 @@ class Script:
         while not node.is_error and (inner := [c for c in node.children if c.has_error]):
             node = inner[0]
         near = self.tokens(node) or self.tokens(node.parent or node)[-1:]
-        return near[0].start if near else len(self._text)
+        return near[0].start if near else self._length
 
     def _line(self, at: int) -> str:
-        line = f"line {self._text.count(chr(10), 0, at) + 1}"
+        line = f"line {bisect_left(self._breaks, at) + 1}"
         return line if self._name == "" else f"{line} of {self._name or 'a quoted command'}"
 
 

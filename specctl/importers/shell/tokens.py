@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from specctl.common import limits
+
 # What a web page leaves for the reader to fill in. To a shell, it would be two redirections.
 PLACEHOLDER = re.compile(r"<\w[\w./:-]*(?:(?: [\w./:-]+)* [\w./:-]*[^\W\d])?>")
 OPENING = re.compile(r"""\$?['"]|`|\$[({]""")
@@ -17,6 +19,7 @@ _OPENS_PARENTHESIS = re.compile(r"[A-Za-z_]\w*\+?=|[<>]|.*[@?*+]", re.DOTALL)
 _BEFORE_COMMAND = {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}
 AFTER_COMMANDS = {"fi", "done", "esac", "}"}
 _AFTER_NAME = {"case": ("in",), "for": ("in", "do"), "select": ("in",), "function": ("{",)}
+_LONGEST_SUM = 400  # so that many `((` are not each followed to the end of the text
 _KEYWORDS = {*_BEFORE_COMMAND, *AFTER_COMMANDS, "for", "select", "case", "function"}
 
 
@@ -71,6 +74,8 @@ def tokens(text: str, at: int = 0) -> Iterator[Token]:
             if is_keyword:
                 in_pattern = recent[0] == "case" and word == "in"
             starts_command = is_keyword and (in_pattern or word in _BEFORE_COMMAND | AFTER_COMMANDS)
+        if depth > limits.RECIPE_DEPTH:
+            raise RecursionError
         if depth < 0:
             yield Token("end", token.text, at)
             return
@@ -141,12 +146,15 @@ def _compound_end(text: str, at: int) -> int | None:
         return _arithmetic_end(text, at)
     if not re.compile(r"\[\[\s").match(text, at):
         return None
-    return next((end for start, end in condition_words(text, at) if text[start:end] == "]]"), None)
+    for start, end in condition_words(text, at):
+        if text[start:end] == "]]":
+            return end
+    raise Unclosed(at)
 
 
 def _arithmetic_end(text: str, start: int) -> int | None:
     depth = 0
-    for found in re.compile(r"[()]").finditer(text, start):
+    for found in re.compile(r"[()]").finditer(text, start, start + _LONGEST_SUM):
         depth += 1 if found[0] == "(" else -1
         if depth == 1 and found[0] == ")":
             return found.end() + 1 if text.startswith(")", found.end()) else None
