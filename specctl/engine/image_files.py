@@ -15,6 +15,9 @@ from specctl.common.progress import log
 from specctl.engine.images import LocalImage, is_loopback, pullable
 from specctl.engine.process import apptainer
 
+# `export A=b` in a definition file, and `export A="${A:-"b"}"` for a converted image.
+_ASSIGNMENT = re.compile(r"""^\s*(?:export )?(\w+)=(?:"\$\{\w+:-)?["']?([^"'\n]*)""", re.MULTILINE)
+
 
 def ensure_image_file(image: str, offline: bool) -> Path:
     """The image as one Apptainer file in the cache, which compute nodes can read."""
@@ -39,12 +42,12 @@ def ensure_image_file(image: str, offline: bool) -> Path:
 
 
 def described(file: Path) -> LocalImage | None:
-    """Its labels, and the names of its variables. None where Apptainer does not tell."""
+    """Its labels and variables. None where Apptainer does not tell."""
     with suppress(ObstacleError, ValueError, LookupError, TypeError):
         command = [apptainer(), "inspect", "--json", "--labels", "--environment", str(file)]
         said = subprocess.run(command, capture_output=True, text=True)
         details = json.loads(said.stdout)["data"]["attributes"]
         scripts = "\n".join(details.get("environment", {}).values())
-        names = re.findall(r"^\s*(?:export )?(\w+)=", scripts, re.MULTILINE)
-        return LocalImage(str(file), None, details.get("labels", {}), dict.fromkeys(names, ""))
+        variables = dict(_ASSIGNMENT.findall(scripts))
+        return LocalImage(str(file), None, details.get("labels", {}), variables)
     return None

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from specctl.engine import gpus as gpu_probe
 from specctl.engine import images
-from specctl.engine.identify import identify
+from specctl.engine.identify import identify, platform_in_variables
+from specctl.engine.image_files import described
 from specctl.experiment.machine import Gpu, Machine
 from specctl.lock.files import lock_beside
 from specctl.lock.image_file import image_file
@@ -51,9 +52,13 @@ def _fit(
     for found in facts.findings:
         yield Check(name="Engine", status=misfit, detail=found.message, fix=found.fix)
         return
-    is_file = image_file(recipe.image, source.folder)
-    env = _image_env(recipe.image, facts.digest, offline) if recipe.image and not is_file else {}
-    platform = facts.platform or ("rocm" if env and _TARGETS in env else None)
+    env: Mapping[str, str] | None = {}
+    if file := image_file(recipe.image, source.folder):
+        inside = described(file)
+        env, has_docker = inside.env if inside else {}, False
+    elif recipe.image:
+        env = _image_env(recipe.image, facts.digest, offline)
+    platform = facts.platform or platform_in_variables(frozenset(env or ()))
     verdict = _platform_verdict(platform, machine.gpus)
     if verdict is None and recipe.image:
         verdict = _target_verdict(recipe.image, env, recipe.env, machine.gpus)

@@ -16,6 +16,7 @@ from specctl.common.errors import ObstacleError
 from specctl.common.files import hash_file
 from specctl.engine import images
 from specctl.engine.daemon import connect
+from specctl.engine.image_files import described
 from specctl.engine.launch import Engine, Launch
 from specctl.engine.ready import make_ready
 from specctl.engine.server import serving
@@ -158,7 +159,7 @@ def test_an_image_file_is_read_pinned_by_its_hash_and_moves_with_its_lock(
     require(shutil.which("apptainer"), "needs Apptainer")
     (tmp_path / "root/.singularity.d/env").mkdir(parents=True)
     (tmp_path / "root/.singularity.d/env/10-docker2singularity.sh").write_text(
-        'export ROCM_PATH="${ROCM_PATH:-"/opt/rocm"}"\n'
+        'export ROCM_PATH="${ROCM_PATH:-"/opt/rocm"}"\nexport PYTORCH_ROCM_ARCH="gfx942;gfx950"\n'
     )
     file = scripted.folder / "latest.sif"
     subprocess.run(["apptainer", "-q", "build", file, tmp_path / "root"], check=True)
@@ -166,6 +167,12 @@ def test_an_image_file_is_read_pinned_by_its_hash_and_moves_with_its_lock(
     lock = cli("lock", path, "--json").json["lock"]
     assert lock["image"].endswith(f"/latest.sif@sha256:{hash_file(file)}")
     assert (lock["pins"]["platform"], lock["pins"]["unpinned"]) == ("rocm", [])
+
+    assert described(file).env.items() >= {
+        ("ROCM_PATH", "/opt/rocm"),
+        ("PYTORCH_ROCM_ARCH", "gfx942;gfx950"),
+    }
+    assert "is built for AMD GPUs" in cli("doctor", path, "--offline").out
 
     moved = Path(shutil.copytree(scripted.folder, tmp_path / "moved"))
     file.unlink()

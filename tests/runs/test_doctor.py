@@ -222,3 +222,12 @@ def test_an_images_targets_are_read_from_its_registry_without_a_pull(node):
 
     assert digest == "/v2/vllm/manifests/latest"
     assert found == [{"PYTORCH_ROCM_ARCH": "gfx942;gfx950", "A": "b=c"}, None]
+
+
+def test_each_variant_s_image_is_held_against_the_gpus_once(cli, scripted, node, pulled):
+    node.card(0x05)
+    images_by_name = {"a": IMAGE, "b": IMAGE, "c": "vllm/vllm-openai:v0.32.0"}
+    vary = [{"name": name, "image": image} for name, image in images_by_name.items()]
+    checks = cli("doctor", scripted(engine=None, vary=vary), "--offline", "--json").json["checks"]
+
+    assert [check["status"] for check in checks if check["name"] == "Image"] == ["ok", "error"]

@@ -41,6 +41,7 @@ def test_a_parent_holds_the_folder_and_each_trial_is_a_searchable_child(
     assert artifacts == {
         "boots",
         "prompts",
+        "sampled",
         "recipe.yaml",
         "lock.yaml",
         "run.json",
