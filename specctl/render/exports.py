@@ -33,7 +33,7 @@ class Deployment:
 def export(deployment: Deployment, form: str) -> str:
     in_container = form != "shell"
     if in_container and not deployment.image:
-        raise InputError(f"`{form}` needs an image, and this has an `engine`", "Add --image IMAGE.")
+        raise InputError(f"`{form}` needs a Docker image, and this has none", "Add --image IMAGE.")
     # A run folder is someone's plain JSON, and a shell cannot quote a variable's name.
     if odd := [name for name in deployment.env if not re.fullmatch(r"(?a)[A-Za-z_]\w*", name)]:
         raise InputError(f"`{odd[0]}` cannot be the name of a variable", "The run is damaged.")

@@ -8,6 +8,7 @@ from specctl.common.errors import InputError
 from specctl.engine import environments
 from specctl.engine.identify import platform_in_name
 from specctl.experiment.setting import Setting
+from specctl.lock.image_file import image_file
 from specctl.lock.model import Lock
 from specctl.lock.resolved import Resolved
 from specctl.methods.budget import Budget, slots_per_sequence
@@ -49,8 +50,12 @@ def deployment_of(
     irrelevant = ("the prompts", "the image") if image else ("the prompts",)
     if loose := [name for name in pins.unpinned if not name.startswith(irrelevant)]:
         remarks.append(f"Not pinned: {', '.join(loose)}.")
+    if not image and (file := image_file(lock.image, Path())):
+        remarks.append(f"Measured in the Apptainer file {file}: run this inside it.")
+    else:
+        image = image or lock.image
     name = lock.model.partition("@")[0].rpartition("/")[2]
-    return Deployment(name, setting, files, env, executable, image or lock.image, platform, remarks)
+    return Deployment(name, setting, files, env, executable, image, platform, remarks)
 
 
 def _for_another_engine(
