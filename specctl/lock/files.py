@@ -25,7 +25,7 @@ def lock_data(lock: Lock, folder: Path | None = None) -> dict[str, Any]:
             dataset.pop("messages_only", None)
     places = [(data, "model"), (data, "engine"), (data, "image")]
     places += [(candidate, "draft") for candidate in data.get("candidates", ())]
-    places += [(variant, "engine") for variant in data.get("vary", ())]
+    places += [(variant, key) for variant in data.get("vary", ()) for key in ("engine", "image")]
     places += [(dataset, "source") for dataset in data["dataset"]]
     for section, key in places:
         if folder and section.get(key, "").startswith("/"):
