@@ -1,6 +1,7 @@
 """One arrival rate by specctl and by `vllm bench serve --request-rate`, on the same servers.
 
-First `apply` runs the recipe's own load on them. The recipe is as for `long_run`, with one rate or `max`.
+First `apply` runs the recipe's own load on them. The recipe is as for `long_run`, with one
+rate or `max`.
 
     python -m benchmarks.arrival_rate RECIPE FOLDER_FOR_SAMPLES RATE [REQUESTS]
 """

@@ -9,13 +9,26 @@ from typing import TYPE_CHECKING, Any
 from specctl.common.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from specctl.api.library import export, report, reproduce, tune
     from specctl.api.measure import apply
     from specctl.api.recipes import load_recipe, validate
     from specctl.api.runs import diff, load_run
     from specctl.api.upgrade import upgrade
     from specctl.common.errors import SpecctlError
 
-__all__ = ["SpecctlError", "apply", "diff", "load_recipe", "load_run", "upgrade", "validate"]
+__all__ = [
+    "SpecctlError",
+    "apply",
+    "diff",
+    "export",
+    "load_recipe",
+    "load_run",
+    "report",
+    "reproduce",
+    "tune",
+    "upgrade",
+    "validate",
+]
 
 # Imported on first use, so that `specctl --help` pays for none of them.
 _HOMES = {
@@ -24,6 +37,7 @@ _HOMES = {
     "diff": "api.runs",
     "load_recipe": "api.recipes",
     "load_run": "api.runs",
+    **dict.fromkeys(("export", "report", "reproduce", "tune"), "api.library"),
     "upgrade": "api.upgrade",
     "validate": "api.recipes",
 }

@@ -1,18 +1,19 @@
 """The report in a real browser, wide and narrow."""
 
 import shutil
+from functools import partial
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from benchmarks.capacity import Batching
-from benchmarks.simulation import measurement, setting, trial, workload
+from benchmarks.simulation import SimulatedClient, measurement, setting, trial, workload
 from specctl.analysis.summary import summarize
 from specctl.experiment.slo import Slo
 from specctl.lock.model import Lock
 from specctl.recipe.model import Recipe
 from specctl.record.model import RunInfo
 from specctl.render.report import report
+from tests.scripted.batching import Engine, Model
 from tests.support import require
 
 pytestmark = pytest.mark.slow
@@ -21,15 +22,19 @@ SLO = Slo(ttft_ms=100, tpot_ms=12)
 NAME = "<img src=x>"
 
 
+def connect(n, loop):
+    return SimulatedClient(Engine(Model(acceptance=0.95, per_token=0.0002), n), loop)
+
+
 @pytest.fixture(scope="module")
 def page_file(tmp_path_factory):
     """The report of a search for capacity, on the batching engine in simulated time."""
     folder, prompts = tmp_path_factory.mktemp("report"), [f"Prompt {n}" for n in range(1024)]
-    load = workload(None, rate="max", slo=SLO, max_seconds=20)
+    load = workload(None, rate="max", slo=SLO, max_seconds=300)
     measurements = [
         measurement(
             setting(n, n).model_copy(update={"candidate": NAME if n else "baseline"}),
-            *(n, 1, load, trial(Batching(n, SLO).client, load, prompts)),
+            *(n, 1, load, trial(partial(connect, n), load, prompts)),
         )
         for n in (0, 3)
     ]

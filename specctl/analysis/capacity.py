@@ -1,8 +1,8 @@
 """The highest rate within the limits, from the probes of one boot.
 
-The share of misses is taken to rise with the rate along a logistic curve of unknown place, steepness
-and floor. Each curve is weighed by how well it explains all probes. A probe that met the limits
-counts at the rate that was served, so a growing queue never vouches for more than the server did.
+The share of misses is taken to rise with the rate along a logistic curve of unknown place,
+steepness and floor. Each curve is weighed by how well it explains all probes. A probe that met the
+limits counts at the rate that was served, so a growing queue never vouches for more than that.
 """
 
 from collections.abc import Sequence

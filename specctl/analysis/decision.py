@@ -55,6 +55,14 @@ def _capacity(best: Result, rivals: Sequence[Result], lock: Lock, is_named: bool
     spread = f"95% interval: {_figure(low / gpus)} to {_figure(high / gpus)} requests/s per GPU"
     counts = sorted({gpus_for(traffic, end, gpus) for end in (low, high)}) if traffic else []
     yield spread + (f", so {counts[0]} to {counts[1]} GPUs." if len(counts) > 1 else ".")
+    yield from _unproven(best, rivals)
+
+
+def _unproven(best: Result, rivals: Sequence[Result]) -> Iterator[str]:
+    leader = max((r for r in rivals if r.is_trusted), key=lambda result: result.max_rate or 0)
+    if leader.setting.key != best.setting.key and leader.setting.gpus == best.setting.gpus:
+        more = "A higher load.max_seconds or load.rounds may show it."
+        yield f"{leader.label} measured {_per_gpu(leader)}, which is within the noise. {more}"
 
 
 def _gpus(best: Result, plain: Result | None) -> str:

@@ -1,14 +1,14 @@
 """The figures derived from a run folder: what `apply` and `show` print, and results.json."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from specctl.common.codes import Code, Fidelity
 from specctl.common.findings import Finding
 from specctl.common.model import Model
-from specctl.experiment.figures import Percentiles
+from specctl.experiment.figures import Percentiles, Place, flattened
 from specctl.experiment.machine import Machine
 from specctl.experiment.samples import Divergence
 from specctl.experiment.setting import Setting
@@ -17,12 +17,19 @@ from specctl.experiment.workload import Workload, workload_label
 from specctl.methods.catalog import BASELINE
 from specctl.recipe.model import Expectation
 from specctl.record.model import RECORD_VERSION, Kind, Status
-from specctl.record.quality import Quality
+from specctl.record.quality import Quality, quality_figures
 from specctl.record.variants import VariantVerdict
 
 # As warnings, these make a speed-up inconclusive.
 DISTURBANCES: tuple[Code, ...] = ("other-work", "kernel-compiled")
 _BARRING = (*DISTURBANCES, "failed-elsewhere", "unfaithful-sampler")
+# Programs count columns, so these keep their places, and any other figure follows them.
+FIRST_COLUMNS = (
+    *("trial", "baseline", "candidate", "draft", "method", "n", "dataset", "concurrency"),
+    *("temperature", "status", "tokens_per_s", "speedup", "speedup_ci_covers"),
+    *("mean_accepted_length", "acceptance_rate", "fidelity", "speedup_low", "speedup_high"),
+    *("per_position", "findings"),
+)
 
 
 class RatePoint(Model):
@@ -229,6 +236,22 @@ class Run(Model):
 
     def variants_on(self, workload: Workload) -> VariantVerdict | None:
         return next((one for one in self.variants if one.workload == workload.key), None)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat row for each trial, as `pandas.DataFrame` takes them."""
+        return [self._row(result) for result in self.results]
+
+    def _row(self, result: Result) -> dict[str, Any]:
+        row = {name: getattr(result, name, None) for name in FIRST_COLUMNS}
+        row |= flattened(result, Place.CSV)
+        row["findings"] = [found.code for found in result.findings]
+        row["quality"] = result.quality and result.quality.verdict
+        row |= quality_figures(result.quality)
+        if result.variant:
+            verdict = self.variants_on(result.workload)
+            standings = {one.variant: one.verdict for one in verdict.standings} if verdict else {}
+            row |= {"variant": result.variant, "variant_verdict": standings.get(result.variant)}
+        return row
 
     def result(self, trial: str | None) -> Result | None:
         return next((result for result in self.results if result.trial == trial), None)

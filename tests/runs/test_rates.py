@@ -35,7 +35,7 @@ def test_a_rate_that_is_borne_and_one_that_is_not(cli, scripted):
         assert "overloaded" in codes(result)
     assert overloaded[1]["fidelity"] == "identical"
     assert "no setting keeps up with this rate" in cli("show").out
-    assert cli("export").status == 0
+    assert cli("export", "latest").status == 0
     rows = list(csv.DictReader(io.StringIO(cli("show", "--csv").out)))
     assert [row["slo_met"] for row in rows] == ["True", "True", "False", "False"]
 
@@ -60,7 +60,7 @@ def test_limits_that_no_setting_meets_fail_the_run_but_flags_do_not(cli, scripte
     missed = cli("apply", scripted(slo=IMPOSSIBLE))
     assert (missed.status, "No setting meets your limits" in missed.out) == (1, True)
     assert cli("apply", scripted(slo=IMPOSSIBLE)).status == 1  # also when it is reused
-    assert cli("export").status == 2
+    assert cli("export", "latest").status == 2
 
     relaxed = cli("apply", scripted(slo=LAX), "--json")
     assert (relaxed.status, relaxed.json["boots"]) == (0, 0)

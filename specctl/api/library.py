@@ -1,0 +1,78 @@
+"""The Python API's forms of commands that take many options."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from specctl.analysis.reproduction import Reproduction
+from specctl.analysis.winner import Choice
+from specctl.api import measure
+from specctl.api.export import deployment
+from specctl.api.runs import html_report
+from specctl.common.errors import InputError
+from specctl.common.files import write_text
+from specctl.lock.build import Purpose
+from specctl.record.results import Run
+from specctl.registry.sources import RecipeLike, open_source
+from specctl.render import exports
+from specctl.runner.lookup import RunLike, find_run
+from specctl.runner.options import RunOptions
+from specctl.runner.tuning import Budget
+
+_FORMATS = ("shell", "docker", "compose", "k8s")
+
+
+def tune(
+    recipe: RecipeLike,
+    *,
+    set: Sequence[str] = (),
+    max_boots: int | None = None,
+    time_budget: float | None = None,
+    fresh: bool = False,
+    locked: bool = False,
+    strict: bool = False,
+    offline: bool = False,
+    trust: bool = False,
+) -> Run:
+    """Find the best N in few boots. `time_budget` is in seconds."""
+    if max_boots is not None and max_boots < 2:
+        raise InputError("max_boots is below 2", "A baseline takes one boot, and each N another.")
+    purpose = Purpose(offline, searching=True)
+    checked = measure.prepare(open_source(recipe, set), purpose, trust, locked, strict)
+    return measure.tune(checked, RunOptions(fresh, offline), Budget(max_boots, time_budget))
+
+
+def reproduce(
+    run: RunLike = "latest", *, set: Sequence[str] = (), offline: bool = False, trust: bool = False
+) -> Reproduction:
+    """Measure a run again from its record alone. The result's `id` names the new run."""
+    return measure.reproduce(run, set, RunOptions(offline=offline), trust)[0]
+
+
+def report(*runs: RunLike, output: str | os.PathLike[str] | None = None) -> str:
+    """One HTML page about the runs, by default the latest. It is also written to `output`."""
+    page = html_report(runs or ("latest",))
+    if output:
+        write_text(Path(output), page)
+    return page
+
+
+def export(
+    source: Run | RecipeLike = "latest",
+    *,
+    format: Literal["shell", "docker", "compose", "k8s"] = "shell",
+    candidate: str | None = None,
+    n: int | None = None,
+    variant: str | None = None,
+    dataset: str | None = None,
+    concurrency: int | None = None,
+    image: str | None = None,
+    offline: bool = False,
+) -> str:
+    """What deploys a run's winning setting, or a chosen one of a run or recipe."""
+    if format not in _FORMATS:
+        raise InputError(f"there is no format `{format}`", f"Use one of {', '.join(_FORMATS)}.")
+    choice = Choice(candidate, n, dataset, concurrency, variant)
+    given = find_run(source).path if isinstance(source, Run) else source
+    return exports.export(deployment(given, (), choice, image, offline), format)
