@@ -29,6 +29,7 @@ from specctl.plan.boots import Boot
 from specctl.record.folder import LOG, OUTCOME, RunFolder
 from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
 from specctl.record.store import new_id
+from specctl.runner.given import as_it_is_now
 from specctl.runner.kit import Invocation, environment, with_secrets
 from specctl.runner.references import References
 from specctl.runner.siblings import Siblings
@@ -72,6 +73,7 @@ class _Attempt:
         self.has_started = False
         self.interference: Interference | None = None
         self.doing = "starting"
+        machine, edits = as_it_is_now(invocation.machine)
         self.record = BootRecord(
             version=RECORD_VERSION,
             id=new_id(),
@@ -80,7 +82,8 @@ class _Attempt:
             round=boot.round,
             argv=command.serve_command(boot.setting, self.kit.profile),
             env=environment(boot.setting, self.engine.is_cpu_build, self.engine.network),
-            machine=invocation.machine,
+            machine=machine,
+            findings=edits,
             gpus=[gpu.index for gpu in gpus],
             estimated_weights=self.kit.weights_of(boot.setting),
         )

@@ -10,6 +10,7 @@ from specctl.api.measure import prepare
 from specctl.engine import inherited
 from specctl.lock.build import Purpose
 from specctl.recipe.source import read_source
+from specctl.runner import local
 from specctl.runner.given import given_to
 from specctl.runner.identity import new_run
 from specctl.runner.options import RunOptions
@@ -109,3 +110,22 @@ def test_a_damaged_record_is_named_and_not_reused(cli, scripted):
     next(folder.glob("boots/*/*/pass-3.json")).unlink()
     again = cli("apply", recipe, "--json").json
     assert (again["boots"], again["reused"]) == (2, [])
+
+
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_a_file_that_is_edited_during_a_run_is_noticed(cli, scripted, monkeypatch, is_pinned):
+    (template := scripted.folder / "t.jinja").write_text("before")
+    recipe = scripted(n=2, serve={"chat_template": "./t.jinja" if is_pinned else str(template)})
+    carry_out = local.carry_out
+
+    def then_edit(*arguments):
+        started = carry_out(*arguments)
+        template.write_text("after")
+        return started
+
+    monkeypatch.setattr(local, "carry_out", then_edit)
+    done = cli("apply", recipe)
+    template.write_text("before")
+
+    assert ("has changed since" in done.err) if is_pinned else ("changed during" in done.out)
+    assert not cli("plan", recipe, "--json").json["boots"][-1]["reused"]
