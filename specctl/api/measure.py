@@ -15,7 +15,7 @@ from specctl.registry.sources import RecipeLike, open_source
 from specctl.runner.cluster import Work, run_on_cluster
 from specctl.runner.identity import new_run
 from specctl.runner.local import BootRunner, measure_here
-from specctl.runner.lookup import find_run
+from specctl.runner.lookup import RunLike, find_run
 from specctl.runner.options import RunOptions
 from specctl.runner.original import as_measured, stored_lock
 from specctl.runner.preflight import Checked, ready_to_run
@@ -78,7 +78,7 @@ def tune(
 
 
 def reproduce(
-    reference: str,
+    reference: RunLike,
     overrides: Sequence[str],
     options: RunOptions,
     trust: Trust,

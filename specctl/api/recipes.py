@@ -1,6 +1,5 @@
 """Opening, resolving, validating and locking a recipe."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,7 +29,7 @@ class Validation(Model):
     exit_code: int = Field(0, exclude=True)
 
 
-def load_recipe(recipe: str | os.PathLike[str], *, set: Sequence[str] = ()) -> Recipe:
+def load_recipe(recipe: RecipeLike, *, set: Sequence[str] = ()) -> Recipe:
     """Read a recipe or lock from a path, a built-in name, or `registry/name[@version]`.
 
     `set` holds `key.path=value` overrides. Raises SpecctlError if it is not a valid recipe.
