@@ -1,5 +1,6 @@
 """Choosing the setting to deploy, from a run or a recipe."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from specctl.recipe.variants import variant_named
 from specctl.record.folder import RunFolder
 from specctl.record.store import LATEST
 from specctl.registry.consent import requests_of
-from specctl.registry.sources import open_source
+from specctl.registry.sources import RecipeLike, open_source
 from specctl.render.exports import Deployment
 from specctl.runner.deployment import deployment_of, stated_setting
 from specctl.runner.lookup import find_run
@@ -25,10 +26,13 @@ from specctl.runner.preflight import check, require_no_errors
 from specctl.runner.results import read_run
 
 
-def recipe_or_run(reference: str, overrides: Sequence[str]) -> Source | RunFolder:
+def recipe_or_run(reference: RecipeLike, overrides: Sequence[str]) -> Source | RunFolder:
     try:
         return open_source(reference, overrides)
     except InputError as no_recipe:
+        if not isinstance(reference, str | os.PathLike):
+            raise
+        reference = os.fspath(reference)
         try:
             folder = find_run(reference)
         except InputError as no_run:
@@ -40,7 +44,11 @@ def recipe_or_run(reference: str, overrides: Sequence[str]) -> Source | RunFolde
 
 
 def deployment(
-    reference: str, overrides: Sequence[str], choice: Choice, image: str | None, offline: bool
+    reference: RecipeLike,
+    overrides: Sequence[str],
+    choice: Choice,
+    image: str | None,
+    offline: bool,
 ) -> Deployment:
     source = recipe_or_run(reference, overrides)
     if isinstance(source, RunFolder):
