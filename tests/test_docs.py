@@ -10,6 +10,7 @@ import click
 import pytest
 
 from specctl.cli import cli as root
+from specctl.common.codes import CODES
 from specctl.recipe.source import parse_source
 
 TOP = Path(__file__).parents[1]
@@ -74,6 +75,23 @@ def test_every_command_and_page_is_listed():
     assert [
         page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
     ] == []
+
+
+@pytest.mark.engine
+def test_the_tutorial_ends_in_a_command_to_deploy(cli, real_engine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcomes = [(words[0], cli(*words)) for words in commands(TOP / "docs" / "tutorial.md")]
+
+    assert [(name, done.err) for name, done in outcomes if done.status] == []
+    assert "\nDeploy " in dict(outcomes)["apply"].out
+    assert "vllm serve HuggingFaceTB/SmolLM2-135M-Instruct" in dict(outcomes)["export"].out
+
+
+def test_troubleshooting_names_only_real_findings():
+    rows = re.findall(r"(?m)^\| (.*?) \|", (TOP / "docs" / "troubleshooting.md").read_text())
+    named = set(re.findall(r"`([a-z]+-[a-z-]+)`", " ".join(rows)))
+
+    assert len(named) > 10 and named <= set(CODES)
 
 
 @pytest.mark.engine
