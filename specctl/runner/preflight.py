@@ -7,6 +7,7 @@ from functools import partial
 from specctl.checks import pinning_findings, preflight
 from specctl.checks.variants import of_each_variant
 from specctl.checks.view import Host
+from specctl.common.changes import Change, changes
 from specctl.common.errors import FindingsError
 from specctl.common.findings import Finding, error, finding, passes, tidy
 from specctl.common.progress import log
@@ -89,7 +90,7 @@ def _drift_findings(resolved: Resolved, earlier: Lock | None, locked: bool) -> l
     if (
         earlier
         and not resolved.obstacles
-        and (moved := drift(earlier, resolved.lock, source.folder))
+        and (moved := _key_by_key(drift(earlier, resolved.lock, source.folder)))
     ):
         message = f"{source.lock_path.name} is out of date: {'; '.join(map(str, moved[:6]))}"
         found.append(
@@ -97,6 +98,18 @@ def _drift_findings(resolved: Resolved, earlier: Lock | None, locked: bool) -> l
         )
     elif locked and not (earlier or source.recipe.pins):
         found.append(error("lock-drift", f"there is no {source.lock_path}", "Run `specctl lock`."))
+    return found
+
+
+def _key_by_key(moved: list[Change]) -> list[Change]:
+    """A variant's derived settings are one list, of which only keys and values count."""
+    found = []
+    for change in moved:
+        if change.path.endswith(".pins.derived") and isinstance(change.a or change.b, list):
+            a, b = ({one["key"]: one["value"] for one in of or ()} for of in (change.a, change.b))
+            found += changes(a, b, path=change.path)
+        else:
+            found.append(change)
     return found
 
 

@@ -75,6 +75,14 @@ def test_each_image_stays_at_its_digest_until_the_lock_is_updated(project, diges
     assert project.check(update=True).resolved.lock.vary[1].image[-2:] == "cc"
 
 
+def test_locked_names_what_has_moved_in_a_variant(project):
+    project.recipe(method="ngram", image=None, vary=[{"name": "a", "engine": "cpu"}])
+    write_lock(project)
+    found = project.check(overrides=["vary.a.serve.dtype=half"], locked=True).findings
+    moved = "vary.a.serve.dtype: (none) -> half; vary.a.pins.derived.serve.dtype: float32 -> (none)"
+    assert only(found, "lock-drift").message.endswith(moved)
+
+
 def test_a_variant_added_to_a_lock_derives_for_its_own_engine(project, digests):
     alone = settings_of(project.lock(draft=DFLASH, n=15, image=image("0.32.0")))
     before = settings_of(project.lock(draft=DFLASH, n=15))
