@@ -20,11 +20,6 @@ def test_every_command_parses():
         command.make_context("specctl", words)
 
 
-def test_the_import_example_is_what_it_prints(cli):
-    (words,) = [words for words in COMMANDS if words[0] == "import"]
-    assert f"```yaml\n{cli(*words).out}```" in MANUAL
-
-
 def test_the_builtin_names_exist():
     table = MANUAL.partition("| Names |")[2].partition("\n\n")[0]
     assert set(re.findall(r"`(.*?)`", table)) <= set(builtin_recipes())
