@@ -22,6 +22,7 @@ _ABOUT = re.compile(
     r"path|file|dir|folder|sock|name|user|username|type|mode|method|backend|store|"
     r"threshold|size|len|length|limit|count|budget|index"
 )
+_OF_A_SERVICE = re.compile(r"ur[li]|host|endpoint|port|role|prefix|region")  # as in AUTH_URL
 _SWITCH = re.compile(r"|true|false|yes|no|on|off|none|null|auto|-?\d{1,5}", re.IGNORECASE)
 _COUNT = re.compile(r"-?[\d.]{1,10}[kKmM]?")
 _MARKUP = re.compile(r"<.*>\s*|\[.*\]")  # as in `<|im_end|>` and `[PAD]`
@@ -36,6 +37,8 @@ def names_a_secret(name: str, value: str) -> bool:
         return False
     if _CERTAIN.search("_".join(words)):
         return True
+    if _OF_A_SERVICE.fullmatch(words[-1]):
+        return False
     is_last_of_variable = name.isupper() and _is_likely(words) and words[-1][-1] != "s"
     if _MARKUP.fullmatch(value) or (_COUNT.fullmatch(value) and not is_last_of_variable):
         return False

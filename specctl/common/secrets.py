@@ -80,6 +80,12 @@ def redact(text: str) -> str:
     return _masked(text)
 
 
+def variables_in(text: str) -> list[str]:
+    """The secret variables of this shell whose values it holds."""
+    found = (name for name, value in os.environ.items() if value and value in text)
+    return sorted(name for name in found if names_a_secret(name.upper(), os.environ[name]))
+
+
 def without_login(url: str) -> str:
     """A URL that names the same place and is safe to store."""
     return re.sub(r"(?<=://)[^/\s]+@", "", url).partition("?")[0]

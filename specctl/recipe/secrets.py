@@ -79,7 +79,7 @@ def _mask(node: Node, at: KeyPath) -> Iterator[Finding]:
         for key, child in list(node.value.items()):
             if (safe := secrets.cleared(key)) != key:
                 node.value[safe] = node.value.pop(key)
-                yield _masked((*at, safe), child.line)
+                yield _masked((*at, safe), child.line, key)
             yield from _mask(child, (*at, safe))
     elif isinstance(text := node.value, str) and text != secrets.MASK:
         name = next((key for key in reversed(at) if isinstance(key, str)), "")
@@ -89,10 +89,10 @@ def _mask(node: Node, at: KeyPath) -> Iterator[Finding]:
         else:
             node.value = secrets.redact(text) if at[0] == "description" else secrets.cleared(text)
         if node.value != text:
-            yield _masked(at, node.line)
+            yield _masked(at, node.line, text)
 
 
-def _masked(at: KeyPath, line: int | None) -> Finding:
+def _masked(at: KeyPath, line: int | None, text: str) -> Finding:
     key = ".".join(map(str, at))
     if at[0] in _PROSE:
         found = warning(
@@ -100,5 +100,7 @@ def _masked(at: KeyPath, line: int | None) -> Finding:
         )
     else:
         fix = "Remove it: this key is stored and shared. A server takes secrets under `env`."
+        if names := secrets.variables_in(text):
+            fix += f" It is the value of {names[0]} in this shell: if that is no secret, unset it."
         found = error("secret-in-recipe", f"`{key}` holds a secret", fix)
     return found.model_copy(update={"line": line})

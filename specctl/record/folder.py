@@ -153,7 +153,7 @@ def _answer_line(row: dict[str, Any]) -> str:
 def _measurement(boot: BootRecord, folder: Path) -> Measurement:
     """A trial that has lost passes has failed: what is left is not what was measured."""
     outcome, passes = _read(folder / OUTCOME, Outcome), _passes(folder)
-    measured = len(outcome.grades.passes) if outcome.grades else outcome.workload.repeats or 1
+    measured = outcome.passes or outcome.workload.repeats or 1
     if outcome.ok and len(passes) < measured:
         message = f"only {len(passes)} of its {measured} passes are in {folder}"
         outcome.ok = False

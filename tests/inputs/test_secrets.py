@@ -80,6 +80,7 @@ def test_the_telling_word_may_stand_anywhere_in_a_name(name):
         "serve: {max_num_batched_tokens: 131072, tokenizer_mode: mistral}",
         "speculative: {ptd_token_id: 151669}",
         "env: {TOKENIZERS_PARALLELISM: 'false', HF_TOKEN_PATH: /run/hf, CACHE_KEY: nightly}",
+        "env: {AUTH_URL: 'https://a.test/login'}",
         "env: {VLLM_SHARED_EXPERTS_STREAM_TOKEN_THRESHOLD: 1000000, COMPAT: legacy}",
         "description: 'The key: task-0123456789abcdef0123456789abcdef, at ssh://git@a.test/b'",
     ],
@@ -118,3 +119,9 @@ def test_a_secret_that_is_an_ordinary_word_garbles_no_file(tmp_path, monkeypatch
     monkeypatch.setenv("PGPASSWORD", "postgres")
     write_text(tmp_path / PATH, "dataset: ./postgres.txt")
     assert read_text(tmp_path / PATH) == "dataset: ./postgres.txt"
+
+
+def test_a_refusal_names_the_variable_whose_value_it_found(monkeypatch):
+    monkeypatch.setenv("S3_KEY", "acme/small")
+    (found,) = parse_source(RECIPE, PATH).findings
+    assert "`model`" in found.message and "S3_KEY" in found.fix
