@@ -1,9 +1,12 @@
 """Opening a recipe by its path, built-in name or place in a registry."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from specctl.common.errors import InputError, closest
 from specctl.recipe import tree
@@ -11,7 +14,7 @@ from specctl.recipe.model import Recipe
 from specctl.recipe.source import Source, parse_source, read_source
 from specctl.registry import find, registries
 
-RecipeLike = str | os.PathLike[str] | Recipe
+RecipeLike = str | os.PathLike[str] | Recipe | Mapping[str, Any]
 
 
 def open_source(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Source:
@@ -19,6 +22,10 @@ def open_source(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Source:
         if overrides or not recipe._source:
             raise InputError("pass a recipe from `load_recipe`, and give `set` to that function")
         return _as_it_stands(recipe, recipe._source)
+    if isinstance(recipe, Mapping):
+        return _from_keys(recipe, overrides)
+    if not isinstance(recipe, str | os.PathLike):
+        raise InputError(f"a {type(recipe).__name__} is no recipe", "Give a path or a mapping.")
     reference = os.fspath(recipe)
     path = Path(os.path.expanduser(reference))  # noqa: PTH111  (`~nobody` must not raise)
     if os.path.exists(path) and not path.is_dir():  # noqa: PTH110
@@ -36,6 +43,16 @@ def open_source(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Source:
     raise InputError(
         f"there is no recipe `{reference}`", f"Did you mean `{meant}`?" if meant else fix
     )
+
+
+def _from_keys(keys: Mapping[str, Any], overrides: Sequence[str]) -> Source:
+    """Read as a file in the current folder would be."""
+    try:
+        text = tree.dump(to_jsonable_python(dict(keys)))
+    except (PydanticSerializationError, ValueError) as failure:
+        fix = "Use only text, numbers, paths, lists and mappings."
+        raise InputError(f"the recipe cannot be stored: {failure}", fix) from None
+    return parse_source(text, Path.cwd() / "mapping", overrides)
 
 
 def _as_it_stands(recipe: Recipe, loaded: Source) -> Source:
