@@ -46,6 +46,11 @@ def test_variants_are_held_against_each_other_on_the_prompts_that_both_had_time_
     assert verdict_on(boots).standings[1].ratio == pytest.approx(1 / 3, rel=0.005)
 
 
+def test_at_a_rate_the_speed_per_user_decides():
+    found = verdict_on(measured(1, 1.5, ns=[4], load=workload(None, 256, rate=3, max_tokens=64)))
+    assert (found.winner, found.standings[0].ratio) == ("1", pytest.approx(1 / 1.5, rel=0.02))
+
+
 def test_boots_that_did_not_take_turns_need_a_larger_lead():
     boots = measured(1, 1.1)
     assert verdict_on(boots).winner == "1"
