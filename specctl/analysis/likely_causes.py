@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from specctl.analysis.gate.verdicts import Check
-from specctl.analysis.shifts import Trial, throughput_shift
+from specctl.analysis.shifts import Trial, merit_shift
 from specctl.common.changes import changes, shown
 
 _READ_BACK = {
@@ -34,14 +34,17 @@ def likely_causes(
 ) -> list[str]:
     """The most specific first. `baselines` and `logs` are the old one's, then the new one's."""
     worse = {check.aspect for check in checks if check.verdict == "regressed"}
+    figures = {check.figure for check in checks if check.verdict == "regressed"}
     found = [*_server_changes(old, new), *_default_changes(*logs)]
     if "acceptance" in worse:
         found = [*_fallen_position(old, new), *found]
-    if "capacity" in worse and any(c.figure == "KV cache tokens" and c.change for c in checks):
+    if "KV cache tokens" in figures:
         sizes = (old.result.kv_cache_tokens, new.result.kv_cache_tokens)
         found.insert(0, "the KV cache went from {:,} to {:,} tokens".format(*sizes))
-    if "throughput" in worse and "acceptance" not in worse and len(baselines) == 2:
+    if figures & {"tokens/s", "highest rate"} and "acceptance" not in worse and len(baselines) == 2:
         found += _slower_part(*baselines)
+    elif figures and all("first token" in str(figure) for figure in figures):
+        found.append("only the first token is later, which points to prefill or scheduling")
     return found
 
 
@@ -83,7 +86,8 @@ def _fallen_position(old: Trial, new: Trial) -> Iterator[str]:
 def _slower_part(old: Trial, new: Trial) -> Iterator[str]:
     if "failed" in (old.result.status, new.result.status):
         return
-    shift = throughput_shift(old, new)
+    if (shift := merit_shift(old, new)) is None:
+        return
     if shift.interval and shift.interval[1] < 1:
         yield f"the plain server is slower too ({shift.ratio - 1:+.0%}), so it is not the draft"
     else:

@@ -64,7 +64,7 @@ def judge_reproduction(
         speedup = Aspect(verdict="not judged", reason=reason)
     outputs = [_outputs(a, b, measurements) for a, b in pairs if a.can_repeat]
     aspects = {
-        "inputs": _inputs(*locks),
+        "inputs": _from_the_host(original, again) or _inputs(*locks),
         "outputs": _worst([*failed, *outputs], "answers repeat only at temperature 0"),
         "acceptance": _worst([_acceptance(a, b) for a, b in speculative], "nothing was drafted"),
         "speedup": speedup,
@@ -80,6 +80,20 @@ def judge_reproduction(
         results=again.results,
         **aspects,
     )
+
+
+def _from_the_host(original: Run, again: Run) -> Aspect | None:
+    """Equal locks can name a variable or a file whose content differs."""
+    if not (original.machine and again.machine):
+        return None
+    a, b = (one.environment | one.files for one in (original.machine, again.machine))
+    taken = {value for result in original.results for value in result.setting.env.values()}
+    found = [
+        f"{name}: {a[name][:40]} -> {b[name][:40]}"
+        for name in sorted(a.keys() & b.keys())
+        if a[name] != b[name] and (name.startswith("/") or f"${{{name}}}" in taken)
+    ]
+    return Aspect(verdict="differs", reason="; ".join(found)) if found else None
 
 
 def _inputs(a: Lock, b: Lock) -> Aspect:

@@ -37,7 +37,8 @@ def test_the_bisect_finds_the_image_that_lost_acceptance(cli, recipe):
     sound, faulty = published("sound", False), published("faulty", True)
     load = {"prompts": 6, "max_tokens": 24, "repeats": 1, "warmup": 1}
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    env = {"NUMBA_DISABLE_JIT": "1"}  # Compiling the proposer takes longer than a boot.
+    # Compiling the proposer takes longer than a boot, and its threads spin on a busy machine.
+    env = {"NUMBA_DISABLE_JIT": "1", "NUMBA_NUM_THREADS": "1"}
     cli("apply", recipe(model=model, method="ngram", n=4, image=CPU_IMAGE, env=env, load=load))
     # Times on a shared CPU are noise, and the widest margin keeps them out of it.
     patience = ("--rounds", 1, "--margin", 45)

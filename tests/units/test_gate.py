@@ -47,6 +47,10 @@ def other_answers(one):
     one.passes[0].answer_hashes = ["other", *one.passes[0].answer_hashes[1:]]
 
 
+def no_answers(one):
+    one.passes[0].answer_hashes = [""] * len(one.passes[0].tokens)
+
+
 def crashed(one):
     one.outcome.ok, one.outcome.findings = False, [error("engine-died", "the server died")]
 
@@ -84,6 +88,7 @@ def test_both_error_rates_at_2_percent_drift_and_three_rounds():
     ("keys", "fault", "reason"),
     [
         ({"change": other_answers}, ("output", "inconclusive"), "1 of 64 greedy answers changed"),
+        ({"change": no_answers}, ("output", "inconclusive"), "no greedy answer"),
         ({"change": late_first_token}, ("latency", "regressed"), "time to first token"),
         ({"change": late_tail}, ("latency", "regressed"), "time to first token, p90"),
         ({"change": crashed}, ("run", "regressed"), "it failed in B (engine-died"),

@@ -58,7 +58,8 @@ def _checks(
     if output and output.verdict == "inconclusive" and _follows_its_baseline(b, pairs, scored):
         detail = "its answers are its baseline's but for ties, and those are A's"
         output = Check(aspect="output", verdict="safe", detail=detail)
-    yield from filter(None, [output])
+    if output or b.result.can_repeat:
+        yield output or unproved("output", "no greedy answer of one side was kept to compare")
     is_identical = changed_answers(a.result, b.result) == 0 and not b.result.is_sampled
     yield from quality_checks(a, b, is_identical, len(pairs))
 

@@ -50,7 +50,7 @@ def judged(to: str, folder: RunFolder, holds_baseline: bool, margin: float) -> S
 
 
 def _causes(old: list[Trial], new: list[Trial], trials: list[Trial], gate: Gate) -> list[str]:
-    """Of the first trial that regressed, among those of which both servers started."""
+    """Of the first trial that regressed and shows one."""
     by_id = {trial.result.trial: trial for trial in trials}
     before = {(trial.result.workload.key, trial.result.n): trial for trial in old}
     for after in sorted(new, key=lambda trial: trial.result.is_baseline):
@@ -60,7 +60,8 @@ def _causes(old: list[Trial], new: list[Trial], trials: list[Trial], gate: Gate)
         has_started = all(trial.boots[0].boot.boot_seconds for trial in pair)
         if has_started and any(check.verdict == "regressed" for check in checks):
             baselines = [by_id[t.result.baseline] for t in pair if t.result.baseline in by_id]
-            return likely_causes(*pair, baselines, checks, [_log(trial) for trial in pair])
+            if found := likely_causes(*pair, baselines, checks, [_log(one) for one in pair]):
+                return found
     return []
 
 
