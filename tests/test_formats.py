@@ -94,3 +94,14 @@ def test_a_later_format_is_refused_with_advice(cli, tmp_path):
 
     assert outcome.status == 2
     assert "Upgrade specctl" in outcome.err
+
+
+def test_the_released_columns_of_csv_keep_their_places(cli, tmp_path):
+    header = cli("show", shutil.copytree(RUN, tmp_path / "run"), "--csv").out.partition("\n")[0]
+
+    assert header.startswith(
+        "trial,baseline,candidate,draft,method,n,dataset,concurrency,temperature,status,"
+        "tokens_per_s,speedup,speedup_ci_covers,mean_accepted_length,acceptance_rate,fidelity,"
+        "speedup_low,speedup_high,per_position,findings,ttft_ms_p50,ttft_ms_p99,tpot_ms_p50,"
+        "tpot_ms_p99,latency_ms_p50,latency_ms_p99,"
+    )

@@ -85,10 +85,11 @@ def _speed(best: Sequence[Result], run: Run) -> Iterator[str]:
         under = f" under {best[0].variant}" if best[0].variant else ""
         yield f"Deploy the plain server{under}: no draft is shown to be faster."
         return
-    yield f"Deploy {best[0].label}."
+    is_shown = any(r.speedup_verdict == "faster" or not _baseline_copes(run, r) for r in best)
+    yield f"Deploy {best[0].label}." if is_shown else f"{best[0].label} measured best."
     for result in best[:_MOST_WORKLOADS]:
         plain = run.result(result.baseline)
-        if plain and plain.slo_met is False:
+        if plain and not _baseline_copes(run, result):
             fails = "is overloaded" if plain.overloaded else "misses your limits"
             gain = f"it copes, and the plain server {fails}"
         elif result.speedup_verdict == "inconclusive" or not result.speedup:
@@ -98,6 +99,11 @@ def _speed(best: Sequence[Result], run: Run) -> Iterator[str]:
             gain = f"{speedup_text(result)} the plain server's {what}"
         price = _price(result, plain) if not result.rate else ""
         yield f"On {result.workload_label}: {gain}{f', at {price}' if price else ''}."
+
+
+def _baseline_copes(run: Run, result: Result) -> bool:
+    plain = run.result(result.baseline)
+    return not plain or plain.slo_met is not False
 
 
 def _nearest(results: Sequence[Result]) -> Iterator[str]:

@@ -28,7 +28,8 @@ FIRST_COLUMNS = (
     *("trial", "baseline", "candidate", "draft", "method", "n", "dataset", "concurrency"),
     *("temperature", "status", "tokens_per_s", "speedup", "speedup_ci_covers"),
     *("mean_accepted_length", "acceptance_rate", "fidelity", "speedup_low", "speedup_high"),
-    *("per_position", "findings"),
+    *("per_position", "findings", "ttft_ms_p50", "ttft_ms_p99", "tpot_ms_p50", "tpot_ms_p99"),
+    *("latency_ms_p50", "latency_ms_p99"),
 )
 
 

@@ -6,6 +6,8 @@ metadata:
   name: vllm-target
 spec:
   replicas: 1
+  # A rolling update would wait for ever for the GPUs that the old pod holds.
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app: vllm-target}
   template:
@@ -43,11 +45,15 @@ spec:
             capabilities: {add: [SYS_PTRACE]}
           volumeMounts:
             - {name: shm, mountPath: /dev/shm}
+            - {name: hub-cache, mountPath: /root/.cache/huggingface}
             - {name: input-1, mountPath: "/models/target", readOnly: true}
             - {name: input-2, mountPath: "/models/draft", readOnly: true}
       volumes:
         - name: shm
           emptyDir: {medium: Memory}
+        # Keeps downloaded weights on the node. A persistentVolumeClaim can take its place.
+        - name: hub-cache
+          hostPath: {path: /var/cache/huggingface, type: DirectoryOrCreate}
         - name: input-1
           hostPath: {path: "DESK/target"}
         - name: input-2
