@@ -165,6 +165,19 @@ def test_a_loss_on_a_busy_machine_counts_only_where_the_two_took_turns():
     ]
 
 
+def test_a_sound_variant_of_b_does_not_pass_for_another():
+    def under(name, loss):
+        measured = measurements(random.Random(name), loss, drift=0.005)
+        for one in measured:
+            one.boot.setting.variant = one.boot.setting.engine = name
+        return measured
+
+    gate = gate_runs(run(1), recorded([*under("old", 0), *under("new", 0.5)]))
+
+    assert gate.verdict != "safe"
+    assert all("under new" in reason for reason in gate.reasons)
+
+
 def test_times_from_other_hardware_prove_nothing():
     def elsewhere(one):
         one.boot.machine = one.boot.machine.model_copy(update={"cores": 64})

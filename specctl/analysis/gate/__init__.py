@@ -31,7 +31,13 @@ def hold(
     ]
     for result in only_in_a:
         checks.append(_on(result, unproved("run", "B has no such trial", "Measure it in B too.")))
-    return checks + [_on(r, _failure(r, "B")) for r in only_in_b if r.status == "failed"]
+    held = {new.result.variant for _, new in pairs}
+    for result in only_in_b:
+        if result.status == "failed":
+            checks.append(_on(result, _failure(result, "B")))
+        elif result.variant not in held:  # Else a sound variant would pass for all of B.
+            checks.append(_on(result, unproved("run", "A has no such variant")))
+    return checks
 
 
 def unfinished(a: Run, b: Run) -> list[Check]:
