@@ -48,9 +48,9 @@ def measure(speeds, drift, rounds, chance, ns=(3, 4), load=LOAD):
     return measurements
 
 
-def verdict_on(measurements):
+def verdict_on(measurements, waive=()):
     names = sorted({one.boot.setting.variant for one in measurements})
-    return judge_variants(names, results_of(measurements), measurements, LatencyLimits())[0]
+    return judge_variants(names, results_of(measurements, waive), measurements, LatencyLimits())[0]
 
 
 def told_apart(speeds, drift, rounds, experiments, seed=0):

@@ -183,6 +183,9 @@ def _caveats(
 ) -> Iterator[str]:
     if doubted:
         yield f"Not every setting has a sound measurement under {', '.join(sorted(doubted))}."
+    found = (one for side in sides.values() for one in side.result.findings)
+    if waived := sorted({one.code for one in found if one.waived and one.code in DISTURBANCES}):
+        yield f"No interval covers what was waived ({', '.join(waived)}), so this may be chance."
     if any(gap and gap.reach is None for gap in gaps.values()):
         yield "There is no interval, for the reason that a speed-up has none."
     if any(gap and gap.was_apart for gap in gaps.values()):

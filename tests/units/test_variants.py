@@ -7,7 +7,7 @@ import pytest
 from benchmarks.simulation import workload
 from benchmarks.variant_winners import measure, told_apart, verdict_on
 from specctl.analysis.variants import variant_to_deploy
-from specctl.common.findings import error
+from specctl.common.findings import error, warning
 
 
 def measured(*speeds, **keys):
@@ -63,6 +63,14 @@ def test_a_variant_whose_setting_is_still_to_come_has_not_lost():
     boots = measured(1, 1, ns=[4])
     found = verdict_on([one for one in boots if one is not under(boots, "0", 4)])
     assert (found.verdict, verdicts(found)) == ("inconclusive", ["inconclusive", "fastest"])
+
+
+def test_a_disturbed_variant_does_not_lose_unless_that_is_waived_and_said():
+    boots = measured(1, 2, ns=[4])
+    under(boots, "0", 4).outcome.findings.append(warning("other-work", "the CPU was busy"))
+    assert verdict_on(boots).verdict == "inconclusive"
+    found = verdict_on(boots, waive=["other-work"])
+    assert found.winner == "1" and "waived (other-work)" in found.caveats[0]
 
 
 def test_a_variant_that_fails_is_not_chosen_and_crowns_no_other():
