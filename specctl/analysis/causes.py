@@ -77,7 +77,7 @@ def _meaning(recipe: Lock) -> dict[str, Any]:
             dataset.name: {"sha256": dataset.sha256 or dataset.source, "template": dataset.template}
             for dataset in recipe.dataset
         },
-        "load": {**load, **{key: sorted(load[key]) for key in ("concurrency", "temperature")}},
+        "load": load | {key: sorted(load.get(key, ())) for key in ("concurrency", "temperature")},
         "prompts": {name: pin.sha256 for name, pin in pins.prompts.items()},
     }
 
@@ -121,4 +121,4 @@ def _machine(run: Run) -> dict[str, Any]:
     if run.machine is None:
         return {}
     details = run.machine.model_dump(include={"driver", "rocm", "environment"})
-    return {"hardware": run.machine.hardware, **details}
+    return {"hardware": run.machine.hardware, "files": run.machine.files, **details}
