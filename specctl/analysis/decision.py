@@ -25,7 +25,8 @@ def decide(run: Run, lock: Lock, limits: LatencyLimits) -> list[str]:
         groups = list(by_workload(deciding(run.results)).values())
         pairs = [(_of(group, key), group) for group in groups]
         if pairs[0][0].max_rate:
-            return [line for pair in pairs for line in _capacity(*pair, lock, len(pairs) > 1)]
+            lines = [line for pair in pairs for line in _capacity(*pair, lock, len(pairs) > 1)]
+            return lines + ["No GPU was used: a server counts as one."] * (not pairs[0][0].gpus)
         if any(result.n for result in run.results):
             return list(_speed([best for best, _ in pairs], run))
     return []

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from specctl.common.encoding import decode
 from specctl.common.errors import FindingsError, InputError
 from specctl.common.findings import Finding, KeyPath, error, warning
 from specctl.common.progress import log
+from specctl.experiment.slo import Slo
 from specctl.recipe import tree
 from specctl.recipe.load import Load
 from specctl.recipe.mistakes import explain
@@ -65,7 +65,7 @@ class Source:
     findings: list[Finding] = field(default_factory=list)
     secrets: dict[str, str] = field(default_factory=dict)  # held in memory, never written
     origin: str | None = None  # who it came from, if not from the user
-    written_load: Load | None = None  # the file's own, where --set has changed it
+    written_load: dict[str, Any] | None = None  # the file's `load` and `slo`, if --set changed them
 
     @property
     def folder(self) -> Path:
@@ -77,7 +77,7 @@ class Source:
         return path if path.name.endswith(LOCK_SUFFIX) else path.with_name(path.stem + LOCK_SUFFIX)
 
     def with_written_load(self) -> "Source":
-        recipe = self.recipe.model_copy(update={"load": self.written_load or self.recipe.load})
+        recipe = self.recipe.model_copy(update=self.written_load)
         return replace(self, recipe=recipe, written_load=None)
 
     def locate(self, findings: Sequence[Finding]) -> list[Finding]:
@@ -155,11 +155,14 @@ def parse_source(text: str, path: Path, overrides: Sequence[str] = ()) -> Source
     return replace(source, findings=findings, written_load=_other_load(written, data))
 
 
-def _other_load(written: tree.Node, data: dict[str, Any]) -> Load | None:
-    keys = written.plain().get("load")
-    with suppress(ValidationError):  # --set may be what mends it.
-        return Load.model_validate(keys or {}) if keys != data.get("load") else None
-    return None
+def _other_load(written: tree.Node, data: dict[str, Any]) -> dict[str, Any] | None:
+    load, slo = (written.plain().get(key) for key in ("load", "slo"))
+    if (load, slo) == (data.get("load"), data.get("slo")):
+        return None
+    try:
+        return {"load": Load.model_validate(load or {}), "slo": slo and Slo.model_validate(slo)}
+    except ValidationError:
+        return None
 
 
 def _without_secrets(text: str) -> str:

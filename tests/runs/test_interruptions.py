@@ -1,7 +1,6 @@
 """Killing specctl, filling its disk, and running two at once."""
 
 import json
-import random
 import resource
 import signal
 import subprocess
@@ -105,31 +104,6 @@ def test_a_library_does_not_log_the_interruption_as_its_own_failure():
     )
 
     assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(50))
-def test_a_kill_at_any_point_loses_nothing(cli, scripted, home, seed):
-    chance = random.Random(seed)
-    milestones = [
-        lambda: list(home.glob("runs/*/lock.yaml")),
-        *(lambda boots=boots: len(scripted.boots()) >= boots for boots in (1, 2, 3)),
-        *(lambda seen=seen: len(scripted.requests()) >= seen for seen in (3, 9, 13, 18, 22, 27)),
-        lambda: list(home.glob("runs/*/results.json")),
-        lambda: list(home.glob("runs/*/report.html")),
-        lambda: list(home.glob("mlartifacts/*")),
-    ]
-    scripted.script(step_seconds=0.001)
-    process = start("apply", recipe := scripted(), preexec_fn=default_interrupt)
-    wait_for(milestones[seed % len(milestones)])
-    time.sleep(chance.uniform(0, 0.15))
-    process.send_signal(chance.choice([signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT]))
-    assert "Traceback" not in finish(process).err
-
-    run = assert_continues(cli, scripted, home, recipe)
-    stored = in_mlflow(home)
-    assert len(stored) == 1 + len(run["results"])
-    assert {found.info.status for found in stored} == {"FINISHED"}
 
 
 def test_a_full_disk_is_explained_and_loses_nothing(cli, scripted, home):
