@@ -7,15 +7,18 @@ import selectors
 from specctl.analysis.pacing import GivenRate, RateSearch
 from specctl.analysis.results import results_of
 from specctl.analysis.stopping import StoppingRule
+from specctl.analysis.summary import summarize
 from specctl.experiment.machine import Machine
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer
 from specctl.experiment.setting import Setting, Weights
 from specctl.experiment.workload import Workload
+from specctl.lock.model import Lock
 from specctl.measure.passes import timed_pass
 from specctl.recipe.load import Load
+from specctl.recipe.model import Recipe
 from specctl.record.folder import Measurement
-from specctl.record.model import RECORD_VERSION, BootRecord, Outcome
+from specctl.record.model import RECORD_VERSION, BootRecord, Outcome, RunInfo
 from tests.scripted.batching import Engine
 
 MAX_TOKENS = 512
@@ -73,8 +76,11 @@ def boot(model, n, load, texts, slowness=1.0, baseline=()):
     )
 
 
-def trial(connect, load, texts, baseline=()):
-    prompts = [Request([{"role": "user", "content": text}]) for text in texts[: load.prompts]]
+def trial(connect, load, texts, baseline=(), turns=0):
+    prompts = [
+        Request([{"role": "user", "content": text}], turn=place % turns + 1 if turns else None)
+        for place, text in enumerate(texts[: load.prompts])
+    ]
     with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
         loop = runner.get_loop()
         client = connect(loop)
@@ -122,3 +128,13 @@ def measurement(setting, place, number, load, passes):
         machine=MACHINE,
     )
     return Measurement(record, Outcome(workload=load, ok=True), passes, None)
+
+
+def simulated_run(measurements, folder, **keys):
+    """A finished run of these measurements, and its lock."""
+    plain = {"name": "simulated", "model": "m", "engine": "cpu", "dataset": {"source": "gsm8k"}}
+    lock = Lock.of(Recipe(**plain, **keys))
+    lock.candidates[0].name, lock.dataset[0].name = "draft", "gsm8k"
+    facts = dict.fromkeys(("name", "specctl", "model", "scope", "key"), "simulated")
+    info = RunInfo(id="0" * 12, kind="apply", status="finished", methods=[], **facts)
+    return summarize(info, lock, measurements, folder), lock

@@ -6,12 +6,15 @@ from functools import partial
 import pytest
 from playwright.sync_api import sync_playwright
 
-from benchmarks.simulation import SimulatedClient, measurement, setting, trial, workload
-from specctl.analysis.summary import summarize
+from benchmarks.simulation import (
+    SimulatedClient,
+    measurement,
+    setting,
+    simulated_run,
+    trial,
+    workload,
+)
 from specctl.experiment.slo import Slo
-from specctl.lock.model import Lock
-from specctl.recipe.model import Recipe
-from specctl.record.model import RunInfo
 from specctl.render.report import report
 from tests.scripted.batching import Engine, Model
 from tests.support import require
@@ -38,13 +41,11 @@ def page_file(tmp_path_factory):
         )
         for n in (0, 3)
     ]
-    keys = {"name": "simulated", "model": "m", "engine": "cpu", "dataset": {"source": "gsm8k"}}
-    lock = Lock.of(Recipe(**keys, slo=SLO, cost={"gpu_hour": 2.5, "requests_per_s": 500}))
-    lock.candidates[0].name, lock.dataset[0].name = NAME, "gsm8k"
-    facts = dict.fromkeys(("name", "specctl", "model", "scope", "key"), "simulated")
-    info = RunInfo(id="0" * 12, kind="apply", status="finished", methods=[], **facts)
+    run = simulated_run(
+        measurements, folder, slo=SLO, cost={"gpu_hour": 2.5, "requests_per_s": 500}
+    )
     file = folder / "report.html"
-    file.write_text(report([(summarize(info, lock, measurements, folder), lock)]))
+    file.write_text(report([run]))
     return file
 
 

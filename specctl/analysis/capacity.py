@@ -21,7 +21,9 @@ from specctl.experiment.slo import Slo
 _HEADROOM = 0.97  # A queue that is served at its very capacity grows without end.
 _SHOWS_ITS_SERVICE = 300  # answers; the first few of an overload are the short ones
 _STEEPNESSES = np.geomspace(2.5, 120, 12)[:, None, None, None]
-_FLOORS = np.array([0, 0, 0.3, 0.6])[:, None, None]  # misses at any rate, of those allowed
+# Misses at any rate, as multiples of those allowed. Above 1, no rate meets the limits.
+_FLOORS = np.array([0, 0, 0.3, 0.6, 1.5, 2.5, 5])
+_NO_RATE_BEYOND = 0.7  # the chance of such a floor
 _PLACES, _BEYOND = 240, 0.1
 _PLAINLY_MISSED = 0.6  # How far a probe is beyond that says more of its length than of its rate.
 _BLOCKS, _SHORTEST_BURST = 6, 6
@@ -43,6 +45,11 @@ class Probe:
     @property
     def is_met(self) -> bool:
         return self.missed <= self.allowed + 1e-9 and self.served > 0
+
+    @property
+    def at_once(self) -> float:
+        """The open requests, on average."""
+        return sum(filter(None, self.timed.latency)) / self.timed.seconds
 
     @property
     def rate(self) -> float:
@@ -70,10 +77,13 @@ def probes_of(passes: Sequence[Pass], slo: Slo) -> list[Probe]:
 
 
 def capacity_of(probes: Sequence[Probe]) -> Capacity | None:
-    """None where no probe met the limits."""
+    """None where no probe met the limits, or only by luck."""
     if not any(probe.is_met for probe in probes):
         return None
     places, chances = _crossings(probes)
+    if chances.sum() < 1 - _NO_RATE_BEYOND:
+        return None
+    chances /= chances.sum()
     shown = [p for p in probes if not p.is_overloaded or _answered(p) >= _SHOWS_ITS_SERVICE]
     busiest = max(shown, key=lambda probe: probe.served)
     sustained = np.minimum(places, np.log(_HEADROOM * busiest.served))
@@ -101,14 +111,15 @@ def _crossings(probes: Sequence[Probe]) -> tuple[NDArray[np.float64], NDArray[np
     """Logarithms of rates, and the chance of each that the limits are passed there."""
     rates, allowed = np.log([probe.rate for probe in probes]), probes[0].allowed
     places = np.linspace(rates.min() - _BEYOND, rates.max() + _BEYOND, _PLACES)
-    floor = allowed * _FLOORS
-    rise = expit(logit((allowed - floor) / (1 - floor)) + _STEEPNESSES * (rates - places[:, None]))
+    floor = np.minimum(allowed * _FLOORS, 0.9)[:, None, None]
+    at_place = logit(np.abs(allowed - floor) / (1 - floor))
+    rise = expit(at_place + _STEEPNESSES * (rates - places[:, None]))
     expected = np.clip(floor + (1 - floor) * rise, 1e-4 * allowed, _PLAINLY_MISSED)
     seen = np.minimum([probe.missed for probe in probes], _PLAINLY_MISSED)
     burst = _burst(probes)
     draws = np.array([max(len(p.misses) / burst, 5 * p.is_overloaded) for p in probes])
     fits = (draws * (seen * np.log(expected) + (1 - seen) * np.log1p(-expected))).sum(axis=-1)
-    return places, softmax(fits).sum(axis=(0, 1))
+    return places, softmax(fits)[:, _FLOORS < 1].sum(axis=(0, 1))
 
 
 def _burst(probes: Sequence[Probe]) -> float:
@@ -119,8 +130,5 @@ def _burst(probes: Sequence[Probe]) -> float:
         for p in mixed
     )
     independent = sum(len(p.misses) * p.missed * (1 - p.missed) for p in mixed)
-    at_once = min(
-        (sum(filter(None, p.timed.latency)) / p.timed.seconds for p in probes if p.is_met),
-        default=0,
-    )
+    at_once = min(probe.at_once for probe in probes if probe.is_met)
     return float(max(seen / independent if mixed else 0, at_once / 2, _SHORTEST_BURST))

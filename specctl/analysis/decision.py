@@ -25,11 +25,19 @@ def decide(run: Run, lock: Lock, limits: LatencyLimits) -> list[str]:
         groups = list(by_workload(deciding(run.results)).values())
         pairs = [(_of(group, key), group) for group in groups]
         if pairs[0][0].max_rate:
-            lines = [line for pair in pairs for line in _capacity(*pair, lock, len(pairs) > 1)]
-            return lines + ["No GPU was used: a server counts as one."] * (not pairs[0][0].gpus)
+            is_named = len({(r.dataset, r.temperature) for r in run.results}) > 1
+            lines = [line for pair in pairs for line in _capacity(*pair, lock, is_named)]
+            lines += ["No GPU was used: a server counts as one."] * (not pairs[0][0].gpus)
+            return [*lines, *_unserved(run.results)]
         if any(result.n for result in run.results):
-            return list(_speed([best for best, _ in pairs], run))
+            return [*_speed([best for best, _ in pairs], run), *_unserved(run.results)]
     return []
+
+
+def _unserved(results: Sequence[Result]) -> Iterator[str]:
+    groups = by_workload(results).values()
+    if missed := [g[0].workload_label for g in groups if all(r.slo_met is False for r in g)]:
+        yield f"No setting copes with {'; '.join(missed)}."
 
 
 def _of(results: Sequence[Result], key: str) -> Result:
@@ -60,8 +68,8 @@ def _capacity(best: Result, rivals: Sequence[Result], lock: Lock, is_named: bool
 
 
 def _unproven(best: Result, rivals: Sequence[Result]) -> Iterator[str]:
-    leader = max((r for r in rivals if r.is_trusted), key=lambda result: result.max_rate or 0)
-    if leader.setting.key != best.setting.key and leader.setting.gpus == best.setting.gpus:
+    leader = max((r for r in rivals if r.is_trusted), key=lambda result: result.merit or 0)
+    if leader.setting.key != best.setting.key:
         more = "A higher load.max_seconds or load.rounds may show it."
         yield f"{leader.label} measured {_per_gpu(leader)}, which is within the noise. {more}"
 

@@ -18,6 +18,8 @@ _REQUESTS, _MISSES, _MOST_REQUESTS = 500, 25, 20_000
 _BATCH, _ALONE = 64, 12  # prompts
 _STEP = 3  # between probes, until the limits have been both met and missed
 _STRIDE, _CLOSE = 1.25, 1.6
+_FEWEST_TO_GIVE_UP = 4  # probes
+_AS_IF_ALONE = 0.15  # open requests; below that, a lower rate is no faster
 _LONGER = 2  # each close probe, than the longest before it
 _LEEWAY = 1.5  # times the precision; drift between boots is wider anyway
 
@@ -72,7 +74,11 @@ class RateSearch:
         if len(probes) >= MOST_PROBES or self._misses_alone:
             return False
         found = capacity_of(probes)
-        if not (found and found.is_bounded):
+        if found is None:
+            lightest = min(probes, key=lambda probe: probe.offered)
+            has_time = len(probes) < _FEWEST_TO_GIVE_UP or self._seconds_left > 0
+            return has_time and (lightest.is_overloaded or lightest.at_once > _AS_IF_ALONE)
+        if not found.is_bounded:
             return True
         is_precise = found.error.reach <= _LEEWAY * (self.workload.precision or _USUAL_PRECISION)
         return not is_precise and (self._seconds_left > 0 or not _is_close(probes))

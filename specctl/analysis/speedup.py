@@ -56,7 +56,10 @@ def _add_capacity_ratio(
     ours, theirs = capacities(measured), capacities(baselines)
     if not (ours and theirs):
         return
-    ratios = [log(mine.rate / other.rate) for mine, other in zip(ours, theirs, strict=True)]
+    per_gpu = baselines[0].boot.setting.gpus / result.setting.gpus  # Variants may differ in that.
+    ratios = [
+        log(per_gpu * mine.rate / other.rate) for mine, other in zip(ours, theirs, strict=True)
+    ]
     drift = uncertainty.assumed_drift(measured[0].boot.readback, result.workload)
     error = probing_error(ours) + probing_error(theirs) + uncertainty.drift_error(ratios, drift)
     result.speedup, result.speedup_verdict = exp(fmean(ratios)), "inconclusive"

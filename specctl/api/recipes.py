@@ -80,11 +80,12 @@ def write_lock(
     require_consent(source, trust)
     resolved = check(source, Purpose(offline), update=update).resolved
     require_resolved(resolved, offline or offline_by_environment())
-    for part in resolved.parts:
-        require_pinned(part.engine)
     require_no_errors(Checked(resolved, source.locate(tidy(pinning_findings(resolved)))))
     is_own = source.origin is None and not is_builtin(source)
     path = output or (source.lock_path if is_own else Path(source.lock_path.name))
+    was_pinned = path.is_file() and b"@sha256:" in path.read_bytes()
+    for part in resolved.parts:
+        require_pinned(part.engine, was_pinned)
     write_text(path, lock_text(resolved.lock, path.absolute().parent))
     return path, resolved
 

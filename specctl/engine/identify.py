@@ -55,10 +55,10 @@ def identity(resolved: Resolved) -> str:
     return f"{resolved.engine.version} {executable and installed.fingerprint(executable)}"
 
 
-def require_pinned(facts: EngineFacts) -> None:
-    """For `lock`, which must not trade a digest for a bare tag."""
+def require_pinned(facts: EngineFacts, was_pinned: bool) -> None:
+    """For `lock`, which must not trade a digest for a bare tag, nor pass over a refusal."""
     for found in facts.findings:
-        if found.code == "unchecked":
+        if found.code == "unchecked" and (was_pinned or found.severity != "note"):
             raise ObstacleError(found.message, found.fix)
 
 
@@ -81,7 +81,8 @@ def _image_facts(image: str, quick: bool, ask_registry: bool, update: bool) -> E
             digest = images.registry_digest(image)
         except ObstacleError as failure:
             if not local or local.digest:  # One that was never pushed is pinned by its id.
-                doubt = warning("unchecked", failure.message, failure.fix, ("image",))
+                kind = note if isinstance(failure, images.NoRegistry) else warning
+                doubt = kind("unchecked", failure.message, failure.fix, ("image",))
                 named = replace(named, findings=(doubt,))
         if digest:
             image = f"{image}@{digest}"

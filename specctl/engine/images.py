@@ -80,9 +80,13 @@ def registry_env(image: str) -> dict[str, str] | None:
     return found.env if found else None
 
 
+class NoRegistry(ObstacleError):
+    """It did not refuse: it cannot be reached at all, as on a machine without a network."""
+
+
 def registry_digest(image: str) -> str:
     """Through the daemon, which has the user's logins and mirrors; failing that, directly."""
-    reasons = []
+    reasons, failure_type = [], ObstacleError
     try:
         with suppress(ObstacleError):  # There is no daemon.
             return str(connect().images.get_registry_data(image).id)
@@ -97,8 +101,8 @@ def registry_digest(image: str) -> str:
         fix = _DIGEST_FIXES.get(status, "Try again later.")
     except _REGISTRY_FAILURES:
         reasons.insert(0, "the registry does not answer")
-        fix = "Check the name and the network."
-    raise ObstacleError(
+        fix, failure_type = "Check the name and the network.", NoRegistry
+    raise failure_type(
         f"cannot look up the digest of {image}: {'; '.join(reasons)}",
         f"{fix} Or write the digest after the name, as @sha256:DIGEST.",
     )

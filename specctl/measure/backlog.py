@@ -31,7 +31,7 @@ class Backlog:
     """A backlog also grows while a sound server fills, so only slower answers prove overload."""
 
     sent: list[Sent] = field(default_factory=list)
-    longest: float = 0  # of the answers so far, in seconds
+    mean_turns: float = 1  # A turn that follows another changes nothing in the backlog.
     _sent_at: list[float] = field(default_factory=list)
     _ended_at: list[float] = field(default_factory=list)
     _ended: list[Answer] = field(default_factory=list)
@@ -45,7 +45,6 @@ class Backlog:
         answer.ttft = answer.ttft and answer.ttft + request.late
         answer.latency = answer.latency and answer.latency + request.late
         request.answer = answer
-        self.longest = max(self.longest, answer.latency or 0)
         self._ended.append(answer)
         self._ended_at.append(now)
 
@@ -63,7 +62,7 @@ class Backlog:
     def is_swamped(self, began: float, now: float) -> bool:
         """Whether overload is plain already, by the later half of the time."""
         return self.open >= MOST_OPEN or (
-            self.ended >= _FEWEST_ENDED
+            self.ended >= _FEWEST_ENDED * self.mean_turns
             and self._growth((began + now) / 2, now) > _PLAIN_GROWTH
             and self._slowing(began, now) > _PLAIN_SLOWING + _DOUBT_OF_FEW / self.ended
         )
@@ -78,7 +77,7 @@ class Backlog:
         """Against the chance difference of arrivals and ends, on a server that just keeps up."""
         arrived = bisect(self._sent_at, until) - bisect(self._sent_at, since)
         ended = bisect(self._ended_at, until) - bisect(self._ended_at, since)
-        return (arrived - ended) / sqrt(2 * arrived + 1)
+        return (arrived - ended) / sqrt(2 * arrived / self.mean_turns + 1)
 
     def _slowing(self, since: float, until: float) -> float:
         """The last to end against the first to arrive, as the first to end are the short ones.

@@ -35,7 +35,8 @@ class Client:
         self._socket, self._watch = socket, watch
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self.answered = 0
+        self.answered = self._open = 0
+        self._is_resting = False  # between two arrivals, with nothing to wait for
 
     def __enter__(self) -> Self:
         # Each open request holds a socket, and the usual soft limit is 1024.
@@ -54,7 +55,7 @@ class Client:
     @property
     def silence(self) -> float:
         """Seconds since the call began, or since the server last sent a byte."""
-        return time.perf_counter() - self._last_heard
+        return 0 if self._is_resting else time.perf_counter() - self._last_heard
 
     def is_healthy(self) -> bool:
         try:
@@ -86,7 +87,7 @@ class Client:
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         """If `watch` raises, the work goes on until the client is closed."""
-        self._last_heard = time.perf_counter()
+        self._last_heard, self._is_resting = time.perf_counter(), False
         done = self._start(work)
         while True:
             with suppress(Empty):
@@ -115,6 +116,7 @@ class Client:
 
     async def request(self, method: str, path: str, body: dict[str, Any] | None = None) -> str:
         """For a coroutine that `drive` runs."""
+        self._wake()
         try:
             async with self._session.request(method, path, json=body) as response:
                 await _require_ok(response)
@@ -124,6 +126,8 @@ class Client:
 
     async def _send(self, body: bytes) -> Answer:
         stream, sent = AnswerStream(), time.perf_counter()
+        self._wake()
+        self._open += 1
         try:
             request = self._session.post("/v1/chat/completions", data=body, headers=_JSON)
             async with request as response:
@@ -133,8 +137,16 @@ class Client:
                     stream.feed(data, now - sent)
         except (aiohttp.ClientError, OSError, RequestFailed) as failure:
             stream.answer.error = str(failure) or type(failure).__name__
+        finally:
+            self._open -= 1
         self.answered += 1
-        return stream.finish(time.perf_counter() - sent)
+        answer = stream.finish(time.perf_counter() - sent)
+        self._is_resting = not (self._open or answer.error)
+        return answer
+
+    def _wake(self) -> None:
+        if self._is_resting:
+            self._last_heard, self._is_resting = time.perf_counter(), False
 
 
 async def _require_ok(response: aiohttp.ClientResponse) -> None:

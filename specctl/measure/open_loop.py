@@ -14,9 +14,9 @@ from specctl.measure.backlog import Backlog, Sent
 from specctl.measure.shapes import Send, Turns
 
 _FEWEST = 20
-# Times the open requests. A pass that does not outlast several answers shows an empty server.
+# Times the open conversations. A pass that does not outlast several shows an empty server.
 _TURNOVERS, _FEWEST_TURNOVERS, _LEAD_IN_TURNOVERS = 6, 3, 2
-_STUCK = 5  # times the longest answer so far
+_STUCK = 5  # times the longest conversation so far
 _LOOK_AGAIN_AFTER = 1.05  # times as many requests
 
 
@@ -48,6 +48,8 @@ class OpenLoop:
         self._gaps: Iterator[float] = (chance.expovariate(rate) for _ in count())
         self._began = self._due = self._clock()
         self._is_swamped, self._looked_at, self._lead_in = False, 0, 0
+        self._ended, self._longest = 0, 0.0  # of conversations
+        self.backlog.mean_turns = self.mean_turns
         self._tasks: set[asyncio.Task[None]] = set()
         async with asyncio.TaskGroup() as self._group:
             await self._fill()
@@ -65,7 +67,7 @@ class OpenLoop:
 
         def is_filling() -> bool:
             is_late = self._clock() - self._began > pacing.seconds / 2
-            is_full = backlog.ended >= max(1, backlog.open * (1 if is_late else _LEAD_IN_TURNOVERS))
+            is_full = self._ended >= max(1, backlog.open * (1 if is_late else _LEAD_IN_TURNOVERS))
             return self._lead_in < pacing.lead_in or not is_full
 
         while not self._is_swamped and is_filling():
@@ -75,16 +77,19 @@ class OpenLoop:
 
     async def _measure(self) -> list[asyncio.Task[None]]:
         pacing, sent, tasks = self.pacing, 0, list[asyncio.Task[None]]()
-        full = self.backlog.open
-        fewest = max(_FEWEST, _FEWEST_TURNOVERS * full)
+        full = self.backlog.open * self.mean_turns
+        fewest = max(_FEWEST * self.mean_turns, _FEWEST_TURNOVERS * full)
+        enough = max(pacing.requests, _TURNOVERS * full, fewest)
         if pacing.is_fixed:
-            self._even_out(round(pacing.requests / self.mean_turns))
+            self._even_out(max(1, round(pacing.requests / self.mean_turns)))
+        elif self.mean_turns > 1:
+            self._even_out(_FEWEST)
 
         def wants_more() -> bool:
             if pacing.is_fixed:
                 return sent < pacing.requests
             has_time = self._clock() - self._began < pacing.seconds
-            return sent < (max(pacing.requests, _TURNOVERS * full) if has_time else fewest)
+            return sent < (enough if has_time else fewest)
 
         while not self._is_swamped and wants_more() and (not sent or self.is_wanted()):
             self.measured.append([])
@@ -98,7 +103,7 @@ class OpenLoop:
 
         async def arrive() -> None:
             for number in count(len(measuring)):
-                patience = max(self.pacing.seconds / 4, _STUCK * self.backlog.longest or inf)
+                patience = max(self.pacing.seconds / 4, _STUCK * self._longest or inf)
                 if self._is_swamped or self._clock() - closed > patience:
                     return
                 self._start(number, [])
@@ -111,8 +116,8 @@ class OpenLoop:
 
     def _even_out(self, arrivals: int) -> None:
         """A few random gaps can add up to a rate far from the one that was asked for."""
-        gaps = list(islice(self._gaps, max(1, arrivals)))
-        scale = self.pacing.requests / self.pacing.rate / sum(gaps)
+        gaps = list(islice(self._gaps, arrivals))
+        scale = arrivals * self.mean_turns / self.pacing.rate / sum(gaps)
         self._gaps = chain([gap * scale for gap in gaps], self._gaps)
 
     async def _next_arrival(self) -> None:
@@ -123,11 +128,13 @@ class OpenLoop:
             self._is_swamped = self.backlog.is_swamped(self._began, self._clock())
 
     def _start(self, number: int, kept: list[Sent]) -> asyncio.Task[None]:
-        async def converse(due: float) -> None:
+        async def converse(began: float) -> None:
+            due = began
             for body in self.turns(number):
                 data = body()
                 kept.append(self.backlog.begin(due, self._clock()))
                 self.backlog.end(kept[-1], await self._send(data), due := self._clock())
+            self._ended, self._longest = self._ended + 1, max(self._longest, due - began)
 
         task = self._group.create_task(converse(self._due))
         self._tasks.add(task)

@@ -119,13 +119,15 @@ class Result(Model):
     def merit(self) -> float | None:
         """What settings are ranked by, and what a speed-up is the ratio of."""
         if self.workload.rate == "max":
-            return self.max_rate
+            return self.max_rate and self.max_rate / self.setting.gpus
         return self.tokens_per_user_s if self.rate else self.tokens_per_s
 
     @property
     def merit_ci(self) -> tuple[float, float] | None:
         """Only at a rate, where a baseline that is overloaded leaves no speed-up."""
-        return self.max_rate_ci or self.tokens_per_user_s_ci
+        if ends := self.max_rate_ci:
+            return ends[0] / self.setting.gpus, ends[1] / self.setting.gpus
+        return self.tokens_per_user_s_ci
 
     @property
     def can_repeat(self) -> bool:

@@ -25,6 +25,7 @@ class Figure(Model):
     variant: str | None = Field(None, exclude_if=lambda name: name is None)
     dataset: str | None = None
     concurrency: int | None = None
+    rate: float | Literal["max"] | None = Field(None, exclude_if=lambda rate: rate is None)
     temperature: float | None = None
     hardware: str | None = None
     fidelity: Fidelity | None = None

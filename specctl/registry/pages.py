@@ -41,7 +41,9 @@ def figure_text(figure: dict[str, Any]) -> str:
         figure.get("dataset"),
     )
     is_drained = figure["kind"] == "measured" and figure.get("drain", True)
-    parts = (*parts, is_drained and "(drained)")
+    rate = figure.get("rate")
+    in_what = "(capacity)" if rate == "max" else rate and f"(per user, at {rate:g} requests/s)"
+    parts = (*parts, is_drained and "(drained)", in_what)
     return " ".join([f"{figure['speedup']:.2f}x{interval}", *filter(None, parts)])
 
 

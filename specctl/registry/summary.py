@@ -40,6 +40,7 @@ def _measured(run: Run) -> list[Figure]:
             hardware=run.machine.hardware if run.machine else None,
             findings=[found.code for found in result.findings if found.severity != "note"],
             variant=result.variant,
+            rate=result.workload.rate,
             run=run.id,
             run_id=run.run_id,
             **result.model_dump(include=shared),

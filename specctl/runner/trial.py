@@ -202,6 +202,9 @@ class Trial:
             sent = len(timed.tokens) + timed.unmeasured_requests
             message = f"{len(timed.errors)} of {sent} requests failed: {timed.errors[0]}"
             return error("requests-failed", message, "See the server's log.")
+        if timed.arrivals and timed.unanswered == len(timed.tokens) and not timed.is_overloaded:
+            message = f"none of {len(timed.tokens)} requests was answered in time"
+            return error("requests-failed", message, "See the server's log.")
         if (empty := timed.tokens.count(0) - timed.unanswered) > 0:
             message = f"{empty} of {len(timed.tokens)} answers held no tokens"
             return error("empty-responses", message, "Check the prompts and the chat template.")

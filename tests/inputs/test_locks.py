@@ -107,3 +107,19 @@ def test_secrets_stay_out_of_locks_and_messages(project, cli):
     for text in (written, *(outcome.out + outcome.err for outcome in outcomes)):
         assert token not in text
         assert key not in text
+
+
+def test_a_registry_that_cannot_be_reached_costs_no_pin(project, cli, monkeypatch):
+    def unreachable(image):
+        raise images.NoRegistry("the registry does not answer")
+
+    project.recipe(method="ngram", n=2)
+    lock = project.folder / "recipe.lock.yaml"
+    monkeypatch.setattr(images, "registry_digest", unreachable)
+    assert (cli("lock", project.path).status, "@sha256:" in lock.read_text()) == (0, False)
+
+    monkeypatch.setattr(images, "registry_digest", lambda image: f"sha256:{'a' * 64}")
+    assert cli("lock", project.path).status == 0
+    monkeypatch.setattr(images, "registry_digest", unreachable)
+    assert cli("lock", project.path, "--update").status == 3
+    assert "@sha256:" in lock.read_text()

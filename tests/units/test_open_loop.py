@@ -1,6 +1,7 @@
 """Arrival rates and the search for capacity, in simulated time."""
 
 import asyncio
+import re
 from functools import partial
 from itertools import pairwise
 from statistics import fmean, stdev
@@ -8,7 +9,14 @@ from statistics import fmean, stdev
 import pytest
 
 from benchmarks.capacity import CASES, Queue, search, varied
-from benchmarks.simulation import SimulatedLoop, measurement, setting, trial, workload
+from benchmarks.simulation import (
+    SimulatedLoop,
+    measurement,
+    setting,
+    simulated_run,
+    trial,
+    workload,
+)
 from specctl.analysis.results import results_of
 from specctl.experiment.pacing import Pacing
 from specctl.experiment.samples import Answer
@@ -52,8 +60,11 @@ def taking(seconds):
 def at_rate(queue, rate, slo=None, cost=None, **keys):
     load = workload(None, rate=rate, slo=slo, **keys)
     passes = trial(queue.client, load, PROMPTS)
-    (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)], cost=cost)
-    return result, passes
+    return result_of(load, passes, cost), passes
+
+
+def result_of(load, passes, cost=None):
+    return results_of([measurement(setting(0, 0), 0, 1, load, passes)], cost=cost)[0]
 
 
 def test_arrivals_are_poisson_and_do_not_wait_for_the_server():
@@ -156,6 +167,42 @@ def test_a_limit_that_no_rate_meets_is_found_out_quickly():
     assert (result.max_rate, result.slo_met, result.probes) == (None, False, 2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lucky_probe_makes_no_capacity_where_a_tenth_misses_at_any_rate(seed):
+    queue = Queue(16, lambda chance: 3 if chance.random() < 0.1 else 0.5, Slo(latency_ms=2000))
+    result, seconds = search(queue, seed, max_seconds=100)
+
+    assert (result.max_rate, result.slo_met, seconds < 300) == (None, False, True)
+
+
+@pytest.mark.parametrize(("rate", "is_overloaded"), [(8, False), (24, True)])
+def test_long_conversations_are_measured_once_the_server_has_filled(rate, is_overloaded):
+    load = workload(None, rate=rate, max_seconds=60)
+    result = result_of(load, trial(SIXTEEN.client, load, PROMPTS[:1000], turns=20))
+
+    assert result.overloaded == is_overloaded
+    assert result.requests_per_s == pytest.approx(min(rate, 16), rel=0.35)
+
+
+def test_the_decision_is_by_capacity_per_gpu_and_names_what_nothing_serves(tmp_path):
+    slo, measurements = Slo(ttft_ms=100), []
+    for dataset, seconds in (("short", 0.1), ("long", 2)):
+        load = workload(None, rate="max", slo=slo, max_seconds=10).model_copy(
+            update={"dataset": dataset}
+        )
+        for place, (gpus, slots) in enumerate([(1, 8), (4, 16)]):
+            server = setting(place, 0).model_copy(update={"serve": {"tensor_parallel_size": gpus}})
+            passes = trial(Queue(slots, lambda _, s=seconds: s, slo).client, load, PROMPTS)
+            measurements.append(measurement(server, place, 1, load, passes))
+    run, _ = simulated_run(measurements, tmp_path, slo=slo, cost={"requests_per_s": 100})
+
+    assert re.match(
+        r"0 serves \d\d\.\d requests/s per GPU within your limits on short", run.decision[0]
+    )
+    assert run.decision[1] == "For 100 requests/s: 2 GPUs."
+    assert run.decision[-1] == "No setting copes with long, highest rate."
+
+
 def test_gpus_and_cost_follow_from_capacity():
     queue, cost = Queue(4, lambda _: 0.1, Slo(ttft_ms=100)), Cost(gpu_hour=2, requests_per_s=100)
     load = workload(None, rate="max", slo=queue.slo, max_seconds=30)
@@ -172,7 +219,7 @@ def test_energy_is_power_over_throughput():
     load = workload(None, rate=5, prompts=50, repeats=1)
     passes = trial(SIXTEEN.client, load, PROMPTS)
     passes[0].watts = 550
-    (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)])
+    result = result_of(load, passes)
 
     assert result.joules_per_token == pytest.approx(550 / (5 * 11))
 
