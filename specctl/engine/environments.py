@@ -28,6 +28,8 @@ def cpu_env(eager: bool) -> dict[str, str]:
     threads = min(_MOST_THREADS, max(1, len(os.sched_getaffinity(0)) - 1))
     env = {
         "OMP_NUM_THREADS": str(threads),
+        # The ngram proposer sets OpenMP to this many, which its baseline would not get.
+        "NUMBA_NUM_THREADS": str(threads),
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "VLLM_CPU_KVCACHE_SPACE": "2",
         # Spares a lone worker its own process, and so a third of the imports at each boot.
