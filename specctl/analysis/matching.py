@@ -72,4 +72,4 @@ def _one_per_setting(results: Sequence[Result]) -> list[Result]:
 
 
 def _slowness(result: Result) -> float:
-    return -(result.tokens_per_s or 0)
+    return -(result.merit or 0)

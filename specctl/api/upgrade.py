@@ -23,6 +23,7 @@ def upgrade(
     n: int | None = None,
     variant: str | None = None,
     rounds: int = ROUNDS,
+    set: Sequence[str] = (),
     margin: float = MARGIN,
     fresh: bool = False,
     offline: bool = False,
@@ -34,7 +35,7 @@ def upgrade(
     """
     targets = [to] if isinstance(to, str) else to
     choice, options = Choice(candidate, n, variant=variant), RunOptions(fresh, offline)
-    return hold_versions(run, targets, choice, rounds, margin, options, trust)
+    return hold_versions(run, targets, choice, rounds, margin, options, trust, set)
 
 
 def hold_versions(
@@ -45,13 +46,14 @@ def hold_versions(
     margin: float,
     options: RunOptions,
     trust: Trust,
+    overrides: Sequence[str],
 ) -> Upgrade:
     if not targets or len(set(targets)) < len(targets):
         raise InputError("--to must name each version once", "Give one or more, oldest first.")
     if not (1 <= rounds <= 100 and 0 < margin < 0.5):
         raise InputError("rounds must be from 1 to 100, and the margin a fraction below 0.5")
     original = Original.find(run, choice)
-    source = original.source(rounds)
+    source = original.source(rounds, overrides)
     require_consent(source, trust)
     checked = {to: preflight(source, to, options.offline) for to in targets}
     with attempt([original.run.id, original.setting.key, targets], options.fresh) as attempt_id:

@@ -25,7 +25,7 @@ from specctl.cli.results import margin_option
 @click.option(
     "--rounds", type=click.IntRange(1, 100), default=3, show_default=True, help="Boots of each."
 )
-@options.together(margin_option, options.running)
+@options.together(margin_option, options.overrides, options.running)
 @click.option("--runtime", type=click.Choice(["docker", "apptainer"]), help="What runs an image.")
 @click.option("--markdown", is_flag=True, help="Print Markdown, as for a pull request.")
 def upgrade(run: str, targets: tuple[str, ...], **flags: Any) -> int:
@@ -41,7 +41,9 @@ def upgrade(run: str, targets: tuple[str, ...], **flags: Any) -> int:
     choice = Choice(flags["candidate"], flags["n"], variant=flags["variant"])
     chosen = options.run_options(flags)
     margin = flags["margin"] / 100 if flags["margin"] else MARGIN
-    found = hold_versions(run, targets, choice, flags["rounds"], margin, chosen, flags["trust"])
+    found = hold_versions(
+        run, targets, choice, flags["rounds"], margin, chosen, flags["trust"], flags["overrides"]
+    )
     if flags["as_json"]:
         print_json(found)
     elif flags["markdown"]:

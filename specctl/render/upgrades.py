@@ -29,7 +29,8 @@ def upgrade_page(upgrade: Upgrade, targets: Sequence[str]) -> Page:
     elif upgrade.verdict == "inconclusive":
         searched = ", so nothing was bisected" if len(targets) > 1 else ""
         page.line(f"{targets[-1]} is shown neither to be safe nor to be worse{searched}.")
-        page.line("More rounds are asked for with --rounds, and a wider margin with --margin.")
+        if any(check.rounds for check in steps[-1].checks):
+            page.line("More rounds are asked for with --rounds, and a wider margin with --margin.")
     if safe := [step for step in steps if step.verdict == "safe"]:
         _what_to_change(page, safe[-1])
     return page

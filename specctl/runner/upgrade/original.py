@@ -52,9 +52,9 @@ class Original:
     def mark(self, step: RunFolder) -> None:
         write_json(step.path / _MARK, {"original": self.run.id})
 
-    def source(self, rounds: int) -> Source:
+    def source(self, rounds: int, overrides: Sequence[str]) -> Source:
         """Its lock, with that one setting."""
-        source, setting = stored_lock(self.run, ()), self.setting
+        source, setting = stored_lock(self.run, overrides), self.setting
         recipe = variant_named(source.recipe, setting.variant).model_copy(deep=True)
         recipe.candidates = [_only(recipe.all_candidates(), setting)]
         recipe.load.rounds, recipe.expect = rounds, []
