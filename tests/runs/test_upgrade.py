@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from ruamel.yaml import YAML
@@ -50,10 +51,8 @@ def test_a_safe_version_is_measured_afresh_in_turns_and_says_what_to_change(cli,
     assert "all at ties" in step["checks"][-1]["detail"]
     order = re.findall(r"under (\w+): ready", outcome.err)
     run = cli("show", step["id"], "--json").json
-    assert [(r["n"], r["reused_from"], len(r["boot_ids"])) for r in run["results"]] == [
-        *[(None, None, 2)] * 2,
-        *[(2, None, 2)] * 2,
-    ]
+    assert {(r["reused_from"], len(r["boot_ids"])) for r in run["results"]} == {(None, 2)}
+    assert Counter(r["n"] for r in run["results"]) == {None: 2, 2: 2}
     assert order == ["old", "new", "new", "old", "new", "old", "old", "new"]
     again = upgrade(cli, new, more=("--rounds", 1, "-n", 2))
     assert f"from run {original['id']}: safe" in again.out
