@@ -19,14 +19,17 @@ from specctl.experiment.samples import Pass
 from specctl.experiment.slo import Slo
 
 _HEADROOM = 0.97  # A queue that is served at its very capacity grows without end.
+_MOST_BEYOND_MET = 1.3
 _SHOWS_ITS_SERVICE = 300  # answers; the first few of an overload are the short ones
 _STEEPNESSES = np.geomspace(2.5, 120, 12)[:, None, None, None]
 # Misses at any rate, as multiples of those allowed. Above 1, no rate meets the limits.
 _FLOORS = np.array([0, 0, 0.3, 0.6, 1.5, 2.5, 5])
-_NO_RATE_BEYOND = 0.7  # the chance of such a floor
+_PRIORS = np.where(_FLOORS < 1, 1, 0.3)
+_NO_RATE = 0.8  # the chance of such a floor
 _PLACES, _BEYOND = 240, 0.1
 _PLAINLY_MISSED = 0.6  # How far a probe is beyond that says more of its length than of its rate.
 _BLOCKS, _SHORTEST_BURST = 6, 6
+_UNSEEN_BURSTS = 1.5  # The longest are rare, so a few probes seldom hold one.
 
 
 @dataclass(frozen=True)
@@ -80,13 +83,17 @@ def capacity_of(probes: Sequence[Probe]) -> Capacity | None:
     """None where no probe met the limits, or only by luck."""
     if not any(probe.is_met for probe in probes):
         return None
-    places, chances = _crossings(probes)
-    if chances.sum() < 1 - _NO_RATE_BEYOND:
+    seen = _seen_burst(probes)  # Misses at any rate come one by one, so none is assumed for them.
+    if 1 - _crossings(probes, max(seen, 1))[1].sum() > _NO_RATE:
         return None
+    met = [probe for probe in probes if probe.is_met]
+    assumed = max(min(probe.at_once for probe in met) / 2, _SHORTEST_BURST)
+    places, chances = _crossings(probes, _UNSEEN_BURSTS * max(seen, assumed))
     chances /= chances.sum()
     shown = [p for p in probes if not p.is_overloaded or _answered(p) >= _SHOWS_ITS_SERVICE]
     busiest = max(shown, key=lambda probe: probe.served)
-    sustained = np.minimum(places, np.log(_HEADROOM * busiest.served))
+    ceiling = min(_HEADROOM * busiest.served, _MOST_BEYOND_MET * max(one.rate for one in met))
+    sustained = np.minimum(places, np.log(ceiling))
     mean = float(chances @ sustained)
     # What was served is a count, and the longer answers of another probe would have lowered it.
     is_limit = float(chances @ (sustained < places))
@@ -107,7 +114,7 @@ def _answered(probe: Probe) -> int:
     return len(probe.misses) - probe.timed.unanswered
 
 
-def _crossings(probes: Sequence[Probe]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _crossings(probes: Sequence[Probe], burst: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Logarithms of rates, and the chance of each that the limits are passed there."""
     rates, allowed = np.log([probe.rate for probe in probes]), probes[0].allowed
     places = np.linspace(rates.min() - _BEYOND, rates.max() + _BEYOND, _PLACES)
@@ -116,13 +123,12 @@ def _crossings(probes: Sequence[Probe]) -> tuple[NDArray[np.float64], NDArray[np
     rise = expit(at_place + _STEEPNESSES * (rates - places[:, None]))
     expected = np.clip(floor + (1 - floor) * rise, 1e-4 * allowed, _PLAINLY_MISSED)
     seen = np.minimum([probe.missed for probe in probes], _PLAINLY_MISSED)
-    burst = _burst(probes)
     draws = np.array([max(len(p.misses) / burst, 5 * p.is_overloaded) for p in probes])
     fits = (draws * (seen * np.log(expected) + (1 - seen) * np.log1p(-expected))).sum(axis=-1)
-    return places, softmax(fits)[:, _FLOORS < 1].sum(axis=(0, 1))
+    return places, softmax(fits + np.log(_PRIORS)[:, None])[:, _FLOORS < 1].sum(axis=(0, 1))
 
 
-def _burst(probes: Sequence[Probe]) -> float:
+def _seen_burst(probes: Sequence[Probe]) -> float:
     """Misses come in bursts. So many requests tell as much as one that is independent."""
     mixed = [p for p in probes if 0 < p.missed < _PLAINLY_MISSED and len(p.misses) >= _BLOCKS]
     seen = sum(
@@ -130,5 +136,4 @@ def _burst(probes: Sequence[Probe]) -> float:
         for p in mixed
     )
     independent = sum(len(p.misses) * p.missed * (1 - p.missed) for p in mixed)
-    at_once = min(probe.at_once for probe in probes if probe.is_met)
-    return float(max(seen / independent if mixed else 0, at_once / 2, _SHORTEST_BURST))
+    return float(seen / independent) if mixed else _SHORTEST_BURST

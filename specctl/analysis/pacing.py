@@ -17,6 +17,7 @@ _USUAL_PRECISION, _USUAL_SECONDS = 0.03, 300
 _REQUESTS, _MISSES, _MOST_REQUESTS = 500, 25, 20_000
 _BATCH, _ALONE = 64, 12  # prompts
 _STEP = 3  # between probes, until the limits have been both met and missed
+_BACK_OFF = 0.65  # of what was served, where that missed the limits
 _STRIDE, _CLOSE = 1.25, 1.6
 _FEWEST_TO_GIVE_UP = 4  # probes
 _AS_IF_ALONE = 0.15  # open requests; below that, a lower rate is no faster
@@ -124,12 +125,15 @@ class RateSearch:
             batch = self.passes[0]
             slots = min(self.workload.at_once, len(batch.tokens))
             rate = slots * len(batch.tokens) / sum(filter(None, batch.latency))
-            return rate * (_STEP if (strains(batch, self.slo) <= 1).mean() > 0.9 else 0.7)
+            return rate * (_STEP if (strains(batch, self.slo) <= 1).mean() > 0.9 else _BACK_OFF)
         found = capacity_of(probes)
         if found is None:
             lowest = min(probes, key=lambda probe: probe.offered)
-            is_first_overload = lowest.is_overloaded and lowest.served > 0 and len(probes) < 3
-            return 0.7 * lowest.served if is_first_overload else lowest.offered / _STEP
+            if any(probe.is_met for probe in probes):  # It may have been luck.
+                return _BACK_OFF * min(probe.rate for probe in probes if not probe.is_met)
+            if len(probes) > 2:
+                return lowest.offered / _STEP
+            return _BACK_OFF * (lowest.served or lowest.offered)
         if not found.is_bounded:
             return _STEP * max(probe.offered for probe in probes)
         # What an overloaded server served is only a hint: it spreads its work over too many.

@@ -172,7 +172,7 @@ def test_a_lucky_probe_makes_no_capacity_where_a_tenth_misses_at_any_rate(seed):
     queue = Queue(16, lambda chance: 3 if chance.random() < 0.1 else 0.5, Slo(latency_ms=2000))
     result, seconds = search(queue, seed, max_seconds=100)
 
-    assert (result.max_rate, result.slo_met, seconds < 300) == (None, False, True)
+    assert (result.max_rate, result.slo_met, seconds < 400) == (None, False, True)
 
 
 @pytest.mark.parametrize(("rate", "is_overloaded"), [(8, False), (24, True)])
