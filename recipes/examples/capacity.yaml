@@ -6,7 +6,7 @@ method: dflash
 n: [3, 7]
 speculative: {attention_backend: TRITON_ATTN}
 image: vllm/vllm-openai-rocm:v0.27.1
-serve: {max_cudagraph_capture_size: 2048}  # 256 requests of 8 tokens
+serve: {max_cudagraph_capture_size: 1024}  # 128 requests of 8 tokens
 dataset: gsm8k
 load:
   rate: max

@@ -114,7 +114,9 @@ def _answered(probe: Probe) -> int:
     return len(probe.misses) - probe.timed.unanswered
 
 
-def _crossings(probes: Sequence[Probe], burst: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _crossings(
+    probes: Sequence[Probe], burst: float
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Logarithms of rates, and the chance of each that the limits are passed there."""
     rates, allowed = np.log([probe.rate for probe in probes]), probes[0].allowed
     places = np.linspace(rates.min() - _BEYOND, rates.max() + _BEYOND, _PLACES)

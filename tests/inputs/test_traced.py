@@ -16,6 +16,7 @@ R, T, M = "ROCM_ATTN", "TRITON_ATTN", "ROCM_AITER_MLA"
 # For each candidate: runner, the target's backend, the draft's, tokens and sequences on an MI300X.
 TRACED = {
     "aiter": [("V2", R, T, 8192, 128)] * 2,
+    "capacity": [("V2", R, T, 8192, 128)],
     "dflash": [("V2", T, T, 8192, 128)],
     "draft-model": [("V1", R, R, 8192, 128)],
     "dspark": [("V2", R, R, 8192, 128)],
