@@ -9,12 +9,11 @@ import random
 import sys
 from statistics import fmean
 
-from benchmarks.simulation import MACHINE, boot, workload
+from benchmarks.simulation import boot, measurement, workload
 from specctl.analysis.results import results_of
 from specctl.analysis.variants import judge_variants
 from specctl.experiment.setting import Setting, Weights
-from specctl.record.folder import Measurement
-from specctl.record.model import RECORD_VERSION, BootRecord, LatencyLimits, Outcome
+from specctl.record.model import LatencyLimits
 from tests.scripted.batching import Model
 
 POPULATION = [f"Prompt {number}" for number in range(40_000)]
@@ -41,10 +40,8 @@ def measure(speeds, drift, rounds, chance, ns=(3, 4), load=LOAD):
                 slowness = chance.lognormvariate(0, drift) / speed
                 passes = boot(Model(), n, load, texts, slowness, plain)
                 plain = plain or passes
-                record = _record(str(variant), n, number)
-                measurements.append(
-                    Measurement(record, Outcome(workload=load, ok=True), passes, None)
-                )
+                place = 100 * variant + n
+                measurements.append(measurement(_setting(variant, n), place, number, load, passes))
     return measurements
 
 
@@ -60,23 +57,13 @@ def told_apart(speeds, drift, rounds, experiments, seed=0):
     return fmean(any(one.verdict == "slower" for one in found.standings) for found in verdicts)
 
 
-def _record(variant, n, number):
+def _setting(variant, n):
     method = {"candidate": "ngram", "method": "ngram", "n": n} if n else {"method": "none"}
-    setting = Setting(
+    return Setting(
         **{"candidate": "baseline", **method},
         target=Weights(name="", pin=""),
-        variant=variant,
+        variant=str(variant),
         is_twin=True,
-    )
-    return BootRecord(
-        version=RECORD_VERSION,
-        id=f"{number:04x}{int(variant):04x}{n:04x}",
-        invocation="",
-        setting=setting,
-        round=number,
-        argv=[],
-        env={},
-        machine=MACHINE,
     )
 
 

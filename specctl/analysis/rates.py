@@ -1,7 +1,7 @@
 """What a trial at an arrival rate adds to its result: capacity, speed per user, and findings."""
 
 from collections.abc import Iterator, Sequence
-from math import log, sqrt
+from math import inf, log, sqrt
 from statistics import geometric_mean
 
 import numpy as np
@@ -12,6 +12,7 @@ from specctl.analysis.uncertainty import Error
 from specctl.common.findings import Finding, note, warning
 from specctl.experiment.samples import Pass, Samples
 from specctl.experiment.slo import USUAL_PERCENTILE, Slo, milliseconds
+from specctl.methods.flags import parallel_size, whole_number
 from specctl.record.folder import Measurement
 from specctl.record.results import RatePoint, Result
 
@@ -19,6 +20,7 @@ Rounds = Sequence[Measurement]
 
 _LATE_SECONDS, _LATE_SHARE = 0.05, 0.1  # the second of the median time to the first token
 _IMPRECISE = 0.15
+_NEARLY_FULL = 0.7
 
 
 def standing_passes(measured: Measurement) -> Sequence[Pass]:
@@ -108,6 +110,15 @@ def _findings(result: Result, standing: Sequence[Pass]) -> Iterator[Finding]:
     elif any(one.is_unsettled for one in arrivals):
         message = "more and more requests were open until the pass ended, so it may not keep up"
         yield warning("overloaded", message, "Raise load.max_seconds, or load.prompts if given.")
+    slots = whole_number(result.setting.serve, "max_num_seqs")
+    at_once = (result.tokens_per_s or 0) / (result.tokens_per_user_s or inf)
+    if (
+        slots
+        and result.max_rate
+        and at_once > _NEARLY_FULL * slots * parallel_size(result.setting.serve, "data")
+    ):
+        message = f"{at_once:.0f} requests were open on average, and max_num_seqs is {slots}"
+        yield note("concurrency-capped", message, "With a higher one, it may serve more.")
     late = max(one.late_seconds for one in arrivals)
     if late > max(_LATE_SECONDS, _LATE_SHARE * result.ttft_ms.p50 / 1000 if result.ttft_ms else 0):
         message = f"the load client sent some requests {1000 * late:.0f} ms late"

@@ -206,12 +206,15 @@ def test_the_decision_is_by_capacity_per_gpu_and_names_what_nothing_serves(tmp_p
 def test_gpus_and_cost_follow_from_capacity():
     queue, cost = Queue(4, lambda _: 0.1, Slo(ttft_ms=100)), Cost(gpu_hour=2, requests_per_s=100)
     load = workload(None, rate="max", slo=queue.slo, max_seconds=30)
-    two_gpus = setting(0, 0).model_copy(update={"serve": {"tensor_parallel_size": 2}})
+    two_gpus = setting(0, 0).model_copy(
+        update={"serve": {"tensor_parallel_size": 2, "max_num_seqs": 4}}
+    )
     measured = measurement(two_gpus, 0, 1, load, trial(queue.client, load, PROMPTS))
     (result,) = results_of([measured], cost=cost)
 
     assert 25 < result.max_rate < 33.3
     assert result.gpus_needed == 8
+    assert "concurrency-capped" in [found.code for found in result.findings]
     assert result.cost_per_million_tokens == pytest.approx(4e6 / (3600 * 11 * result.max_rate))
 
 
