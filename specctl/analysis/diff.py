@@ -92,7 +92,7 @@ class Diff(Model):
                 reasons.append(f"{where} no longer copes with its load")
             elif not row.is_compared or loss <= percent / 100:
                 continue
-            elif row.verdict == "slower":
+            elif row.change_ci and row.change_ci[1] < 0:  # whatever the margin calls `same`
                 reasons.append(f"{where} is {loss:.1%} slower")
             elif not row.change_ci or loss > percent / 100 + SAME_WITHIN:
                 reasons.append(f"{where} is {loss:.1%} slower, though noise is not ruled out")

@@ -62,8 +62,8 @@ class Upgrade(Model):
 def bisect(targets: Sequence[str], hold: Callable[[str], Step]) -> tuple[list[Step], list[str]]:
     """The steps taken, and the versions of which one is the first bad. Targets are oldest first.
 
-    Nothing is searched unless the newest is shown to be worse. A version that does not start, or
-    whose figures are unclear, says nothing of its neighbours, and is stepped around.
+    Nothing is searched unless the newest is shown to be worse. A version that does not start or
+    dies, or whose figures are unclear, says nothing of its neighbours, and is stepped around.
     """
     bad = len(targets) - 1
     steps = {bad: hold(targets[bad])}
@@ -75,7 +75,7 @@ def bisect(targets: Sequence[str], hold: Callable[[str], Step]) -> tuple[list[St
             return list(steps.values()), list(targets[good + 1 : bad + 1])
         at = min(untried, key=lambda at: abs(2 * at - good - bad))
         steps[at] = step = hold(targets[at])
-        if steps[bad].started and not step.started:
+        if "run" in step.faults - steps[bad].faults:
             step.verdict = "inconclusive"  # as to the fault that is searched for
         elif step.verdict == "regressed":
             bad = at

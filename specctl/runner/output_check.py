@@ -61,7 +61,8 @@ class OutputCheck:
             self._baseline = Comparer(reference, self._greedy) if reference else None
             if self._original_ids:
                 self._original = Comparer(self._original_ids, self._greedy)
-                self._original.add(answers)
+        if self._original:
+            self._original.add(answers)
         if self._baseline and not is_reference:
             self._baseline.add(answers)
 

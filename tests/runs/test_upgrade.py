@@ -104,6 +104,43 @@ def test_wrong_answers_that_the_new_baseline_shares_end_the_step_at_once(cli, sc
     assert len(scripted.boots()) == 2 + 2
 
 
+def test_answers_that_go_wrong_after_the_first_pass_are_seen(cli, scripted, version):
+    cli("apply", scripted(method="none", n=None, load={"repeats": 2}))
+    outcome = upgrade(cli, version("new", diverge_at=0, diverge_from=6, gap=9))
+
+    assert (outcome.status, outcome.json["verdict"]) == (1, "regressed")
+
+
+def test_an_engine_that_broke_in_place_is_not_safe_against_itself(cli, scripted, version):
+    cli("apply", scripted(method="none", n=None, load=LOAD))
+    scripted.script(diverge_at=0, gap=9)
+    (step,) = upgrade(cli, "./vllm").json["steps"]
+
+    assert (step["verdict"], "changed in place" in step["reasons"][0]) == ("inconclusive", True)
+
+
+def test_sampled_answers_are_safe_only_if_the_same_seeds_give_them(cli, scripted, version):
+    cli("apply", scripted(method="none", n=None, load={**LOAD, "temperature": 0.7}))
+    same, other = (
+        upgrade(cli, version(name, **script)).json["steps"][0]["checks"]
+        for name, script in (("same", {}), ("other", {"diverge_at": 0}))
+    )
+
+    assert [check["verdict"] for check in same if check["aspect"] == "output"] == ["safe"]
+    assert [check["verdict"] for check in other if check["aspect"] == "output"] == ["inconclusive"]
+
+
+def test_a_flag_hidden_among_a_lock_s_derived_settings_reaches_no_server(cli, scripted, version):
+    run = cli("apply", scripted(method="none", n=None, load=LOAD), "--json").json
+    lock = shutil.copytree(run["folder"], scripted.folder / "theirs") / "lock.yaml"
+    keys = YAML().load(lock)
+    keys["pins"]["derived"].append({"key": "serve.trust_remote_code", "value": True, "why": "."})
+    YAML().dump(keys, lock)
+    cli("upgrade", "./theirs", "--to", version("new"), "--rounds", 1, "--trust")
+
+    assert ["--trust-remote-code" in boot["argv"] for boot in scripted.boots()] == [False, False]
+
+
 def test_a_flag_that_it_lacks_and_bad_arguments_cost_no_boot(cli, scripted, version):
     cli("apply", scripted(method="none", n=None, load=LOAD, serve={"enable_hc_sp": True}))
     refused = upgrade(cli, version("new", version="0.31.0"))

@@ -38,7 +38,8 @@ LOCK = threading.Lock()
 def tokens_for(body):
     seed = zlib.crc32(json.dumps(body["messages"]).encode())
     tokens = [(seed + 7 * place) % 1000 for place in range(body["max_tokens"])]
-    if "diverge_at" in SCRIPT and len(tokens) > SCRIPT["diverge_at"]:
+    is_due = COUNTS["chats"] >= SCRIPT.get("diverge_from", 0)
+    if is_due and "diverge_at" in SCRIPT and len(tokens) > SCRIPT["diverge_at"]:
         tokens[SCRIPT["diverge_at"]] = 1001 + COUNTS["chats"] % SCRIPT.get("diverge_ways", 1)
     return [] if SCRIPT.get("empty") else tokens
 

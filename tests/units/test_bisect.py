@@ -16,6 +16,7 @@ KINDS = {
     "s": {"throughput": "regressed", "acceptance": "safe"},
     "a": {"throughput": "regressed", "acceptance": "regressed"},
     "x": {"run": "regressed"},  # does not start
+    "d": {"run": "regressed"},  # starts, and dies
     "o": {"run": "inconclusive"},  # The old engine failed.
 }
 
@@ -34,6 +35,7 @@ def step(to, kind):
         (".....sss", "5", 4),
         ("ssssssss", "0", 4),
         ("..x.ss", "4", 5),
+        (".d.a", "3", 4),
         ("..xss", "23", 4),
         (".?s", "12", 3),
         ("??aa", "2", 3),  # Noise in time does not hide where acceptance was lost.

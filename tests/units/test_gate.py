@@ -165,16 +165,17 @@ def test_a_loss_on_a_busy_machine_counts_only_where_the_two_took_turns():
     ]
 
 
-def test_a_sound_variant_of_b_does_not_pass_for_another():
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sound_variant_of_b_does_not_pass_for_another(seed):
     def under(name, loss):
-        measured = measurements(random.Random(name), loss, drift=0.005)
+        measured = measurements(random.Random(f"{name}{seed}"), loss, drift=0.005)
         for one in measured:
             one.boot.setting.variant = one.boot.setting.engine = name
         return measured
 
     gate = gate_runs(run(1), recorded([*under("old", 0), *under("new", 0.5)]))
 
-    assert gate.verdict != "safe"
+    assert gate.verdict == "regressed"
     assert all("under new" in reason for reason in gate.reasons)
 
 

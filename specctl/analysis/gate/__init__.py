@@ -1,8 +1,9 @@
 """Is B no worse than A? It passes only on evidence: whatever is not shown fails."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
-from specctl.analysis.gate.answers import output_check, quality_checks
+from specctl.analysis.gate.answers import output_check, quality_checks, seeded_check
 from specctl.analysis.gate.figures import MARGIN, counted_checks, timed_checks
 from specctl.analysis.gate.verdicts import Aspect, Check, unproved
 from specctl.analysis.matching import changed_answers, match_trials, other_load
@@ -23,7 +24,9 @@ def hold(
     """Every check on every trial of A. With `scored`, both were held against one original run."""
     trials = {id(trial.result): trial for trial in (*a, *b)}
     matched, only_in_a, only_in_b = match_trials(*([t.result for t in side] for side in (a, b)))
-    pairs = [(trials[id(old)], trials[id(new)]) for old, new in matched]
+    others = list(_other_variants(matched, only_in_b, {trial.result.variant for trial in a}))
+    only_in_b = [result for result in only_in_b if all(result is not new for _, new in others)]
+    pairs = [(trials[id(old)], trials[id(new)]) for old, new in (*matched, *others)]
     checks = [
         _on(new.result, check)
         for old, new in pairs
@@ -38,6 +41,16 @@ def hold(
         elif result.variant not in held:  # Else a sound variant would pass for all of B.
             checks.append(_on(result, unproved("run", "A has no such variant")))
     return checks
+
+
+def _other_variants(
+    matched: Sequence[tuple[Result, Result]], left: Sequence[Result], in_a: set[str | None]
+) -> Iterator[tuple[Result, Result]]:
+    """A trial of A is held against every variant of B, not just the fastest."""
+    for result, (old, new) in product(left, matched):
+        alike = [(one.workload.key, one.candidate, one.n) for one in (result, new)]
+        if result.variant not in in_a and alike[0] == alike[1]:
+            yield old, result
 
 
 def unfinished(a: Run, b: Run) -> list[Check]:
@@ -66,6 +79,8 @@ def _checks(
         output = Check(aspect="output", verdict="safe", detail=detail)
     if output or b.result.can_repeat:
         yield output or unproved("output", "no greedy answer of one side was kept to compare")
+    elif not _is_vouched_for(b, pairs):
+        yield seeded_check(a, b)
     is_identical = changed_answers(a.result, b.result) == 0 and not b.result.is_sampled
     yield from quality_checks(a, b, is_identical, len(pairs))
 
@@ -93,6 +108,13 @@ def _failure(result: Result, side: str) -> Check:
     why = f" ({errors[0].code}: {errors[0].message})" if errors else ""
     aspect = _FAULTS.get(errors[0].code, "run") if errors else "run"
     return unproved(aspect, f"it failed in {side}{why}")
+
+
+def _is_vouched_for(b: Trial, pairs: Sequence[tuple[Trial, Trial]]) -> bool:
+    """Whether other checks would catch a model that computes wrongly."""
+    same_server = (new.result for _, new in pairs if new.result.setting.key == b.result.setting.key)
+    is_graded = b.result.quality is not None and b.result.quality.accuracy is not None
+    return is_graded or any(result.can_repeat for result in same_server)
 
 
 def _follows_its_baseline(b: Trial, pairs: Sequence[tuple[Trial, Trial]], scored: bool) -> bool:

@@ -25,13 +25,18 @@ def output_check(a: Trial, b: Trial, scored: bool) -> Check | None:
     prompts = [pair for pair in zip(_hashes(a), _hashes(b), strict=False) if all(pair)]
     if not prompts:
         return None
+    is_batched, server = b.result.workload.at_once > 1, b.boots[0].boot.readback
+    if (
+        scored
+        and judge_comparisons(_against_original(a), [], server, is_batched).verdict == "mismatch"
+    ):
+        fix = "It has changed in place: restore it, or apply the recipe again."
+        return unproved("output", "the old engine no longer gives the original run's answers", fix)
     changed = sum(not set(new) <= set(old) for old, new in prompts)
     if not changed:
         detail = f"all {len(prompts)} greedy answers have A's tokens"
         return Check(aspect="output", verdict="safe", detail=detail)
     if scored and any(found.answers for found in _against_original(b)):
-        is_batched = b.result.workload.at_once > 1
-        server = b.boots[0].boot.readback
         judged = judge_comparisons(_against_original(b), _against_original(a), server, is_batched)
         check = unproved("output", f"against the original run, {judged.detail}")
         check.verdict = _VERDICTS.get(judged.verdict, "inconclusive")
@@ -45,6 +50,16 @@ def output_check(a: Trial, b: Trial, scored: bool) -> Check | None:
         check.verdict, check.fix = "safe", None
         check.detail += f", about as A's own do: {repeated:.0%} of those repeat"
     return check
+
+
+def seeded_check(a: Trial, b: Trial) -> Check:
+    """Where every answer is sampled. Each boot's first pass has the same seeds."""
+    old, new = (zip(*(boot[0].answer_hashes for boot in t.rounds), strict=False) for t in (a, b))
+    prompts = [([*x], [*y]) for x, y in zip(old, new, strict=False) if all(x) and all(y)]
+    if prompts and (all(set(y) <= set(x) for x, y in prompts) or _as_repeatable(prompts)):
+        return Check(aspect="output", verdict="safe", detail="the same seeds give A's answers")
+    detail = "no answer is greedy or graded, and the same seeds give other answers"
+    return unproved("output", detail, "Add 0 to load.temperature.")
 
 
 def quality_checks(a: Trial, b: Trial, is_identical: bool, trials: int) -> Iterator[Check]:

@@ -16,7 +16,7 @@ from specctl.experiment.setting import Setting
 from specctl.methods.schedules import SCHEDULE_KEY
 from specctl.recipe.model import Candidate, Variant
 from specctl.recipe.source import Source
-from specctl.recipe.variants import variant_named
+from specctl.recipe.variants import sections_of, variant_named
 from specctl.record.folder import RunFolder
 from specctl.record.results import Result, Run
 from specctl.record.store import new_id
@@ -57,6 +57,13 @@ class Original:
         source, setting = stored_lock(self.run, overrides), self.setting
         recipe = variant_named(source.recipe, setting.variant).model_copy(deep=True)
         recipe.candidates = [_only(recipe.all_candidates(), setting)]
+        if recipe.pins:  # Variants get what was derived, so it must be what consent has seen.
+            sections = sections_of(recipe)
+            recipe.pins.derived = [
+                one
+                for one in recipe.pins.derived
+                if sections.get(one.section, {}).get(one.name, ...) == one.value
+            ]
         recipe.load.rounds, recipe.expect = rounds, []
         return replace(source, recipe=recipe)
 

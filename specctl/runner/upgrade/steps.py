@@ -94,7 +94,10 @@ class Stepper:
         return []
 
     def _judged(self, to: str, folder: RunFolder) -> Step:
-        return judged(to, folder, self.original.holds_baseline, self.margin)
+        step = judged(to, folder, self.original.holds_baseline, self.margin)
+        for change in step.changes if (variant := self.original.setting.variant) else ():
+            change.path = f"vary.{variant}.{change.path}"
+        return step
 
 
 def _refusal(to: str, failure: FindingsError) -> Step:
