@@ -86,8 +86,8 @@ def test_failed_requests_are_misses(cli, scripted):
 
 def test_a_pause_between_arrivals_is_no_stall_but_a_frozen_server_fails(cli, scripted):
     scripted.script(n2={"stall_at": 3})
-    load = {"rate": 0.6, "prompts": 1, "repeats": 1}
-    outcome = cli("apply", scripted(n=2, load=load), "--stall-timeout", 1, "--json")
+    load = {"rate": 0.35, "prompts": 1, "repeats": 1}
+    outcome = cli("apply", scripted(n=2, load=load), "--stall-timeout", 2, "--json")
 
     assert [result["status"] for result in outcome.json["results"]] == ["ok", "failed"]
     assert cli("runs").status == 0
