@@ -3,7 +3,7 @@
 Each experiment draws new prompts and new boots, and measures them with the default keys, early
 stopping included, in simulated time.
 
-    python -m benchmarks.interval_coverage [EXPERIMENTS]
+    python -m benchmarks.interval_coverage [EXPERIMENTS [CASE ...]]
 """
 
 import random
@@ -25,6 +25,7 @@ CASES = {
     "concurrency 16": (USUAL, workload(16), 1),
     "3% runaway answers": (replace(USUAL, runaway_share=0.03), workload(16), 1),
     "the same, no drift": (Model(runaway_share=0.03), workload(16), 1),
+    "a clear loser": (replace(USUAL, per_draft=0.007), workload(1), 1),
     "32 prompts, one pass": (USUAL, workload(8, 32, repeats=1, precision=None), 1),
     "three rounds": (USUAL, FIXED, 3),
     "three rounds, 5% drift": (Model(drift=0.05), FIXED, 3),
@@ -48,9 +49,9 @@ def rates(model, load, rounds, experiments, seed=0):
     return fmean(covered), fmean(winners), median(reaches), median(prompts)
 
 
-def main(experiments=300):
-    for name, case in CASES.items():
-        covered, winners, reach, prompts = rates(*case, int(experiments))
+def main(experiments=300, *names):
+    for name in names or CASES:
+        covered, winners, reach, prompts = rates(*CASES[name], int(experiments))
         print(f"{name:24} holds the truth {covered:.1%}, false winners {winners:.1%}, ", end="")
         print(f"within {reach:.1%} from {prompts:.0f} prompts", flush=True)
 

@@ -8,6 +8,7 @@ from typing import Literal
 from specctl.analysis import uncertainty
 from specctl.analysis.rates import capacities, probing_error
 from specctl.analysis.stats import paired_spread
+from specctl.analysis.stopping import is_clear_loss
 from specctl.analysis.uncertainty import Error
 from specctl.common.findings import note
 from specctl.experiment.samples import Pass
@@ -120,11 +121,15 @@ def _throughput(passes: Sequence[Pass], prompts: int) -> float:
 
 def _note_imprecision(result: Result, sampling: Error) -> None:
     precision, prompts = result.workload.precision, result.measured_prompts or 0
-    if precision and sampling.reach > precision * (_QUEUES_VARY if result.rate else 1):
-        message = (
-            f"{prompts} prompts leave it uncertain by {sampling.reach:.0%}, not {precision:.0%}"
-        )
-        ran_out = prompts == result.workload.prompts and not result.rate
+    if not precision or sampling.reach <= precision * (_QUEUES_VARY if result.rate else 1):
+        return
+    message = f"{prompts} prompts leave it uncertain by {sampling.reach:.0%}, not {precision:.0%}"
+    ran_out = prompts == result.workload.prompts and not result.rate
+    may_stop = not (ran_out or result.rate or result.workload.every_prompt)
+    if may_stop and is_clear_loss(result.speedup or 1, sampling.reach):
+        message = f"it was stopped once it had clearly lost: {message}"
+        result.findings.append(note("clear-loss", message, "To measure it on, set load.prompts."))
+    else:
         more = "Raise load.max_seconds" + (", or lower load.precision." if result.rate else ".")
         fix = "Give it more prompts." if ran_out else more
         result.findings.append(note("imprecise", message, fix))

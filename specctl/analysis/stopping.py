@@ -1,18 +1,20 @@
 """How long to measure: until the speed-up is as precise as was asked, or time is up.
 
-A baseline is measured first, on as many prompts as a typical draft needs. Each candidate then takes
-the same prompts, and goes further down the list only if its speed varies more than that.
+A baseline is measured first, on as many prompts as an even draft needs. Each candidate then takes
+the same prompts, and goes further down the list only if its speed varies more than that. One that
+has clearly lost is stopped short.
 
-Stopping must not favour a result. So only the interval's width is looked at, never its place; only
-the answers before the first open request count, since short ones end sooner; and every request that
-was sent runs to its end.
+Stopping must not favour a result. So the interval's place counts only far below 1, where it can
+change no verdict; only the answers before the first open request count, since short ones end
+sooner; and every request that was sent runs to its end.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import exp, inf
 
 from specctl.analysis.uncertainty import (
+    Totals,
     by_conversation,
     by_prompt,
     drawn,
@@ -26,12 +28,18 @@ from specctl.experiment.workload import Workload
 
 # The part of the precision that goes to prompts and noise. The rest is left for drift.
 _SAMPLING_SHARE = 2 / 3
-_TYPICAL_SPREAD = 0.08  # of a draft's speed-up, from prompt to prompt
+_LEAST_SPREAD = 0.065  # of a draft's speed-up, from prompt to prompt
 _FEWEST, _FEWEST_PER_SLOT = 32, 6
 _LOOK_AGAIN_AFTER = 1.15  # times as many answers
 _FEWEST_PASSES, _WORTH_ANOTHER_PASS = 3, 0.95
 _SHOWS_ITS_NOISE = 256  # prompts; the blocks of so long a pass tell as much as another would
 _OVERTIME = 2  # times max_seconds, for a slow candidate to finish its baseline's prompts
+_CLEAR_LOSS = 0.8  # a speed-up that neither drift nor further prompts will turn into a gain
+_FOR_MANY_LOOKS = 2  # times the interval
+
+
+def is_clear_loss(speedup: float, reach: float) -> bool:
+    return speedup * exp(reach) < _CLEAR_LOSS
 
 
 @dataclass
@@ -44,6 +52,7 @@ class StoppingRule:
     passes: list[Pass] = field(default_factory=list)
     _looked_at: int = 0
     _is_precise: bool = False
+    _has_lost: bool = False
 
     def wants_request(self, sent: int, answers: Sequence[Answer]) -> bool:
         """Whether to measure another prompt in this pass."""
@@ -52,17 +61,19 @@ class StoppingRule:
         workload, limit = self.workload, self.workload.max_seconds or inf
         begun = self.turns[:sent].count(1) or sent
         if begun < max(2, workload.at_once):
-            self._looked_at, self._is_precise = 0, False  # The pass may have been begun again.
+            # The pass may have been begun again.
+            self._looked_at, self._is_precise, self._has_lost = 0, False, False
             return True
-        if self.baseline and not self.passes and sent < len(self.baseline[0].tokens):
-            return self.seconds() < _OVERTIME * limit
-        if self.seconds() >= limit:
+        shared = len(self.baseline[0].tokens) if self.baseline and not self.passes else 0
+        may_stop = not (self.passes or workload.every_prompt or begun < self._fewest)
+        is_due = sent == shared or len(answers) >= self._looked_at * _LOOK_AGAIN_AFTER
+        if may_stop and is_due and len(answers) >= self._fewest / 2:
+            self._look(sent, answers)
+        if self._has_lost:
             return False
-        if self.passes or workload.every_prompt or begun < self._fewest:
-            return True
-        if len(answers) >= max(self._fewest / 2, self._looked_at * _LOOK_AGAIN_AFTER):
-            self._looked_at, self._is_precise = len(answers), self._will_do(sent, answers)
-        return not self._is_precise
+        if sent < shared:
+            return self.seconds() < _OVERTIME * limit
+        return self.seconds() < limit and not self._is_precise
 
     def wants_pass(self) -> bool:
         """Whether to go over the prompts again. That narrows noise, not the choice of prompts."""
@@ -99,14 +110,24 @@ class StoppingRule:
         error = sampling_error(passes, self.baseline, self.workload.at_once) if passes else None
         return error.reach if error else inf
 
-    def _will_do(self, sent: int, answers: Sequence[Answer]) -> bool:
+    def _look(self, sent: int, answers: Sequence[Answer]) -> None:
+        self._looked_at = len(answers)
         ours = by_conversation(by_prompt([], answers), self.turns)
         theirs = drawn(self.baseline) if self.baseline else None
         error, tokens = prompt_error(ours, theirs, self.workload.at_once), ours[:, 0]
         if error is None or not tokens.all():
-            return not tokens.all()  # An empty answer has failed the pass.
+            self._is_precise = not tokens.all()  # An empty answer has failed the pass.
+            return
         reach = error.reach
-        if not self.baseline:  # Long answers weigh more, so the prompts count as fewer.
+        if theirs is None:  # Long answers weigh more, so the prompts count as fewer.
             equal_prompts = tokens.sum() ** 2 / (tokens**2).sum()
-            reach = max(reach, _TYPICAL_SPREAD / equal_prompts**0.5)
-        return bool(reach * (len(answers) / sent) ** 0.5 <= self._target)
+            reach = max(reach, _LEAST_SPREAD / equal_prompts**0.5)
+        else:
+            speedup = _speed(ours) / _speed(theirs[: len(ours)])
+            self._has_lost = is_clear_loss(speedup, _FOR_MANY_LOOKS * reach)
+        self._is_precise = bool(reach * (len(answers) / sent) ** 0.5 <= self._target)
+
+
+def _speed(totals: Totals) -> float:
+    tokens, seconds = totals.sum(axis=0)
+    return float(tokens / seconds)

@@ -40,6 +40,7 @@ MeasuringCode = Literal[
     "impossible-acceptance", "nan-logprobs", "kernel-compiled", "other-work", "failed-elsewhere",
     "seeded-sampling", "quality-worse", "quality-inconclusive", "answers-cut", "schema-unusable",
     "counter-missing", "server-idle", "acceptance-lower", "overloaded", "slo-uncertain",
+    "clear-loss",
 ]
 # fmt: on
 Code = Literal[ReadingCode, ResolvingCode, PreflightCode, MeasuringCode, "error"]

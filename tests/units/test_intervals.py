@@ -45,6 +45,23 @@ def test_a_finer_precision_takes_more_prompts_and_the_time_limit_fewer():
     assert ["imprecise" in str(one.findings) for one in (hurried, fine)] == [True, False]
 
 
+@pytest.mark.parametrize("concurrency", [1, 16])
+def test_a_candidate_that_has_clearly_lost_is_stopped_short_and_says_so(concurrency):
+    def measured(per_draft, **keys):
+        model, load = Model(per_draft=per_draft), workload(concurrency, 400, **keys)
+        truth = [model.true_speed(POPULATION[:4000], n, concurrency, MAX_TOKENS) for n in (0, 4)]
+        return sweep(model, [4], load, POPULATION, random.Random(0))[1], truth[1] / truth[0]
+
+    lost, truth = measured(0.01)
+    close, in_full = measured(0.004)[0], measured(0.01, every_prompt=True)[0]
+
+    assert lost.speedup_ci[0] < truth < lost.speedup_ci[1] < 0.8 < close.speedup < 1
+    assert lost.measured_prompts < 150 < close.measured_prompts
+    assert in_full.measured_prompts == 400
+    assert ["clear-loss" in str(one.findings) for one in (lost, close, in_full)] == [1, 0, 0]
+    assert "imprecise" not in str(lost.findings)
+
+
 def test_each_concurrency_takes_the_prompts_that_it_needs():
     loads = [workload(concurrency, precision=0.3) for concurrency in (1, 64)]
     alone, busy = (len(boot(Model(), 0, load, POPULATION)[0].tokens) for load in loads)
