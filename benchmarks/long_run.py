@@ -55,11 +55,11 @@ class Servers:
         self.settings, self.sockets = list(matrix.by_key.values()), {}
 
     @contextmanager
-    def side_by_side(self):
+    def side_by_side(self, *settings):
         kit = self.kit
         with ExitStack() as stack:
             servers = {}
-            for setting in self.settings:
+            for setting in settings or self.settings:
                 place = stack.enter_context(Workspace("lent"))
                 env = environment(setting, kit.engine.is_cpu_build, kit.engine.network)
                 inputs = {at: kit.inputs[name] for at, name in command.inputs_of(setting).items()}
@@ -70,8 +70,9 @@ class Servers:
             for key, server in servers.items():
                 with Client(self.sockets[key]) as client:
                     while server.is_running() and not client.is_healthy():
-                        time.sleep(1)
-            yield
+                        time.sleep(0.2)
+                assert server.is_running(), server.log()
+            yield servers
 
     def by_apply(self, *overrides):
         folders = {

@@ -1,20 +1,21 @@
-"""Which boots must not share vLLM's compile cache, whose key leaves N out."""
+"""What boots share of vLLM's compiled code: every kernel, but not every graph."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from specctl.experiment.setting import Setting
 from specctl.methods.catalog import METHODS
 
-CACHE_ROOT = "VLLM_CACHE_ROOT"
+CACHE_ROOT, KERNELS = "VLLM_CACHE_ROOT", "TRITON_CACHE_DIR"
 
 # DFlash2, DSpine, LiLiCorr, DFly and several DSparks build N into their layers. These do not.
 _SAME_AT_EVERY_N = (["DFlashDraftModel"], ["Qwen3DSparkModel"])
 
 
 def cache_folder(setting: Setting, draft: Path | None) -> str | None:
-    """A folder within the cache for this N alone, or None where every N can share it."""
+    """vLLM's key leaves N out. A folder for this N alone, or None where every N can share one."""
     method = METHODS.get(setting.method)
     if not (method and method.parallel):
         return None
@@ -26,10 +27,15 @@ def cache_env(root: str, folder: str | None) -> dict[str, str]:
     return {CACHE_ROOT: f"{root}/{folder}"} if folder else {}
 
 
-def host_root(env: Mapping[str, str]) -> str:
-    """Where an installed vLLM keeps its cache."""
-    caches = env.get("XDG_CACHE_HOME", "~/.cache")  # vLLM expands the `~`
-    return env.get(CACHE_ROOT, f"{caches}/vllm")
+def host_cache_env(env: Mapping[str, str], folder: str | None) -> dict[str, str]:
+    """For an installed vLLM, which would build Triton's kernels afresh for each configuration.
+
+    Triton keys a kernel by its source, constants and GPU, so all can share them.
+    """
+    caches = env.get("XDG_CACHE_HOME", "~/.cache")
+    # Path.expanduser would raise for a pod's user who has no home.
+    root = os.path.expanduser(env.get(CACHE_ROOT, f"{caches}/vllm"))  # noqa: PTH111
+    return {KERNELS: env.get(KERNELS, f"{root}/specctl-kernels"), **cache_env(root, folder)}
 
 
 def _is_plain(draft: Path) -> bool:

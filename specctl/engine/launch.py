@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from specctl.common import paths
 from specctl.common.files import files_under, hash_data
 from specctl.common.model import Model
-from specctl.engine.compile_cache import CACHE_ROOT, cache_env
+from specctl.engine.compile_cache import CACHE_ROOT, KERNELS, cache_env
 from specctl.experiment.machine import Gpu
 from specctl.methods.hardware import Platform
 
@@ -79,7 +79,7 @@ def container_mounts(launch: Launch) -> list[Mount]:
 
 
 def container_env(launch: Launch) -> dict[str, str]:
-    env = {CACHE_ROOT: f"{CACHE}/vllm", "TRITON_CACHE_DIR": f"{CACHE}/triton", **launch.env}
+    env = {CACHE_ROOT: f"{CACHE}/vllm", KERNELS: f"{CACHE}/triton", **launch.env}
     return env | cache_env(env[CACHE_ROOT], launch.cache_folder)
 
 

@@ -13,7 +13,7 @@ import psutil
 from specctl.common.errors import ObstacleError
 from specctl.engine import inherited
 from specctl.engine import launch as launching
-from specctl.engine.compile_cache import cache_env, host_root
+from specctl.engine.compile_cache import host_cache_env
 from specctl.engine.gpus import ROCR_VISIBLE, VISIBILITY_VARIABLES, visibility
 from specctl.engine.launch import Launch
 from specctl.engine.supervise import LOG
@@ -68,7 +68,7 @@ def start_process(launch: Launch) -> Process:
     shell = inherited.passed_on(executable)
     _name_what_is_left_out({*os.environ} - {*shell, *launch.env}, launch.folder)
     env = {**_for_its_gpus(shell, launch), "PATH": path, **launch.env, **visibility(launch.gpus)}
-    env |= cache_env(host_root(env), launch.cache_folder)
+    env |= host_cache_env(env, launch.cache_folder)
     supervisor = [sys.executable, "-I", "-S", str(launching.SUPERVISOR)]
     return Process([*supervisor, str(executable), *launch.argv[1:]], env, launch.folder)
 

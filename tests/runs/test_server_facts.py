@@ -44,6 +44,26 @@ def test_an_installed_engine_gets_it_within_the_users_cache(cli, scripted, monke
     assert not any("VLLM_CACHE_ROOT" in result["setting"]["env"] for result in run["results"])
 
 
+@pytest.mark.parametrize(
+    ("env", "folder"),
+    [
+        ({"VLLM_CACHE_ROOT": "/fast/vllm"}, "/fast/vllm/specctl-kernels"),
+        ({"XDG_CACHE_HOME": "/fast"}, "/fast/vllm/specctl-kernels"),
+        ({"TRITON_CACHE_DIR": "/mine"}, "/mine"),
+    ],
+)
+def test_the_boots_of_an_installed_engine_share_their_kernels(
+    cli, scripted, monkeypatch, env, folder
+):
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    config = {**CONFIG, "architectures": ["DFlash2DraftModel"]}
+    (scripted.folder / "draft" / "config.json").write_text(json.dumps(config))
+    cli("apply", scripted(method="dflash", draft="./draft", n=3))
+
+    assert [boot["env"]["TRITON_CACHE_DIR"] for boot in scripted.boots()] == [folder] * 2
+
+
 def test_a_container_gets_it_within_its_mounted_cache(tmp_path):
     shared = Launch(Engine(kind="docker", location="image"), [], {}, {}, tmp_path, [])
     own = replace(shared, cache_folder="specctl-n7")
