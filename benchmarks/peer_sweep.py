@@ -1,8 +1,10 @@
 """One sweep by specctl and by `vllm bench sweep serve`, with the same servers and prompts.
 
-    python -m benchmarks.peer_sweep GSM8K_TEST.jsonl
+    python -m benchmarks.peer_sweep RECIPE FOLDER [RUNS]
 
-A baseline and ngram at N=2 and 5; two workloads of 6 prompts and 48 tokens; 2 passes.
+The recipe has one candidate, an installed engine and plain prompts. Each tool starts with empty
+compile caches. The peer has no rule for stopping, so each of its RUNS gets as many prompts as
+specctl's longest trial of that workload.
 """
 
 import json
@@ -10,113 +12,110 @@ import os
 import shlex
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.servers import bench_env
-from specctl.engine.ready import cpu_executable
-from specctl.lock.hub import Hub, split_revision
+from benchmarks.servers import bench_serve, with_pandas
+from specctl.lock.build import Purpose
+from specctl.plan.command import inputs_of
 from specctl.record.folder import RunFolder
+from specctl.registry.sources import open_source
+from specctl.runner.kit import fetch_kit
+from specctl.runner.options import RunOptions
+from specctl.runner.preflight import ready_to_run
+from specctl.runner.trial import prompts_for
 from tests.support import SPECCTL, free_port
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LOOKUP = {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
+MISSPELLED = "prompt_lokup_max"
 
 
 def timed(command, status=0, **options):
     began = time.monotonic()
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == status, done.stderr[-2000:]
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-2000:]
     return time.monotonic() - began, done.stdout
 
 
-def ours(folder, gsm8k):
-    recipe = {
-        "model": MODEL,
-        "method": "ngram",
-        "n": [2, 5],
-        "speculative": LOOKUP,
-        "engine": "cpu",
-    }
-    recipe |= {"serve": {"max_model_len": 1024}, "dataset": ["edits", str(gsm8k)]}
-    recipe["load"] = {"prompts": 6, "max_tokens": 48, "repeats": 2, "warmup": 0}  # as the peer has
-    (folder / "sweep.yaml").write_text(json.dumps(recipe))
-    env = os.environ | {"SPECCTL_HOME": str(folder / "home")}
-    apply = [*SPECCTL, "apply", folder / "sweep.yaml", "--json"]
-    first, output = timed(apply, env=env)
-    unchanged = min(timed(apply, env=env)[0] for _ in range(3))
-    validate = [
-        *SPECCTL,
-        "validate",
-        folder / "sweep.yaml",
-        "--set",
-        "speculative.prompt_lokup_max=4",
-    ]
-    refusing = min(timed(validate, status=1, env=env)[0] for _ in range(3))
-    return first, unchanged, refusing, RunFolder(Path(json.loads(output)["folder"]))
+def empty_caches(folder):
+    return {"VLLM_CACHE_ROOT": str(folder), "CUDA_CACHE_PATH": str(folder / "cuda")}
 
 
-def theirs(folder, run):
-    vllm, port, env = cpu_executable(False), free_port(), bench_env(folder)
-    model = Hub().weights(*split_revision(run.lock().model))
-    serve = [vllm, "serve", model, "--host", "127.0.0.1", "--port", port, "--max-model-len", 1024]
-    serve += ["--dtype", "float32", "--enforce-eager", "--served-model-name", "model"]
-    bench = [
-        vllm,
-        "bench",
-        "serve",
-        "--backend",
-        "openai-chat",
-        "--endpoint",
-        "/v1/chat/completions",
-    ]
-    bench += ["--port", port, "--model", "model", "--tokenizer", model, "--temperature", 0]
-    bench += ["--dataset-name", "custom", "--skip-chat-template", "--custom-output-len", 48]
-    bench += ["--num-prompts", 6, "--max-concurrency", 1]
-    configs = {n: {"method": "ngram", "num_speculative_tokens": n, **LOOKUP} for n in (2, 5)}
-    servers = {"plain": {}} | {
-        f"n{n}": {"speculative_config": json.dumps(c)} for n, c in configs.items()
-    }
-    workloads = {}
-    for file in run.path.glob("prompts/*"):
-        texts = [
-            json.loads(line)["messages"][0]["content"] for line in file.read_text().splitlines()
-        ]
-        (folder / file.name).write_text("".join(json.dumps({"prompt": t}) + "\n" for t in texts))
-        workloads[file.stem] = {"dataset_path": str(folder / file.name)}
-    sweep = [vllm, "bench", "sweep", "serve", "--num-runs", 2, "--output-dir", folder / "theirs"]
-    for name, command, params in (("serve", serve, servers), ("bench", bench, workloads)):
-        (folder / f"{name}.json").write_text(json.dumps(params))
-        sweep += [
-            f"--{name}-cmd",
-            shlex.join(map(str, command)),
-            f"--{name}-params",
-            folder / f"{name}.json",
-        ]
-    whole, _ = timed(sweep, env=env)
-    misspelled = json.dumps({**configs[2], "prompt_lokup_max": 4})
-    return whole, timed([*serve, "--speculative-config", misspelled], status=1, env=env)[0]
-
-
-def main(folder, gsm8k):
-    first, unchanged, refusing, run = ours(folder, gsm8k)
+def ours(recipe, folder):
+    env = os.environ | empty_caches(folder / "our-caches") | {"SPECCTL_HOME": str(folder / "home")}
+    apply = [*SPECCTL, "apply", recipe, "--json"]
+    whole, output = timed([*apply, "--fresh"], env=env)
+    run = RunFolder(Path(json.loads(output)["folder"]))
     booting = sum(boot.boot_seconds for boot in run.boots())
-    requests = sum(one.seconds for measured in run.measurements() for one in measured.passes)
-    rest = first - booting - requests
-    print(
-        f"specctl: {first:.0f} s: boots {booting:.0f}, requests {requests:.0f}, the rest {rest:.1f}"
-    )
-    print(f"the rest, which includes stopping servers: {rest / first:.1%}")
-    print(f"unchanged apply: {unchanged:.2f} s, 1/{first / unchanged:.0f} of the first", flush=True)
-    peer, peer_refusing = theirs(folder, run)
-    print(f"vllm bench sweep serve: {peer:.0f} s; ratio {first / peer:.2f}")
-    print(
-        f"a misspelled key: {refusing:.2f} s against {peer_refusing:.1f} s, "
-        f"1/{peer_refusing / refusing:.0f}"
-    )
+    requests = sum(one.wall_seconds for trial in run.measurements() for one in trial.passes)
+    print(f"specctl: {whole:.0f} s; boots {booting:.0f}, timed passes {requests:.0f}")
+    for result in json.loads(output)["results"]:
+        figures = [result[key] for key in ("measured_prompts", "tokens_per_s", "speedup_ci")]
+        print(f"  N={result['n']}, {result['dataset']}, {result['concurrency']}: {figures}")
+    unchanged = min(timed(apply, env=env)[0] for _ in range(2))
+    print(f"unchanged apply: {unchanged:.2f} s, 1/{whole / unchanged:.0f}", flush=True)
+    return whole, run
+
+
+class Peer:
+    def __init__(self, kit, run, folder):
+        self.run, self.folder, self.port = run, folder, free_port()
+        self.vllm, (plain, *self.candidates) = kit.engine.location, run.boots()
+        for boot in run.boots():
+            for place, name in inputs_of(boot.setting).items():
+                (folder / place).parent.mkdir(exist_ok=True)
+                (folder / place).unlink(missing_ok=True)
+                (folder / place).symlink_to(kit.inputs[name])
+        self.model, flags = plain.argv[2], plain.argv[1 : plain.argv.index("--uds")]
+        self.serve = [self.vllm, *flags, "--host", "127.0.0.1", "--port", self.port]
+        self.env = with_pandas(folder) | plain.env | empty_caches(folder / "their-caches")
+
+    def sweep(self, runs):
+        servers = {"plain": {}}
+        servers |= {f"n{b.setting.n}": {"speculative_config": b.argv[-1]} for b in self.candidates}
+        bench = bench_serve(self.vllm, self.port, self.model, "unset", 1, 1, 1)
+        sweep = [self.vllm, "bench", "sweep", "serve", "--num-runs", runs, "--output-dir", "theirs"]
+        sweep += ["--server-ready-timeout", 900]
+        parts = ("serve", self.serve, servers), ("bench", bench, dict(self._workloads()))
+        for name, command, params in parts:
+            (self.folder / f"{name}.json").write_text(json.dumps(params))
+            sweep += [f"--{name}-cmd", shlex.join(map(str, command))]
+            sweep += [f"--{name}-params", f"{name}.json"]
+        whole, _ = timed(sweep, env=self.env, cwd=self.folder)
+        files = sorted(self.folder.glob("theirs/*/*/run=*.json"))
+        results = [json.loads(file.read_text()) for file in files]
+        assert results and not any(one["failed"] for one in results)
+        print(f"vLLM: {whole:.0f} s; timed runs {sum(one['duration'] for one in results):.0f}")
+        for file, one in zip(files, results, strict=True):
+            print(f"  {file.parent.name}: {one['completed']}, {one['output_throughput']:.0f}")
+        return whole
+
+    def refusal(self):
+        config = json.loads(self.candidates[0].argv[-1]) | {MISSPELLED: 4}
+        serve = [*self.serve, "--speculative-config", json.dumps(config)]
+        return timed(serve, status=1, env=self.env, cwd=self.folder)[0]
+
+    def _workloads(self):
+        by_length = sorted(self.run.measurements(), key=lambda one: len(one.passes[0].tokens))
+        for key, longest in {one.outcome.workload.key: one for one in by_length}.items():
+            workload, count = longest.outcome.workload, len(longest.passes[0].tokens)
+            texts = [p.body["messages"][0]["content"] for p in prompts_for(self.run.path, workload)]
+            file = self.folder / f"{key}.jsonl"
+            file.write_text("".join(json.dumps({"prompt": text}) + "\n" for text in texts[:count]))
+            load = {"custom_output_len": workload.max_tokens, "max_concurrency": workload.at_once}
+            yield key, {"dataset_path": file.name, "num_prompts": count, **load}
+
+
+def main(recipe, folder, runs=3):
+    resolved = ready_to_run(open_source(recipe, []), Purpose(False), False, False).resolved
+    kit = fetch_kit(resolved, RunOptions())  # so that neither tool waits for a download
+    (folder := Path(folder).absolute()).mkdir()
+    whole, run = ours(recipe, folder)
+    peer = Peer(kit, run, folder)
+    print(f"ratio {whole / peer.sweep(runs):.2f}", flush=True)
+    validate = [*SPECCTL, "validate", recipe, "--set", f"speculative.{MISSPELLED}=4"]
+    refusing, theirs = min(timed(validate, status=1)[0] for _ in range(3)), peer.refusal()
+    print(f"a misspelled key: {refusing:.2f} s against {theirs:.1f} s, 1/{theirs / refusing:.0f}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), Path(sys.argv[1]).absolute())
+    main(*sys.argv[1:])

@@ -114,10 +114,14 @@ def bench_serve(vllm, port, tokenizer, prompts_file, prompts, max_tokens, concur
 
 
 def bench_env(folder):
+    return with_pandas(folder) | cpu_env(eager=True) | QUIET
+
+
+def with_pandas(folder):
     """vLLM's benchmark tools need pandas, which the CPU engine lacks: lend them ours."""
     lent = folder / "lent"
     lent.mkdir(exist_ok=True)
     for name in ("pandas", "dateutil"):
         if not (lent / name).exists():
             (lent / name).symlink_to(Path(find_spec(name).origin).parent)
-    return os.environ | cpu_env(eager=True) | QUIET | {"PYTHONPATH": str(lent)}
+    return os.environ | {"PYTHONPATH": str(lent)}
