@@ -45,7 +45,8 @@ def rates(model, load, rounds, experiments, seed=0):
             covered.append(low <= drafted / plain <= high)
             reaches.append((high / low) ** 0.5 - 1)
             prompts.append(result.measured_prompts)
-        winners.append(not recommend(results, LatencyLimits(), {})[0].tied)
+        (pick,) = recommend(results, LatencyLimits(), {})
+        winners.append(bool(pick.n) and not pick.tied)
     return fmean(covered), fmean(winners), median(reaches), median(prompts)
 
 

@@ -2,8 +2,8 @@
 
     python -m benchmarks.later_boots RECIPE FOLDER
 
-A quicker boot must give the same tokens, speed and KV cache. The recipe has an installed engine,
-one dataset and one concurrency. One server runs at a time.
+A quicker boot must give the same tokens, speed and KV cache. The recipe has one dataset and one
+concurrency. One server runs at a time.
 """
 
 import os
@@ -16,6 +16,7 @@ from specctl.engine.logs import read_back
 from specctl.measure.client import Client
 from specctl.measure.passes import timed_pass
 
+CACHES = ("VLLM_CACHE_ROOT", "CUDA_CACHE_PATH", "SPECCTL_CACHE")
 ALONE, REQUESTS_PER_SLOT = 6, 12
 
 
@@ -28,7 +29,7 @@ class Booted(NamedTuple):
 
 def boot(servers, setting, caches):
     folder = servers.folder / caches
-    os.environ |= {"VLLM_CACHE_ROOT": str(folder), "CUDA_CACHE_PATH": str(folder / "cuda")}
+    os.environ |= {name: str(folder / name) for name in CACHES}
     workload, prompts, began = servers.workload, servers.prompts, time.monotonic()
     with servers.side_by_side(setting) as up, Client(servers.sockets[setting.key]) as client:
         alone = workload.model_copy(update={"concurrency": 1, "max_tokens": 128, "drain": True})

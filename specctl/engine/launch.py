@@ -88,7 +88,10 @@ def container_command(launch: Launch) -> list[str]:
 
 
 def _compile_cache(engine: Engine) -> Path:
-    private = paths.cache() / "compiled" / hash_data(engine.location)[:16]
+    image = engine.location
+    if engine.kind == "apptainer":  # A file that is built again must not get the old bytecode.
+        image += f"@{Path(image).stat().st_mtime_ns}"
+    private = paths.cache() / "compiled" / hash_data(image)[:16]
     folder = private / "cache"
     folder.mkdir(parents=True, exist_ok=True)
     private.chmod(0o700)

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 LEASE, LOG, EXIT = "lease", "server.log", "exit"
@@ -29,6 +30,7 @@ def main(arguments: list[str]) -> None:
     if arguments[0] == "--hand-back":
         hand_back, arguments = [arguments[1], "."], arguments[2:]
         os.umask(0)  # The user outside the container must be able to use the socket.
+        _keep_bytecode(hand_back[0])
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
@@ -58,6 +60,18 @@ def main(arguments: list[str]) -> None:
         _hand_back(folder)
     with suppress(OSError):
         Path(EXIT).write_text(str(status))
+
+
+def _keep_bytecode(cache: str) -> None:
+    """vLLM's images have none, and what a container compiles is lost with it.
+
+    The prefix hides an image's own bytecode, so an image that has some is left alone.
+    """
+    spec = find_spec("vllm")
+    if not (spec and spec.origin) or os.environ.get("PYTHONDONTWRITEBYTECODE"):
+        return
+    if not any(Path(spec.origin).parent.glob("entrypoints/cli/__pycache__/*")):
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", f"{cache}/bytecode")
 
 
 def _is_held(lease: int) -> bool:

@@ -1,12 +1,13 @@
 """Compile caches by N, and what is read from each release's log."""
 
 import json
+import os
 from dataclasses import replace
 
 import pytest
 
 from specctl.engine.compile_cache import cache_folder
-from specctl.engine.launch import Engine, Launch, container_env
+from specctl.engine.launch import Engine, Launch, container_env, container_mounts
 from specctl.engine.logs import compiled_kernels, read_back
 from specctl.experiment.setting import Setting, Weights
 from tests.scripted.rig import CONFIG
@@ -70,6 +71,16 @@ def test_a_container_gets_it_within_its_mounted_cache(tmp_path):
 
     assert container_env(shared)["VLLM_CACHE_ROOT"] == "/specctl/cache/vllm"
     assert container_env(own)["VLLM_CACHE_ROOT"] == "/specctl/cache/vllm/specctl-n7"
+
+
+def test_an_image_file_that_is_built_again_gets_a_new_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPECCTL_CACHE", str(tmp_path))
+    (file := tmp_path / "vllm.sif").touch()
+    launch = Launch(Engine(kind="apptainer", location=str(file)), [], {}, {}, tmp_path, [])
+    first, again = container_mounts(launch), container_mounts(launch)
+    os.utime(file, (1, 1))
+
+    assert first == again != container_mounts(launch)
 
 
 @pytest.mark.parametrize(
