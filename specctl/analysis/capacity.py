@@ -121,7 +121,8 @@ def _crossings(
     rates, allowed = np.log([probe.rate for probe in probes]), probes[0].allowed
     places = np.linspace(rates.min() - _BEYOND, rates.max() + _BEYOND, _PLACES)
     floor = np.minimum(allowed * _FLOORS, 0.9)[:, None, None]
-    at_place = logit(np.abs(allowed - floor) / (1 - floor))
+    # Under a lenient percentile, a floor can be further from the limit than from missing always.
+    at_place = logit(np.minimum(np.abs(allowed - floor) / (1 - floor), 0.9))
     rise = expit(at_place + _STEEPNESSES * (rates - places[:, None]))
     expected = np.clip(floor + (1 - floor) * rise, 1e-4 * allowed, _PLAINLY_MISSED)
     seen = np.minimum([probe.missed for probe in probes], _PLAINLY_MISSED)
