@@ -88,7 +88,8 @@ def describe(found: Divergence) -> str:
 
 
 def _gap(found: Divergence) -> float:
-    return inf if found.cut_short else found.gap or 0
+    """Rounded, as float32 log-probabilities give a gap of exactly the margin as a little more."""
+    return inf if found.cut_short else round(found.gap or 0, 5)
 
 
 def _precision(server: Readback) -> str:

@@ -190,6 +190,7 @@ def test_a_schedule_covers_every_batch_size_from_one():
         (20, 0.5, "ties"),
         (20, 3, "mismatch"),
         (50, 1, "ties"),
+        (50, 1.0000000298023224, "ties"),
         (50, 3, "mismatch"),
         (100, 2, "ties"),
         (900, 8, "mismatch"),
