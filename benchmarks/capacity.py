@@ -12,7 +12,7 @@ import json
 import random
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 from benchmarks.simulation import (
@@ -39,6 +39,7 @@ class Queue:
     slots: int
     service: Callable[[random.Random], float]
     slo: Slo
+    max_tokens: int = MAX_TOKENS
 
     def times(self, free, now, seconds):
         wait = max(0, free[0] - now)
@@ -74,16 +75,18 @@ class Queue:
 class Batching:
     n: int
     slo: Slo
+    model: Model = field(default_factory=Model)
+    max_tokens: int = MAX_TOKENS
 
     def client(self, loop):
-        return SimulatedClient(Engine(Model(), self.n), loop)
+        return SimulatedClient(Engine(self.model, self.n), loop)
 
     def is_met(self, rate, requests=30_000):
         async def load(client):
             chance, sent = random.Random(0), []
             for number in range(requests):
                 await asyncio.sleep(chance.expovariate(rate))
-                body = {"messages": [{"content": f"Truth {number}"}], "max_tokens": MAX_TOKENS}
+                body = {"messages": [{"content": f"Truth {number}"}], "max_tokens": self.max_tokens}
                 sent.append(asyncio.create_task(client.send(json.dumps(body))))
                 if len(client.engine.open) > 1000:
                     return False
@@ -99,6 +102,18 @@ def varied(mean):
     return lambda chance: mean * chance.lognormvariate(-0.4, 0.9)
 
 
+# Near an 8B model on an H200 at 20 requests a second: 7 ms a token, and answers of up to 8 s.
+LONG_ANSWERS = Model(
+    step=0.0058,
+    per_token=0.000025,
+    median_length=205,
+    length_spread=0.55,
+    runaway_share=0.04,
+    curt_share=0.03,
+)
+MIXED_ANSWERS = replace(LONG_ANSWERS, runaway_share=0.25, median_length=4)
+TIGHT = Slo(ttft_ms=200, tpot_ms=9, percentile=90)
+
 CASES = {
     "1 slot, exponential, tight": Queue(1, lambda c: c.expovariate(20), Slo(latency_ms=300)),
     "4 slots, constant": Queue(4, lambda _: 0.1, Slo(ttft_ms=100)),
@@ -109,6 +124,10 @@ CASES = {
     "256 slots, 10 s answers": Queue(256, varied(10), Slo(ttft_ms=6000)),
     "batching, plain": Batching(0, Slo(tpot_ms=20)),
     "batching, N=4": Batching(4, Slo(ttft_ms=100, tpot_ms=20)),
+    "long answers, plain": Batching(0, TIGHT, LONG_ANSWERS, 1024),
+    "long answers, N=7": Batching(7, TIGHT, LONG_ANSWERS, 1024),
+    "long answers, lax limit": Batching(0, Slo(tpot_ms=25), LONG_ANSWERS, 1024),
+    "long among many short": Batching(0, Slo(tpot_ms=15), MIXED_ANSWERS, 1024),
 }
 
 
@@ -121,7 +140,8 @@ def truth(case, low=0.5, high=500.0):
 
 def search(case, seed, max_seconds=300):
     """The result of one trial under `rate: max`, and the simulated seconds that it took."""
-    load = workload(None, 4096, rate="max", slo=case.slo, seed=seed, max_seconds=max_seconds)
+    keys = {"slo": case.slo, "max_tokens": case.max_tokens, "max_seconds": max_seconds}
+    load = workload(None, 4096, rate="max", seed=seed, **keys)
     passes = trial(case.client, load, [f"Prompt {seed} {n}" for n in range(load.prompts)])
     (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)])
     return result, sum(one.wall_seconds for one in passes)

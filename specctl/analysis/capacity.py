@@ -7,7 +7,7 @@ limits counts at the rate that was served, so a growing queue never vouches for 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import exp
+from math import exp, inf
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from specctl.experiment.slo import Slo
 _HEADROOM = 0.97  # A queue that is served at its very capacity grows without end.
 _MOST_BEYOND_MET = 1.3
 _SHOWS_ITS_SERVICE = 300  # answers; the first few of an overload are the short ones
+_DISPROVES = 1.1  # times what an overload served
 _STEEPNESSES = np.geomspace(2.5, 120, 12)[:, None, None, None]
 # Misses at any rate, as multiples of those allowed. Above 1, no rate meets the limits.
 _FLOORS = np.array([0, 0, 0.3, 0.6, 1.5, 2.5, 5])
@@ -95,11 +96,23 @@ def capacity_of(probes: Sequence[Probe]) -> Capacity | None:
     ceiling = min(_HEADROOM * busiest.served, _MOST_BEYOND_MET * max(one.rate for one in met))
     sustained = np.minimum(places, np.log(ceiling))
     mean = float(chances @ sustained)
+    # The ceiling is only caution, and the truth may lie above it, until an overload has met it.
+    is_saturated = saturation(shown) < inf
+    possible = np.minimum(places, np.log(_HEADROOM * busiest.served)) if is_saturated else places
     # What was served is a count, and the longer answers of another probe would have lowered it.
     is_limit = float(chances @ (sustained < places))
-    variance = chances @ (sustained - mean) ** 2 + is_limit / len(busiest.misses)
+    variance = chances @ (possible - mean) ** 2 + is_limit / len(busiest.misses)
     is_bounded = not all(probe.is_met for probe in probes)
     return Capacity(exp(mean), Error(float(variance), 10), exp(chances @ places), is_bounded)
+
+
+def saturation(probes: Sequence[Probe]) -> float:
+    """The most that an overload served, or infinity if another probe served clearly more.
+
+    It is only a hint: an overloaded server may spread its work over too many to end any.
+    """
+    served = max((probe.served for probe in probes if probe.is_overloaded), default=0)
+    return served if all(probe.served < _DISPROVES * served for probe in probes) else inf
 
 
 def nearest_met(probes: Sequence[Probe], rate: float | None) -> Probe:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import inf
 
 from specctl.analysis.attainment import strains
-from specctl.analysis.capacity import Probe, capacity_of, probes_of
+from specctl.analysis.capacity import Probe, capacity_of, probes_of, saturation
 from specctl.experiment.pacing import Pacing, PassPlan
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Pass
@@ -136,10 +135,8 @@ class RateSearch:
             return _BACK_OFF * (lowest.served or lowest.offered)
         if not found.is_bounded:
             return _STEP * max(probe.offered for probe in probes)
-        # What an overloaded server served is only a hint: it spreads its work over too many.
-        served = max((probe.served for probe in probes if probe.is_overloaded), default=inf)
         met = max(probe.rate for probe in probes if probe.is_met)
-        return min(found.crossing, max(served, _STRIDE * met))
+        return min(found.crossing, max(saturation(probes), _STRIDE * met))
 
     def _closed_loop(self, prompts: Sequence[Request], slots: int) -> PassPlan:
         update = {"rate": None, "concurrency": slots, "drain": True}
@@ -156,5 +153,5 @@ class RateSearch:
 def _is_close(probes: Sequence[Probe]) -> bool:
     """Whether the answer is hemmed in well enough to spend long probes on it."""
     met = max((probe.rate for probe in probes if probe.is_met), default=0)
-    missed = [p.served if p.is_overloaded else p.rate for p in probes if not p.is_met]
-    return bool(missed) and min(missed) < _CLOSE * met
+    missed = [probe.rate for probe in probes if not probe.is_met]
+    return min([saturation(probes), *missed]) < _CLOSE * met

@@ -106,7 +106,8 @@ def _findings(result: Result, standing: Sequence[Pass]) -> Iterator[Finding]:
     if result.overloaded:
         served = min(one.served_per_s for one in arrivals)
         message = f"requests piled up: it served {served:.3g} of {result.rate:.3g} a second"
-        yield note("overloaded", message, "Its latencies say only how long the overload lasted.")
+        fix = "Its figures describe the overload. `rate: max` finds what it can sustain."
+        yield note("overloaded", message, fix)
     elif any(one.is_unsettled for one in arrivals):
         message = "more and more requests were open until the pass ended, so it may not keep up"
         yield warning("overloaded", message, "Raise load.max_seconds, or load.prompts if given.")

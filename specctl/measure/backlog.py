@@ -3,6 +3,7 @@
 from bisect import bisect, bisect_left
 from dataclasses import dataclass, field
 from math import sqrt
+from typing import NamedTuple
 
 from specctl.experiment.samples import Answer
 
@@ -13,6 +14,7 @@ _FEWEST_ENDED = 24
 _PLAIN_GROWTH, _PLAIN_SLOWING = 2.5, 1.2
 _SLIGHT_GROWTH, _SLIGHT_SLOWING = 1.5, 1.1
 _DOUBT_OF_FEW = 30  # over the answers so far, added to the slowing
+_QUEUED = 0.15  # of the backlog's growth; low, since a wait is seen only once its answer ends
 
 
 @dataclass(slots=True)
@@ -28,7 +30,10 @@ class Sent:
 
 @dataclass
 class Backlog:
-    """A backlog also grows while a sound server fills, so only slower answers prove overload."""
+    """A sound server's backlog also grows while it fills, and its larger batch slows each token.
+
+    So overload takes more: a queue before the batch, or a batch that can gain too little.
+    """
 
     sent: list[Sent] = field(default_factory=list)
     mean_turns: float = 1  # A turn that follows another changes nothing in the backlog.
@@ -61,44 +66,62 @@ class Backlog:
 
     def is_swamped(self, began: float, now: float) -> bool:
         """Whether overload is plain already, by the later half of the time."""
+        if self.ended < _FEWEST_ENDED * self.mean_turns:
+            return self.open >= MOST_OPEN
+        lately, slowing = (began + now) / 2, _PLAIN_SLOWING + _DOUBT_OF_FEW / self.ended
         return self.open >= MOST_OPEN or (
-            self.ended >= _FEWEST_ENDED * self.mean_turns
-            and self._growth((began + now) / 2, now) > _PLAIN_GROWTH
-            and self._slowing(began, now) > _PLAIN_SLOWING + _DOUBT_OF_FEW / self.ended
+            self._growth(lately, now) > _PLAIN_GROWTH
+            and self._cannot_catch_up(began, lately, now, slowing)
         )
 
     def has_grown(self, since: float, until: float) -> bool:
         return self._growth(since, until) > _SLIGHT_GROWTH
 
-    def has_slowed(self, since: float, until: float) -> bool:
-        return self._slowing(since, until) > _SLIGHT_SLOWING
+    def is_losing(self, began: float, since: float, until: float) -> bool:
+        """Whether the backlog that has grown `since` would go on growing."""
+        return self._cannot_catch_up(began, since, until, _SLIGHT_SLOWING)
+
+    def _flow(self, since: float, until: float) -> tuple[int, int]:
+        """The requests that arrived, and by how many the backlog grew."""
+        arrived = bisect_left(self._sent_at, until) - bisect_left(self._sent_at, since)
+        ended = bisect(self._ended_at, until) - bisect(self._ended_at, since)
+        return arrived, arrived - ended
 
     def _growth(self, since: float, until: float) -> float:
         """Against the chance difference of arrivals and ends, on a server that just keeps up."""
-        arrived = bisect(self._sent_at, until) - bisect(self._sent_at, since)
-        ended = bisect(self._ended_at, until) - bisect(self._ended_at, since)
-        return (arrived - ended) / sqrt(2 * arrived / self.mean_turns + 1)
+        arrived, grown = self._flow(since, until)
+        return grown / sqrt(2 * arrived / self.mean_turns + 1)
 
-    def _slowing(self, since: float, until: float) -> float:
-        """The last to end against the first to arrive, as the first to end are the short ones.
+    def _cannot_catch_up(self, began: float, since: float, until: float, slowing: float) -> bool:
+        """By the last to end against the first to arrive, as the first to end are the short ones.
 
-        A queue delays the first token, and a larger batch every further one. Prompts differ too,
-        so it is the quicker of the last against the slower of the first.
+        Prompts differ too, so it is the quicker of the last against the slower of the first.
         """
-        answers, first = self._answered(since, until), bisect_left(self._sent_at, since)
+        arrived, grown = self._flow(since, until)
+        shortfall, answers = grown / arrived, self._answered(began, until)
         some = len(answers) // 4 + 1
-        early = [sent.answer for sent in self.sent[first : first + some] if sent.answer]
-        paces = zip(_paces(early, 0.75), _paces(answers[-some:], 0.25), strict=True)
-        return max((after / before for before, after in paces if before), default=0)
+        early = _paces([sent.answer for sent in self.sent[:some] if sent.answer], 0.75)
+        late = _paces(answers[-some:], 0.25)
+        has_queue = (
+            late.first > slowing * early.first > 0
+            and late.first - early.first > _QUEUED * shortfall * (until - began)
+        )
+        # Of a step's time, a larger batch spreads only the fixed part, which the first ones paid.
+        is_batch_spent = late.further * min(shortfall, 1 / slowing) > early.further > 0
+        return has_queue or is_batch_spent
 
     def _answered(self, since: float, until: float) -> list[Answer]:
         ended = self._ended[bisect(self._ended_at, since) : bisect(self._ended_at, until)]
         return [answer for answer in ended if not answer.error]
 
 
-def _paces(answers: list[Answer], share: float) -> list[float]:
-    """A quantile of the seconds to the first token, and of those for each further one."""
+class _Paces(NamedTuple):
+    first: float  # seconds to the first token
+    further: float  # for each one after it
+
+
+def _paces(answers: list[Answer], quantile: float) -> _Paces:
     times = [(a.tokens, a.ttft, a.latency) for a in answers if a.ttft and a.latency]
     first = [ttft for _, ttft, _ in times]
     further = [(last - ttft) / (tokens - 1) for tokens, ttft, last in times if tokens > 1]
-    return [sorted(one)[int(share * len(one))] if one else 0 for one in (first, further)]
+    return _Paces(*(sorted(x)[int(quantile * len(x))] if x else 0 for x in (first, further)))

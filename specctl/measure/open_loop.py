@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count, islice
-from math import inf
+from math import inf, sqrt
 from random import Random
+from statistics import fmean
 from typing import Any
 
 from specctl.experiment.pacing import Arrivals, Pacing
@@ -16,6 +17,7 @@ from specctl.measure.shapes import Send, Turns
 _FEWEST = 20
 # Times the open conversations. A pass that does not outlast several shows an empty server.
 _TURNOVERS, _FEWEST_TURNOVERS, _LEAD_IN_TURNOVERS = 6, 3, 2
+_LEAD_IN_AGES = 3  # times the open ones' mean age. While none of them ends, it stays at 2.
 _STUCK = 5  # times the longest conversation so far
 _LOOK_AGAIN_AFTER = 1.05  # times as many requests
 
@@ -49,12 +51,13 @@ class OpenLoop:
         self._began = self._due = self._clock()
         self._is_swamped, self._looked_at, self._lead_in = False, 0, 0
         self._ended, self._longest = 0, 0.0  # of conversations
+        self._open_since: dict[int, float] = {}
         self.backlog.mean_turns = self.mean_turns
         self._tasks: set[asyncio.Task[None]] = set()
         async with asyncio.TaskGroup() as self._group:
             await self._fill()
             self._group.create_task(self.at_edge())
-            opened, measuring = self._clock(), await self._measure()
+            measuring = await self._measure(opened := self._clock())
             closed = self._clock()
             await self._keep_full(measuring)
             await self.at_edge()
@@ -63,19 +66,24 @@ class OpenLoop:
         return self._conclude(opened, closed)
 
     async def _fill(self) -> None:
-        backlog, pacing = self.backlog, self.pacing
-
-        def is_filling() -> bool:
-            is_late = self._clock() - self._began > pacing.seconds / 2
-            is_full = self._ended >= max(1, backlog.open * (1 if is_late else _LEAD_IN_TURNOVERS))
-            return self._lead_in < pacing.lead_in or not is_full
-
-        while not self._is_swamped and is_filling():
+        while not self._is_swamped and (self._lead_in < self.pacing.lead_in or not self._is_full()):
             self._lead_in += 1
             self._start(-self._lead_in, [])
             await self._next_arrival()
 
-    async def _measure(self) -> list[asyncio.Task[None]]:
+    def _is_full(self) -> bool:
+        """Short answers end at once, so a count of ended ones says nothing of the long ones."""
+        now, pacing = self._clock(), self.pacing
+        ages, elapsed = [now - since for since in self._open_since.values()], now - self._began
+        if elapsed > pacing.seconds / 2:
+            return self._ended >= max(1, len(ages))
+        is_early = elapsed < pacing.seconds / 10
+        fewest = min(_FEWEST, pacing.requests / self.mean_turns / 4) if is_early else 1
+        if self._ended < max(fewest, _LEAD_IN_TURNOVERS * len(ages)):
+            return False
+        return not ages or elapsed > _LEAD_IN_AGES * fmean(ages) * (1 + 2 / sqrt(len(ages)))
+
+    async def _measure(self, opened: float) -> list[asyncio.Task[None]]:
         pacing, sent, tasks = self.pacing, 0, list[asyncio.Task[None]]()
         full = self.backlog.open * self.mean_turns
         fewest = max(_FEWEST * self.mean_turns, _FEWEST_TURNOVERS * full)
@@ -88,8 +96,9 @@ class OpenLoop:
         def wants_more() -> bool:
             if pacing.is_fixed:
                 return sent < pacing.requests
-            has_time = self._clock() - self._began < pacing.seconds
-            return sent < (enough if has_time else fewest)
+            if self._clock() - self._began >= pacing.seconds:
+                return sent < fewest
+            return sent < enough or self.backlog.has_grown(opened, self._clock())
 
         while not self._is_swamped and wants_more() and (not sent or self.is_wanted()):
             self.measured.append([])
@@ -129,11 +138,12 @@ class OpenLoop:
 
     def _start(self, number: int, kept: list[Sent]) -> asyncio.Task[None]:
         async def converse(began: float) -> None:
-            due = began
+            due = self._open_since[number] = began
             for body in self.turns(number):
                 data = body()
                 kept.append(self.backlog.begin(due, self._clock()))
                 self.backlog.end(kept[-1], await self._send(data), due := self._clock())
+            del self._open_since[number]
             self._ended, self._longest = self._ended + 1, max(self._longest, due - began)
 
         task = self._group.create_task(converse(self._due))
@@ -144,7 +154,9 @@ class OpenLoop:
     def _conclude(self, opened: float, closed: float) -> list[Answer]:
         backlog, requests = self.backlog, [*chain.from_iterable(self.measured)]
         has_grown = not self._is_swamped and backlog.has_grown(opened, closed)
-        is_overloaded = self._is_swamped or (has_grown and backlog.has_slowed(opened, closed))
+        is_overloaded = self._is_swamped or (
+            has_grown and backlog.is_losing(self._began, opened, closed)
+        )
         if self._is_swamped:
             closed = self._clock()
             requests, opened = backlog.sent, (self._began + closed) / 2

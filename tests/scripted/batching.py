@@ -28,6 +28,7 @@ class Model:
     median_length: float = 30
     length_spread: float = 0.9  # of its logarithm
     runaway_share: float = 0.0  # of answers, which run to max_tokens and are easy to draft
+    curt_share: float = 0.0  # of answers, which end at once
     acceptance: float = 0.7
     acceptance_spread: float = 0.08  # between prompts
     drift: float = 0.0  # between boots
@@ -48,8 +49,10 @@ def steps_of(model, prompt, n, max_tokens):
     chance = random.Random(prompt)
     length = 2 + round(model.median_length * chance.lognormvariate(0, model.length_spread))
     hits = chance.gauss(model.acceptance, model.acceptance_spread)
-    if chance.random() < model.runaway_share:
+    if (kind := chance.random()) < model.runaway_share:
         length, hits = max_tokens, max(hits, 0.9)
+    elif kind > 1 - model.curt_share:
+        length = 1
     steps, left = [1], min(length, max_tokens) - 1
     while left:
         accepted = next((place for place in range(n) if chance.random() > hits), n)

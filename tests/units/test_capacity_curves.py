@@ -5,7 +5,7 @@ from specctl.analysis.capacity import Probe, capacity_of
 from specctl.experiment.samples import Counters, Pass
 
 
-def probe(rate, missed, allowed, requests=1000):
+def probe(rate, missed, allowed, requests=1000, swamped_at=None):
     times = [0.1] * requests
     timed = Pass(
         seconds=requests / rate,
@@ -17,7 +17,9 @@ def probe(rate, missed, allowed, requests=1000):
         answer_hashes=[],
         errors=[],
     )
-    return Probe(timed, rate, rate, False, np.full(requests, missed), allowed)
+    return Probe(
+        timed, rate, swamped_at or rate, bool(swamped_at), np.full(requests, missed), allowed
+    )
 
 
 @pytest.mark.parametrize("percentile", [50, 60, 75, 80, 85, 88, 90, 95, 99, 99.9])
@@ -28,3 +30,11 @@ def test_every_percentile_gives_a_rate_between_one_that_met_and_one_that_missed(
     assert 9 < found.rate < 14
     assert 9 < found.crossing < 15
     assert 0 < found.error.reach < 1
+
+
+@pytest.mark.parametrize(("swamped_at", "is_known"), [(30, False), (62, True)])
+def test_the_most_that_was_served_is_a_known_limit_only_if_an_overload_met_it(swamped_at, is_known):
+    found = capacity_of([probe(60, False, 0.05, 4000), probe(150, True, 0.05, 4000, swamped_at)])
+
+    assert 55 < found.rate < 62
+    assert found.error.reach < 0.05 if is_known else found.error.reach > 0.3

@@ -137,6 +137,26 @@ def test_overload_needs_no_limits(rate, is_overloaded, seed):
     assert result.requests_per_s == pytest.approx(min(rate, 16), rel=0.25)
 
 
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("rate", "is_overloaded"), [(150, False), (230, True)])
+def test_a_batch_that_slows_as_it_fills_is_no_overload(rate, is_overloaded, seed):
+    # A request costs 3 ms and 47 tokens of 0.05 ms, so no batch serves over 187 a second.
+    result, (timed,) = at_rate(CASES["batching, plain"], rate, seed=seed)
+
+    assert (result.overloaded, timed.arrivals.is_unsettled) == (is_overloaded, False)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("long_ones", [3, 9])
+def test_short_answers_do_not_pass_for_a_full_server(long_ones, seed):
+    async def mixed(number):
+        return await taking(8 if number % 10 < long_ones else 0.001)(number)
+
+    _, _, sent = drive(Pacing(25, 100, 600), mixed, seed)
+
+    assert sent[0] > 8
+
+
 def test_a_plain_overload_ends_within_a_few_answers():
     result, (timed,) = at_rate(SIXTEEN, 100, Slo(ttft_ms=60_000), Cost(gpu_hour=1))
 
