@@ -77,11 +77,16 @@ def fit(view: CandidateView) -> Iterator[Finding]:
     share = serve.get("gpu_memory_utilization")
     allowed = card.memory * (share if isinstance(share, int | float) else _DEFAULT_UTILIZATION)
     message = f"estimate for {view.candidate.name}: {need}; {card.name} has {size(card.memory)}"
+    reserved = whole_number(serve, "kv_cache_memory_bytes")  # vLLM then ignores the share.
     offloads = any("offload" in flag for flag in serve)
     if need.weights * (1 if need.from_files else _COUNTING_ERROR) > card.memory and not offloads:
         fix = "Raise tensor_parallel_size, or use a quantized checkpoint."
         yield error("out-of-memory", f"the weights cannot fit; {message}", fix, at)
-    elif need.weights + need.kv_cache > allowed:
+    elif reserved and (need.kv_cache > reserved or need.weights + reserved > card.memory):
+        message = f"the {size(reserved)} of kv_cache_memory_bytes may not do; {message}"
+        fix = "Make it hold one sequence and fit beside the weights, or remove it."
+        yield warning("memory-tight", message, fix, at)
+    elif not reserved and need.weights + need.kv_cache > allowed:
         message = f"it may not fit in the {size(allowed)} that vLLM will use; {message}"
         fix = "Raise tensor_parallel_size, lower max_model_len, or use a quantized checkpoint."
         yield warning("memory-tight", message, fix, at)

@@ -76,7 +76,8 @@ def lookup(serve: Mapping[str, Any], dotted: str) -> Any:
 def whole_number(serve: Mapping[str, Any], name: str) -> int | None:
     """A positive count, also in vLLM's short forms: `8k` is 8000 and `8K` is 8192."""
     text = str(serve.get(name))
-    unit = {"k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}.get(text[-1:])
+    units = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
+    unit = units.get(text[-1:])
     try:
         number = int(float(text[:-1]) * unit) if unit else int(text)
     except (ValueError, OverflowError):

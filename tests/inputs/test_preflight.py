@@ -353,6 +353,15 @@ def test_memory_is_held_against_the_host_unless_hardware_is_named(project, monke
     assert problems(named) == ["hardware-differs"]
 
 
+@pytest.mark.parametrize(
+    ("reserved", "is_tight"), [("32G", False), (2**31, False), ("100G", True), ("500m", True)]
+)
+def test_a_kv_cache_of_a_given_size_takes_the_place_of_the_share(project, reserved, is_tight):
+    serve = {"gpu_memory_utilization": 0.3, "kv_cache_memory_bytes": reserved}
+    found = project.findings(**NGRAM, model=weighing(100), hardware="MI300X", serve=serve)
+    assert problems(found) == ["memory-tight"] * is_tight
+
+
 def test_weights_are_counted_from_a_config(project):
     llama = {**TARGET, "vocab_size": 128256}  # Llama 3.1 8B: 8.03 billion weights of two bytes
     found = only(project.findings(**NGRAM, model=llama, hardware="MI300X"), "memory-estimate")
