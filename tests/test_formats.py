@@ -58,6 +58,20 @@ def test_a_run_of_format_2_gives_its_figures_and_answers_again(cli, tmp_path):
     assert "parcel" in cli("show", folder, "--answers").out
 
 
+def test_a_run_of_format_2_keeps_its_variants_rates_and_costs(cli, tmp_path):
+    folder = shutil.copytree(SAMPLES / "run-2-rates", tmp_path / "run")
+    stored = json.loads((folder / "results.json").read_text())
+    (folder / "results.json").unlink()
+    shown = cli("show", folder, "--json").json
+
+    assert holds(shown["results"], stored["results"])
+    assert shown["decision"][:2] == [
+        "The plain server under today serves 1.7 requests/s per GPU within your limits.",
+        "For 10 requests/s: 6 GPUs, at 2.03 per million tokens.",
+    ]
+    assert cli("report", folder, "-o", tmp_path / "report.html").status == 0
+
+
 def test_a_published_recipe_of_format_2_keeps_its_tools_and_turns(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cli("registry", "add", "team", SAMPLES / "registry-2")

@@ -9,6 +9,7 @@ from specctl.analysis.winner import Choice, deciding, winner
 from specctl.common.errors import InputError
 from specctl.experiment.figures import money
 from specctl.lock.model import Lock
+from specctl.methods.catalog import BASELINE
 from specctl.record.model import LatencyLimits
 from specctl.record.results import Result, Run
 
@@ -123,7 +124,9 @@ def _nearest(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _name(result: Result) -> str:
-    return "The plain server" if result.label == "baseline" else result.label
+    if result.candidate not in ("baseline", BASELINE):
+        return result.label
+    return f"The plain server under {result.variant}" if result.variant else "The plain server"
 
 
 def _per_gpu(result: Result) -> str:
