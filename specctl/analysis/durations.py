@@ -69,7 +69,7 @@ class Timings:
         seconds = median(one.measurement.boot.boot_seconds or 0 for one in alike)
         same_model, same_engine, *_ = alike[0].likeness(setting)
         whose = "this model" if same_model else "other models"
-        basis = f"earlier starts of {whose} here{'' if same_engine else ', on another engine'}"
+        basis = f"earlier starts of {whose} here{'' if same_engine else ', in another set-up'}"
         return Duration(seconds, basis, is_guess=not same_model)
 
     def _trial(self, setting: Setting, workload: Workload) -> Duration:
