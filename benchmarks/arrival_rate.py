@@ -10,19 +10,13 @@ import sys
 
 from benchmarks.long_run import Servers
 from specctl.experiment.figures import FIGURES
-from specctl.experiment.pacing import Pacing
 from specctl.experiment.samples import Samples
-from specctl.measure.client import Client
-from specctl.measure.passes import timed_pass
 
 NAMES = {"ttft_ms": "ttft", "tpot_ms": "tpot", "latency_ms": "e2el"}
 
 
 def compare(servers, setting, rate, requests):
-    with Client(servers.sockets[setting.key]) as client:
-        pacing = Pacing(rate, requests, 600, is_fixed=True)
-        timed, _ = timed_pass(client, servers.workload, servers.prompts, 1, pacing=pacing)
-    (servers.folder / f"{setting.key}-rate.json").write_text(timed.model_dump_json())
+    timed = servers.at_rate(setting, rate, requests, 600)
     ours = Samples([timed], bool(setting.n), None)
     theirs = servers.bench(setting, requests, requests, "--request-rate", str(rate))
     print(f"{setting.label} at {rate} requests/s, specctl against vLLM")

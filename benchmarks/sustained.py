@@ -12,17 +12,11 @@ import sys
 
 from benchmarks.long_run import Servers
 from specctl.analysis.attainment import attainment
-from specctl.experiment.pacing import Pacing
-from specctl.measure.client import Client
-from specctl.measure.passes import timed_pass
 from tests.support import SPECCTL
 
 
 def hold(servers, setting, rate, seconds):
-    with Client(servers.sockets[setting.key]) as client:
-        pacing = Pacing(rate, round(rate * seconds), 2 * seconds, is_fixed=True)
-        timed, _ = timed_pass(client, servers.workload, servers.prompts, 1, pacing=pacing)
-    (servers.folder / f"{setting.key}-{rate:.2f}.json").write_text(timed.model_dump_json())
+    timed = servers.at_rate(setting, rate, round(rate * seconds), 2 * seconds)
     met = attainment([timed], servers.workload.slo)
     print(
         f"{setting.label} at {rate:.3g} requests/s: {met:.1%} of {len(timed.tokens)} in time, "

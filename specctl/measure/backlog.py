@@ -66,12 +66,13 @@ class Backlog:
 
     def is_swamped(self, began: float, now: float) -> bool:
         """Whether overload is plain already, by the later half of the time."""
-        if self.ended < _FEWEST_ENDED * self.mean_turns:
-            return self.open >= MOST_OPEN
-        lately, slowing = (began + now) / 2, _PLAIN_SLOWING + _DOUBT_OF_FEW / self.ended
+        lately = (began + now) / 2
         return self.open >= MOST_OPEN or (
-            self._growth(lately, now) > _PLAIN_GROWTH
-            and self._cannot_catch_up(began, lately, now, slowing)
+            self.ended >= _FEWEST_ENDED * self.mean_turns
+            and self._growth(lately, now) > _PLAIN_GROWTH
+            and self._cannot_catch_up(
+                began, lately, now, _PLAIN_SLOWING + _DOUBT_OF_FEW / self.ended
+            )
         )
 
     def has_grown(self, since: float, until: float) -> bool:

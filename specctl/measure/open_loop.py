@@ -73,15 +73,16 @@ class OpenLoop:
 
     def _is_full(self) -> bool:
         """Short answers end at once, so a count of ended ones says nothing of the long ones."""
-        now, pacing = self._clock(), self.pacing
-        ages, elapsed = [now - since for since in self._open_since.values()], now - self._began
+        now, pacing, open_ = self._clock(), self.pacing, len(self._open_since)
+        elapsed = now - self._began
         if elapsed > pacing.seconds / 2:
-            return self._ended >= max(1, len(ages))
+            return self._ended >= max(1, open_)
         is_early = elapsed < pacing.seconds / 10
         fewest = min(_FEWEST, pacing.requests / self.mean_turns / 4) if is_early else 1
-        if self._ended < max(fewest, _LEAD_IN_TURNOVERS * len(ages)):
+        if self._ended < max(fewest, _LEAD_IN_TURNOVERS * open_):
             return False
-        return not ages or elapsed > _LEAD_IN_AGES * fmean(ages) * (1 + 2 / sqrt(len(ages)))
+        ages = (now - since for since in self._open_since.values())
+        return not open_ or elapsed > _LEAD_IN_AGES * fmean(ages) * (1 + 2 / sqrt(open_))
 
     async def _measure(self, opened: float) -> list[asyncio.Task[None]]:
         pacing, sent, tasks = self.pacing, 0, list[asyncio.Task[None]]()
