@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from specctl.engine.supervise import CACHE_OF_N, CACHE_ROOT
 from specctl.experiment.setting import Setting
 from specctl.methods.catalog import METHODS
 
-CACHE_ROOT, KERNELS = "VLLM_CACHE_ROOT", "TRITON_CACHE_DIR"
+KERNELS = "TRITON_CACHE_DIR"
 
 # DFlash2, DSpine, LiLiCorr, DFly and several DSparks build N into their layers. These do not.
 _SAME_AT_EVERY_N = (["DFlashDraftModel"], ["Qwen3DSparkModel"])
@@ -20,7 +21,7 @@ def cache_folder(setting: Setting, draft: Path | None) -> str | None:
     if not (method and method.parallel):
         return None
     subfolder = str(setting.speculative.get("subfolder") or "")
-    return None if draft and _is_plain(draft / subfolder) else f"specctl-n{setting.n}"
+    return None if draft and _is_plain(draft / subfolder) else f"{CACHE_OF_N}{setting.n}"
 
 
 def cache_env(root: str, folder: str | None) -> dict[str, str]:

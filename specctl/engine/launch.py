@@ -8,7 +8,8 @@ from typing import Literal, Protocol
 from specctl.common import paths
 from specctl.common.files import files_under, hash_data
 from specctl.common.model import Model
-from specctl.engine.compile_cache import CACHE_ROOT, KERNELS, cache_env
+from specctl.engine.compile_cache import KERNELS, cache_env
+from specctl.engine.supervise import CACHE_ROOT
 from specctl.experiment.machine import Gpu
 from specctl.methods.hardware import Platform
 

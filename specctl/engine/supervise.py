@@ -20,6 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 LEASE, LOG, EXIT = "lease", "server.log", "exit"
+CACHE_ROOT, CACHE_OF_N = "VLLM_CACHE_ROOT", "specctl-n"
 
 GRACE_SECONDS = 8
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -31,6 +32,7 @@ def main(arguments: list[str]) -> None:
         hand_back, arguments = [arguments[1], "."], arguments[2:]
         os.umask(0)  # The user outside the container must be able to use the socket.
         _keep_bytecode(hand_back[0])
+    _share_model_facts(Path(os.environ.get(CACHE_ROOT, "")))
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
@@ -72,6 +74,14 @@ def _keep_bytecode(cache: str) -> None:
         return
     if not any(Path(spec.origin).parent.glob("entrypoints/cli/__pycache__/*")):
         os.environ.setdefault("PYTHONPYCACHEPREFIX", f"{cache}/bytecode")
+
+
+def _share_model_facts(root: Path) -> None:
+    """vLLM starts a Python to inspect each model class, and keys the result by its source."""
+    with suppress(OSError):
+        if root.name.startswith(CACHE_OF_N) and (root.parent / "modelinfos").is_dir():
+            root.mkdir(exist_ok=True)
+            (root / "modelinfos").symlink_to("../modelinfos")
 
 
 def _is_held(lease: int) -> bool:

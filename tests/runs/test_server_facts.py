@@ -45,6 +45,21 @@ def test_an_installed_engine_gets_it_within_the_users_cache(cli, scripted, monke
     assert not any("VLLM_CACHE_ROOT" in result["setting"]["env"] for result in run["results"])
 
 
+def test_a_cache_of_one_n_shares_what_vllm_knows_of_model_classes(
+    cli, scripted, monkeypatch, tmp_path
+):
+    (known := tmp_path / "vllm" / "modelinfos").mkdir(parents=True)
+    (known / "Qwen3.json").write_text("{}")
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(known.parent))
+    config = {**CONFIG, "architectures": ["DFlash2DraftModel"]}
+    (scripted.folder / "draft" / "config.json").write_text(json.dumps(config))
+    cli("apply", scripted(method="dflash", draft="./draft", n=3))
+
+    own = known.parent / "specctl-n3"
+    assert [file.name for file in own.iterdir()] == ["modelinfos"]
+    assert (own / "modelinfos" / "Qwen3.json").samefile(known / "Qwen3.json")
+
+
 @pytest.mark.parametrize(
     ("env", "folder"),
     [
