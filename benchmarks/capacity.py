@@ -12,7 +12,9 @@ import json
 import random
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from statistics import fmean, median
 
 from benchmarks.simulation import (
@@ -30,6 +32,7 @@ from specctl.experiment.slo import Slo
 from tests.scripted.batching import Engine, Model
 
 TOKENS = 11
+FIRST_SEED = 1000  # The search was developed on lower ones.
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,10 @@ LONG_ANSWERS = Model(
     curt_share=0.03,
 )
 MIXED_ANSWERS = replace(LONG_ANSWERS, runaway_share=0.25, median_length=4)
+# Near DFlash on an H100 at 42 a second: most answers take 2 s, and a few 20 s or more.
+STRAGGLERS = replace(
+    LONG_ANSWERS, step=0.008, prefill=0.0015, acceptance=0.8, runaway_acceptance=0.2
+)
 TIGHT = Slo(ttft_ms=200, tpot_ms=9, percentile=90)
 
 CASES = {
@@ -128,6 +135,7 @@ CASES = {
     "long answers, N=7": Batching(7, TIGHT, LONG_ANSWERS, 1024),
     "long answers, lax limit": Batching(0, Slo(tpot_ms=25), LONG_ANSWERS, 1024),
     "long among many short": Batching(0, Slo(tpot_ms=15), MIXED_ANSWERS, 1024),
+    "stragglers, N=7": Batching(7, Slo(ttft_ms=200, tpot_ms=11, percentile=90), STRAGGLERS, 1024),
 }
 
 
@@ -147,23 +155,24 @@ def search(case, seed, max_seconds=300):
     return result, sum(one.wall_seconds for one in passes)
 
 
+def row(name, experiments, max_seconds):
+    known, seeds = truth(CASES[name]), range(FIRST_SEED, FIRST_SEED + experiments)
+    results, seconds = zip(*(search(CASES[name], seed, max_seconds) for seed in seeds), strict=True)
+    ratios = [(result.max_rate or 0) / known for result in results]
+    intervals = [result.max_rate_ci or (1, 1) for result in results]
+    return (
+        f"{name:32} truth {known:6.1f}/s, median {median(ratios):.3f} of it, "
+        f"within 10% {fmean(abs(ratio - 1) <= 0.1 for ratio in ratios):4.0%}, "
+        f"in the interval {fmean(low <= known <= high for low, high in intervals):4.0%} "
+        f"(within {median((high / low) ** 0.5 - 1 for low, high in intervals):.0%}), "
+        f"at most {max(result.probes for result in results)} probes, {median(seconds):.0f} s"
+    )
+
+
 def main(experiments=100, max_seconds=300):
-    for name, case in CASES.items():
-        known = truth(case)
-        results, seconds = zip(
-            *(search(case, seed, float(max_seconds)) for seed in range(int(experiments))),
-            strict=True,
-        )
-        ratios = [(result.max_rate or 0) / known for result in results]
-        intervals = [result.max_rate_ci or (1, 1) for result in results]
-        print(
-            f"{name:32} truth {known:6.1f}/s, median {median(ratios):.3f} of it, "
-            f"within 10% {fmean(abs(ratio - 1) <= 0.1 for ratio in ratios):4.0%}, "
-            f"in the interval {fmean(low <= known <= high for low, high in intervals):4.0%} "
-            f"(within {median((high / low) ** 0.5 - 1 for low, high in intervals):.0%}), "
-            f"at most {max(result.probes for result in results)} probes, {median(seconds):.0f} s",
-            flush=True,
-        )
+    with ProcessPoolExecutor() as pool:
+        for line in pool.map(row, CASES, repeat(int(experiments)), repeat(float(max_seconds))):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -22,15 +22,19 @@ _HEADROOM = 0.97  # A queue that is served at its very capacity grows without en
 _MOST_BEYOND_MET = 1.3
 _SHOWS_ITS_SERVICE = 300  # answers; the first few of an overload are the short ones
 _DISPROVES = 1.1  # times what an overload served
-_STEEPNESSES = np.geomspace(2.5, 120, 12)[:, None, None, None]
+# Only a queue near its limit misses in long bursts, and there the curve is steep.
+_FLATTEST, _STEEPEST, _STEEPNESS_PER_BURST = (2.5, 30), 120, 1 / 8
 # Misses at any rate, as multiples of those allowed. Above 1, no rate meets the limits.
 _FLOORS = np.array([0, 0, 0.3, 0.6, 1.5, 2.5, 5])
 _PRIORS = np.where(_FLOORS < 1, 1, 0.3)
 _NO_RATE = 0.8  # the chance of such a floor
+_ONE_BY_ONE = 12  # the longest burst that chance alone may seem to give
 _PLACES, _BEYOND = 240, 0.1
 _PLAINLY_MISSED = 0.6  # How far a probe is beyond that says more of its length than of its rate.
-_BLOCKS, _SHORTEST_BURST = 6, 6
-_UNSEEN_BURSTS = 1.5  # The longest are rare, so a few probes seldom hold one.
+_NEARLY_ALL = 0.95  # A curve that has so many miss where a probe met the limits is ruled out.
+_BLOCKS, _SHORTEST_BURST = 6, 9
+_BURST_PER_OPEN = 0.75
+_UNSEEN_BURSTS = 2.5  # The longest are rare, so a few probes seldom hold one.
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,12 @@ def capacity_of(probes: Sequence[Probe]) -> Capacity | None:
     """None where no probe met the limits, or only by luck."""
     if not any(probe.is_met for probe in probes):
         return None
-    seen = _seen_burst(probes)  # Misses at any rate come one by one, so none is assumed for them.
-    if 1 - _crossings(probes, max(seen, 1))[1].sum() > _NO_RATE:
+    seen = _seen_burst(probes)  # Misses at any rate come one by one, and a queue's do not.
+    if seen < _ONE_BY_ONE and 1 - _crossings(probes, max(seen, 1), seen)[1].sum() > _NO_RATE:
         return None
     met = [probe for probe in probes if probe.is_met]
-    assumed = max(min(probe.at_once for probe in met) / 2, _SHORTEST_BURST)
-    places, chances = _crossings(probes, _UNSEEN_BURSTS * max(seen, assumed))
+    assumed = max(_BURST_PER_OPEN * min(probe.at_once for probe in met), _SHORTEST_BURST)
+    places, chances = _crossings(probes, max(_UNSEEN_BURSTS * seen, assumed), seen)
     chances /= chances.sum()
     shown = [p for p in probes if not p.is_overloaded or _answered(p) >= _SHOWS_ITS_SERVICE]
     busiest = max(shown, key=lambda probe: probe.served)
@@ -116,10 +120,13 @@ def saturation(probes: Sequence[Probe]) -> float:
 
 
 def nearest_met(probes: Sequence[Probe], rate: float | None) -> Probe:
-    """The probe whose latencies stand for a rate; where none met the limits, the lightest."""
+    """The probe whose latencies stand for a rate; where none met the limits, the lightest.
+
+    One above that rate counts as twice as far, since it may have met them only by being short.
+    """
     if rate:
         met = (probe for probe in probes if probe.is_met)
-        return min(met, key=lambda probe: max(probe.rate / rate, rate / probe.rate))
+        return min(met, key=lambda probe: max((probe.offered / rate) ** 2, rate / probe.offered))
     return min(probes, key=lambda probe: probe.offered)
 
 
@@ -128,7 +135,7 @@ def _answered(probe: Probe) -> int:
 
 
 def _crossings(
-    probes: Sequence[Probe], burst: float
+    probes: Sequence[Probe], burst: float, seen_burst: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Logarithms of rates, and the chance of each that the limits are passed there."""
     rates, allowed = np.log([probe.rate for probe in probes]), probes[0].allowed
@@ -136,8 +143,11 @@ def _crossings(
     floor = np.minimum(allowed * _FLOORS, 0.9)[:, None, None]
     # Under a lenient percentile, a floor can be further from the limit than from missing always.
     at_place = logit(np.minimum(np.abs(allowed - floor) / (1 - floor), 0.9))
-    rise = expit(at_place + _STEEPNESSES * (rates - places[:, None]))
-    expected = np.clip(floor + (1 - floor) * rise, 1e-4 * allowed, _PLAINLY_MISSED)
+    flattest = np.clip(_STEEPNESS_PER_BURST * seen_burst, *_FLATTEST)
+    steepness = np.geomspace(flattest, _STEEPEST, 12)[:, None, None, None]
+    rise = expit(at_place + steepness * (rates - places[:, None]))
+    most = [_NEARLY_ALL if probe.is_met else _PLAINLY_MISSED for probe in probes]
+    expected = np.clip(floor + (1 - floor) * rise, 1e-4 * allowed, most)
     seen = np.minimum([probe.missed for probe in probes], _PLAINLY_MISSED)
     draws = np.array([max(len(p.misses) / burst, 5 * p.is_overloaded) for p in probes])
     fits = (draws * (seen * np.log(expected) + (1 - seen) * np.log1p(-expected))).sum(axis=-1)
@@ -152,4 +162,4 @@ def _seen_burst(probes: Sequence[Probe]) -> float:
         for p in mixed
     )
     independent = sum(len(p.misses) * p.missed * (1 - p.missed) for p in mixed)
-    return float(seen / independent) if mixed else _SHORTEST_BURST
+    return float(seen / independent) if mixed else _SHORTEST_BURST / _UNSEEN_BURSTS

@@ -21,6 +21,7 @@ _STRIDE, _CLOSE = 1.25, 1.6
 _FEWEST_TO_GIVE_UP = 4  # probes
 _AS_IF_ALONE = 0.15  # open requests; below that, a lower rate is no faster
 _LONGER = 2  # each close probe, than the longest before it
+_LIFETIMES = 3  # of the slowest answer; half of a probe may go to filling the server
 _LEEWAY = 1.5  # times the precision; drift between boots is wider anyway
 
 
@@ -93,12 +94,15 @@ class RateSearch:
         if len(probes) == len(self.passes) - 1 == 2 and not any(one.is_met for one in probes):
             return self._closed_loop(prompts[:_ALONE], 1)
         requests = requests_for(workload) // 2
-        seconds = max(self._seconds_left, self._limit / 4) / (MOST_PROBES - len(probes))
-        if _is_close(probes):
+        left = max(self._seconds_left, self._limit / 4)
+        seconds = left / (MOST_PROBES - len(probes))
+        if is_close := _is_close(probes):
             requests = min(_LONGER * max(len(one.misses) for one in probes), _MOST_REQUESTS)
-        else:
-            seconds /= 2
-        pacing = Pacing(self._next_rate(), requests, seconds)
+        if not all(probe.is_met for probe in probes):
+            seconds = max(seconds, min(left, _LIFETIMES * _slowest_answer(probes)))
+        pacing = Pacing(
+            self._next_rate(), requests, seconds if is_close else seconds / 2, slo=self.slo
+        )
         return PassPlan(workload, self._further(prompts), pacing)
 
     @property
@@ -155,3 +159,8 @@ def _is_close(probes: Sequence[Probe]) -> bool:
     met = max((probe.rate for probe in probes if probe.is_met), default=0)
     missed = [probe.rate for probe in probes if not probe.is_met]
     return min([saturation(probes), *missed]) < _CLOSE * met
+
+
+def _slowest_answer(probes: Sequence[Probe]) -> float:
+    """In seconds, among the probes that met the limits."""
+    return max((time or 0 for p in probes if p.is_met for time in p.timed.latency), default=0)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from specctl.common.model import Model
 from specctl.experiment.request import Request
+from specctl.experiment.slo import Slo
 from specctl.experiment.workload import Workload
 
 
@@ -16,6 +17,7 @@ class Pacing:
     seconds: float  # after which it makes do with fewer
     is_fixed: bool = False  # exactly `requests`, which arrive at exactly `rate` on the whole
     lead_in: int = 0  # the fewest arrivals before the first that is measured
+    slo: Slo | None = None  # Once it is plainly missed, the slowest answers are not awaited.
 
 
 class PassPlan(NamedTuple):

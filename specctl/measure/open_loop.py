@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count, islice
-from math import inf, sqrt
+from math import inf
 from random import Random
-from statistics import fmean
 from typing import Any
 
 from specctl.experiment.pacing import Arrivals, Pacing
@@ -17,8 +16,9 @@ from specctl.measure.shapes import Send, Turns
 _FEWEST = 20
 # Times the open conversations. A pass that does not outlast several shows an empty server.
 _TURNOVERS, _FEWEST_TURNOVERS, _LEAD_IN_TURNOVERS = 6, 3, 2
-_LEAD_IN_AGES = 3  # times the open ones' mean age. While none of them ends, it stays at 2.
+_EARLIEST, _EARLIEST_SHARE = 125, 1 / 3  # requests, and their least share of the lead-in
 _STUCK = 5  # times the longest conversation so far
+_JUDGE_EVERY, _NEARLY_ALL = 100, 0.9
 _LOOK_AGAIN_AFTER = 1.05  # times as many requests
 
 
@@ -51,7 +51,7 @@ class OpenLoop:
         self._began = self._due = self._clock()
         self._is_swamped, self._looked_at, self._lead_in = False, 0, 0
         self._ended, self._longest = 0, 0.0  # of conversations
-        self._open_since: dict[int, float] = {}
+        self._open: set[int] = set()
         self.backlog.mean_turns = self.mean_turns
         self._tasks: set[asyncio.Task[None]] = set()
         async with asyncio.TaskGroup() as self._group:
@@ -72,17 +72,18 @@ class OpenLoop:
             await self._next_arrival()
 
     def _is_full(self) -> bool:
-        """Short answers end at once, so a count of ended ones says nothing of the long ones."""
-        now, pacing, open_ = self._clock(), self.pacing, len(self._open_since)
-        elapsed = now - self._began
-        if elapsed > pacing.seconds / 2:
+        """A few slow answers can take half of the batch, and build up for as long as they last.
+
+        So the earliest arrivals must all have ended, and be enough to have included such a one.
+        """
+        pacing, open_ = self.pacing, len(self._open)
+        if self._clock() - self._began > pacing.seconds / 2:
             return self._ended >= max(1, open_)
-        is_early = elapsed < pacing.seconds / 10
-        fewest = min(_FEWEST, pacing.requests / self.mean_turns / 4) if is_early else 1
-        if self._ended < max(fewest, _LEAD_IN_TURNOVERS * open_):
-            return False
-        ages = (now - since for since in self._open_since.values())
-        return not open_ or elapsed > _LEAD_IN_AGES * fmean(ages) * (1 + 2 / sqrt(open_))
+        enough = min(_EARLIEST, pacing.requests / 4, pacing.rate * pacing.seconds / 10)
+        earliest = max(1, enough / self.mean_turns, _EARLIEST_SHARE * self._lead_in)
+        return self._ended >= max(earliest, _LEAD_IN_TURNOVERS * open_) and all(
+            -number > earliest for number in self._open
+        )
 
     async def _measure(self, opened: float) -> list[asyncio.Task[None]]:
         pacing, sent, tasks = self.pacing, 0, list[asyncio.Task[None]]()
@@ -116,6 +117,8 @@ class OpenLoop:
                 patience = max(self.pacing.seconds / 4, _STUCK * self._longest or inf)
                 if self._is_swamped or self._clock() - closed > patience:
                     return
+                if number % _JUDGE_EVERY == 0 and self._has_plainly_missed():
+                    return
                 self._start(number, [])
                 await self._next_arrival()
 
@@ -123,6 +126,16 @@ class OpenLoop:
             ends = [self._group.create_task(work) for work in (arrive(), _all_of(open_))]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             self._tasks.update(ends)
+
+    def _has_plainly_missed(self) -> bool:
+        """Whether nearly all have ended, and at best half of the asked share meets the limits."""
+        if not (slo := self.pacing.slo):
+            return False
+        requests = [*chain.from_iterable(self.measured)]
+        ended = [request.answer for request in requests if request.answer]
+        missed = sum(slo.strain(one.tokens, one.ttft or 0, one.latency or 0) > 1 for one in ended)
+        most_met = 1 - missed / len(requests)
+        return len(ended) >= _NEARLY_ALL * len(requests) and most_met < slo.share / 2
 
     def _even_out(self, arrivals: int) -> None:
         """A few random gaps can add up to a rate far from the one that was asked for."""
@@ -139,14 +152,15 @@ class OpenLoop:
 
     def _start(self, number: int, kept: list[Sent]) -> asyncio.Task[None]:
         async def converse(began: float) -> None:
-            due = self._open_since[number] = began
+            due = began
             for body in self.turns(number):
                 data = body()
                 kept.append(self.backlog.begin(due, self._clock()))
                 self.backlog.end(kept[-1], await self._send(data), due := self._clock())
-            del self._open_since[number]
+            self._open.remove(number)
             self._ended, self._longest = self._ended + 1, max(self._longest, due - began)
 
+        self._open.add(number)
         task = self._group.create_task(converse(self._due))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -27,7 +27,8 @@ class Model:
     prefill: float = 0.003  # for each request admitted
     median_length: float = 30
     length_spread: float = 0.9  # of its logarithm
-    runaway_share: float = 0.0  # of answers, which run to max_tokens and are easy to draft
+    runaway_share: float = 0.0  # of answers, which run to max_tokens
+    runaway_acceptance: float | None = None  # Otherwise they are easy to draft.
     curt_share: float = 0.0  # of answers, which end at once
     acceptance: float = 0.7
     acceptance_spread: float = 0.08  # between prompts
@@ -50,7 +51,7 @@ def steps_of(model, prompt, n, max_tokens):
     length = 2 + round(model.median_length * chance.lognormvariate(0, model.length_spread))
     hits = chance.gauss(model.acceptance, model.acceptance_spread)
     if (kind := chance.random()) < model.runaway_share:
-        length, hits = max_tokens, max(hits, 0.9)
+        length, hits = max_tokens, model.runaway_acceptance or max(hits, 0.9)
     elif kind > 1 - model.curt_share:
         length = 1
     steps, left = [1], min(length, max_tokens) - 1

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from specctl.analysis.capacity import Probe, capacity_of
+from specctl.analysis.capacity import Probe, capacity_of, nearest_met
 from specctl.experiment.samples import Counters, Pass
 
 
@@ -38,3 +40,28 @@ def test_the_most_that_was_served_is_a_known_limit_only_if_an_overload_met_it(sw
 
     assert 55 < found.rate < 62
     assert found.error.reach < 0.05 if is_known else found.error.reach > 0.3
+
+
+def test_a_short_probe_that_served_less_than_arrived_does_not_stand_for_the_highest_rate():
+    below, above = probe(40.4, False, 0.1), replace(probe(50, False, 0.1), served=46.3)
+
+    assert nearest_met([below, above], 44.8) is below
+    assert nearest_met([below, above], 48) is above
+
+
+def with_burst(rate, missed, requests):
+    return replace(
+        probe(rate, False, 0.05, requests), misses=np.arange(requests) < missed * requests
+    )
+
+
+def test_bursts_near_the_limit_do_not_pass_for_misses_at_every_rate():
+    seen = [(15.8, 0.004, 227), (16.2, 0.2, 900), (15, 0.2, 1500), (14, 0.25, 2000)]
+
+    assert 11 < capacity_of([with_burst(*one) for one in seen]).rate < 16
+
+
+def test_one_long_burst_does_not_outweigh_a_lower_rate_that_met_the_limits():
+    clean = [probe(28, False, 0.05, 260), probe(74, False, 0.05, 1100)]
+
+    assert 55 < capacity_of([*clean, with_burst(81, 0.3, 3200)]).rate < 76

@@ -157,6 +157,33 @@ def test_short_answers_do_not_pass_for_a_full_server(long_ones, seed):
     assert sent[0] > 8
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_rare_slow_answers_build_up_before_any_request_is_measured(seed):
+    async def straggling(number):  # Three in a hundred, which take up two thirds of the batch.
+        return await taking(25 if number % 33 == 0 else 0.4)(number)
+
+    _, _, sent = drive(Pacing(40, 500, 300), straggling, seed)
+
+    assert 25 < sent[0] < 45
+
+
+def test_a_rate_that_stragglers_cannot_sustain_misses_the_limits():
+    case = CASES["stragglers, N=7"]  # A long run meets them up to 33 a second.
+    result, _ = at_rate(case, 38, case.slo, max_tokens=case.max_tokens)
+
+    assert result.slo_met is False
+
+
+@pytest.mark.parametrize(("limit_ms", "is_awaited"), [(50, False), (500, True)])
+def test_a_probe_that_has_plainly_missed_does_not_await_its_stragglers(limit_ms, is_awaited):
+    async def straggling(number):
+        return await taking(100 if number == 190 else 0.1)(number)
+
+    shape, _, sent = drive(Pacing(20, 200, 600, slo=Slo(latency_ms=limit_ms)), straggling)
+
+    assert (shape.arrivals.unanswered == 0) == is_awaited == (max(sent.values()) > 100)
+
+
 def test_a_plain_overload_ends_within_a_few_answers():
     result, (timed,) = at_rate(SIXTEEN, 100, Slo(ttft_ms=60_000), Cost(gpu_hour=1))
 
