@@ -32,7 +32,7 @@ from specctl.experiment.slo import Slo
 from tests.scripted.batching import Engine, Model
 
 TOKENS = 11
-FIRST_SEED = 1000  # The search was developed on lower ones.
+FIRST_SEED = 2000  # The search was developed on lower ones.
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def test_a_run_of_format_2_keeps_its_variants_rates_and_costs(cli, tmp_path):
     assert holds(shown["results"], stored["results"])
     assert shown["decision"][:2] == [
         "The plain server under today serves 1.7 requests/s per GPU within your limits.",
-        "For 10 requests/s: 6 GPUs, at 2.00 per million tokens.",
+        "For 10 requests/s: 6 GPUs, at 2.01 per million tokens.",
     ]
     assert cli("report", folder, "-o", tmp_path / "report.html").status == 0
 

@@ -28,8 +28,9 @@ _FLATTEST, _STEEPEST, _STEEPNESS_PER_BURST = (2.5, 30), 120, 1 / 8
 _FLOORS = np.array([0, 0, 0.3, 0.6, 1.5, 2.5, 5])
 _PRIORS = np.where(_FLOORS < 1, 1, 0.3)
 _NO_RATE = 0.8  # the chance of such a floor
-_ONE_BY_ONE = 12  # the longest burst that chance alone may seem to give
-_PLACES, _BEYOND = 240, 0.1
+_ONE_BY_ONE, _FAR_LOWER = 3, 0.7
+# After one lucky probe, all may lie well above the truth.
+_PLACES, _BELOW, _ABOVE = 280, 0.25, 0.1
 _PLAINLY_MISSED = 0.6  # How far a probe is beyond that says more of its length than of its rate.
 _NEARLY_ALL = 0.95  # A curve that has so many miss where a probe met the limits is ruled out.
 _BLOCKS, _SHORTEST_BURST = 6, 9
@@ -86,12 +87,9 @@ def probes_of(passes: Sequence[Pass], slo: Slo) -> list[Probe]:
 
 def capacity_of(probes: Sequence[Probe]) -> Capacity | None:
     """None where no probe met the limits, or only by luck."""
-    if not any(probe.is_met for probe in probes):
+    met, seen = [probe for probe in probes if probe.is_met], _seen_burst(probes)
+    if not met or _misses_at_any_rate(probes, seen):
         return None
-    seen = _seen_burst(probes)  # Misses at any rate come one by one, and a queue's do not.
-    if seen < _ONE_BY_ONE and 1 - _crossings(probes, max(seen, 1), seen)[1].sum() > _NO_RATE:
-        return None
-    met = [probe for probe in probes if probe.is_met]
     assumed = max(_BURST_PER_OPEN * min(probe.at_once for probe in met), _SHORTEST_BURST)
     places, chances = _crossings(probes, max(_UNSEEN_BURSTS * seen, assumed), seen)
     chances /= chances.sum()
@@ -134,12 +132,20 @@ def _answered(probe: Probe) -> int:
     return len(probe.misses) - probe.timed.unanswered
 
 
+def _misses_at_any_rate(probes: Sequence[Probe], seen_burst: float) -> bool:
+    """Such misses come one by one. Bursts at rates that all lie close together are a queue's."""
+    tried = [probe.offered for probe in probes if probe.is_met or probe.missed < _PLAINLY_MISSED]
+    if seen_burst > _ONE_BY_ONE and min(tried) > _FAR_LOWER * max(tried):
+        return False
+    return 1 - float(_crossings(probes, max(seen_burst, 1), seen_burst)[1].sum()) > _NO_RATE
+
+
 def _crossings(
     probes: Sequence[Probe], burst: float, seen_burst: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Logarithms of rates, and the chance of each that the limits are passed there."""
     rates, allowed = np.log([probe.rate for probe in probes]), probes[0].allowed
-    places = np.linspace(rates.min() - _BEYOND, rates.max() + _BEYOND, _PLACES)
+    places = np.linspace(rates.min() - _BELOW, rates.max() + _ABOVE, _PLACES)
     floor = np.minimum(allowed * _FLOORS, 0.9)[:, None, None]
     # Under a lenient percentile, a floor can be further from the limit than from missing always.
     at_place = logit(np.minimum(np.abs(allowed - floor) / (1 - floor), 0.9))

@@ -72,7 +72,7 @@ class OpenLoop:
             await self._next_arrival()
 
     def _is_full(self) -> bool:
-        """A few slow answers can take half of the batch, and build up for as long as they last.
+        """A few slow answers can take much of the batch, and build up for as long as they last.
 
         So the earliest arrivals must all have ended, and be enough to have included such a one.
         """

@@ -65,3 +65,12 @@ def test_one_long_burst_does_not_outweigh_a_lower_rate_that_met_the_limits():
     clean = [probe(28, False, 0.05, 260), probe(74, False, 0.05, 1100)]
 
     assert 55 < capacity_of([*clean, with_burst(81, 0.3, 3200)]).rate < 76
+
+
+def test_after_one_lucky_probe_the_interval_reaches_below_all_that_were_tried():
+    def in_short_bursts(rate):
+        return replace(probe(rate, False, 0.05, 700), misses=np.arange(700) % 180 < 30)
+
+    found = capacity_of([with_burst(14, 0.03, 200), *map(in_short_bursts, (13.8, 14.3, 15))])
+
+    assert found.error.around(found.rate)[0] < 11
