@@ -2,8 +2,8 @@
 
     python -m benchmarks.later_boots RECIPE FOLDER
 
-A quicker boot must give the same tokens, speed and KV cache. The recipe has one dataset and one
-concurrency. One server runs at a time.
+A quicker boot must give the same tokens, speed and KV cache. A last cold boot shows how much two
+cold ones differ. The recipe has one dataset and one concurrency. One server runs at a time.
 """
 
 import os
@@ -12,52 +12,67 @@ import time
 from typing import NamedTuple
 
 from benchmarks.long_run import Servers
+from specctl.analysis.fidelity import judge_comparisons
 from specctl.engine.logs import read_back
 from specctl.measure.client import Client
+from specctl.measure.divergence import Comparer
 from specctl.measure.passes import timed_pass
 
 CACHES = ("VLLM_CACHE_ROOT", "CUDA_CACHE_PATH", "SPECCTL_CACHE")
-ALONE, REQUESTS_PER_SLOT = 6, 12
+ALONE, REQUESTS_PER_SLOT = 24, 12
 
 
 class Booted(NamedTuple):
+    name: str
     seconds: float
     kv_cache_tokens: int
-    answers: list  # to requests sent alone, since a batch changes the rounding
+    token_ids: list  # of requests sent alone, since a batch changes the rounding
     tokens_per_s: float
 
 
-def boot(servers, setting, caches):
+def answers_alone(servers, client, count=ALONE, max_tokens=128):
+    alone = {"concurrency": 1, "max_tokens": max_tokens, "drain": True}
+    workload = servers.workload.model_copy(update=alone)
+    return timed_pass(client, workload, servers.prompts[:count], 1)[1]
+
+
+def output_against(token_ids, answers, client, readback):
+    comparer = Comparer(token_ids)
+    comparer.add(answers)
+    return judge_comparisons([comparer.score(client, False)], [], readback, False).detail
+
+
+def boot(servers, setting, caches, against=None):
     folder = servers.folder / caches
     os.environ |= {name: str(folder / name) for name in CACHES}
-    workload, prompts, began = servers.workload, servers.prompts, time.monotonic()
+    workload, began = servers.workload, time.monotonic()
     with servers.side_by_side(setting) as up, Client(servers.sockets[setting.key]) as client:
-        alone = workload.model_copy(update={"concurrency": 1, "max_tokens": 128, "drain": True})
-        timed_pass(client, alone.model_copy(update={"max_tokens": 8}), prompts[:1], 1)
+        answers_alone(servers, client, 1, 8)
         seconds = time.monotonic() - began
-        _, answers = timed_pass(client, alone, prompts[:ALONE], 1)
+        answers = answers_alone(servers, client)
         count = workload.concurrency * (REQUESTS_PER_SLOT if setting.n else 1)
-        timed, _ = timed_pass(client, workload, prompts[:count], 1)
-        log = up[setting.key].log()
-    (servers.folder / f"{caches}-{setting.n or 0}.log").write_text(log)
-    kv_cache_tokens = read_back(log, None, []).kv_cache_tokens
-    print(f"{setting.label}, {caches} caches: {seconds:.0f} s", flush=True)
-    return Booted(seconds, kv_cache_tokens, [a.token_ids for a in answers], timed.tokens_per_s)
+        speed = timed_pass(client, workload, servers.prompts[:count], 1)[0].tokens_per_s
+        (servers.folder / f"{caches}-{setting.n or 0}.log").write_text(log := up[setting.key].log())
+        readback, token_ids = read_back(log, None, []), [answer.token_ids for answer in answers]
+        kv_cache_tokens = readback.kv_cache_tokens
+        print(f"{setting.label}, {caches}: {seconds:.0f} s")
+        print(f"  {speed:.0f} tokens/s, and a KV cache of {kv_cache_tokens}")
+        if against:
+            print(f"  {against.name} takes {against.seconds / seconds:.2f} of that")
+            print(f"  against it, {output_against(against.token_ids, answers, client, readback)}")
+            again = answers_alone(servers, client)
+            print(f"  against itself, {output_against(token_ids, again, client, readback)}")
+    return Booted(caches, seconds, kv_cache_tokens, token_ids, speed)
 
 
-def sweep(servers):
-    return [boot(servers, setting, "shared") for setting in servers.settings]
-
-
-def compare(servers, swept):
-    for setting, later in list(zip(servers.settings, swept, strict=True))[1:]:
-        cold = boot(servers, setting, f"empty{setting.n}")
-        same = sum(a == b for a, b in zip(later.answers, cold.answers, strict=True))
-        print(f"  later against cold: time {later.seconds / cold.seconds:.2f}; {same} answers same")
-        print(f"  tokens/s {later.tokens_per_s:.0f}, {cold.tokens_per_s:.0f}")
-        print(f"  KV cache {later.kv_cache_tokens}, {cold.kv_cache_tokens}", flush=True)
+def main(recipe, folder):
+    sys.stdout.reconfigure(line_buffering=True)
+    servers = Servers(recipe, folder)
+    swept = [(setting, boot(servers, setting, "shared")) for setting in servers.settings]
+    for setting, later in swept[1:]:
+        cold = boot(servers, setting, f"cold{setting.n}", later)
+    boot(servers, setting, "cold-again", cold)
 
 
 if __name__ == "__main__":
-    servers = Servers(*sys.argv[1:])
-    compare(servers, sweep(servers))
+    main(*sys.argv[1:])

@@ -74,13 +74,14 @@ class Peer:
         servers |= {f"n{b.setting.n}": {"speculative_config": b.argv[-1]} for b in self.candidates}
         bench = bench_serve(self.vllm, self.port, self.model, "unset", 1, 1, 1)
         sweep = [self.vllm, "bench", "sweep", "serve", "--num-runs", runs, "--output-dir", "theirs"]
-        sweep += ["--server-ready-timeout", 900]
+        sweep += ["--server-ready-timeout", 900, "--show-stdout"]
         parts = ("serve", self.serve, servers), ("bench", bench, dict(self._workloads()))
         for name, command, params in parts:
             (self.folder / f"{name}.json").write_text(json.dumps(params))
             sweep += [f"--{name}-cmd", shlex.join(map(str, command))]
             sweep += [f"--{name}-params", f"{name}.json"]
-        whole, _ = timed(sweep, env=self.env, cwd=self.folder)
+        whole, output = timed(sweep, env=self.env, cwd=self.folder)
+        (self.folder / "theirs.log").write_text(output)
         files = sorted(self.folder.glob("theirs/*/*/run=*.json"))
         results = [json.loads(file.read_text()) for file in files]
         assert results and not any(one["failed"] for one in results)
