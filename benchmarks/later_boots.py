@@ -25,9 +25,7 @@ ALONE, REQUESTS_PER_SLOT = 24, 12
 class Booted(NamedTuple):
     name: str
     seconds: float
-    kv_cache_tokens: int
     token_ids: list  # of requests sent alone, since a batch changes the rounding
-    tokens_per_s: float
 
 
 def answers_alone(servers, client, count=ALONE, max_tokens=128):
@@ -54,15 +52,14 @@ def boot(servers, setting, caches, against=None):
         speed = timed_pass(client, workload, servers.prompts[:count], 1)[0].tokens_per_s
         (servers.folder / f"{caches}-{setting.n or 0}.log").write_text(log := up[setting.key].log())
         readback, token_ids = read_back(log, None, []), [answer.token_ids for answer in answers]
-        kv_cache_tokens = readback.kv_cache_tokens
         print(f"{setting.label}, {caches}: {seconds:.0f} s")
-        print(f"  {speed:.0f} tokens/s, and a KV cache of {kv_cache_tokens}")
+        print(f"  {speed:.0f} tokens/s, and a KV cache of {readback.kv_cache_tokens}")
         if against:
             print(f"  {against.name} takes {against.seconds / seconds:.2f} of that")
             print(f"  against it, {output_against(against.token_ids, answers, client, readback)}")
             again = answers_alone(servers, client)
             print(f"  against itself, {output_against(token_ids, again, client, readback)}")
-    return Booted(caches, seconds, kv_cache_tokens, token_ids, speed)
+    return Booted(caches, seconds, token_ids)
 
 
 def main(recipe, folder):
