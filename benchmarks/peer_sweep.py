@@ -13,6 +13,7 @@ import shlex
 import subprocess
 import sys
 import time
+from itertools import chain
 from pathlib import Path
 
 from benchmarks.servers import bench_serve, with_pandas
@@ -36,22 +37,47 @@ def timed(command, status=0, **options):
     return time.monotonic() - began, done.stdout
 
 
+def stamped(command, log, env, cwd=None):
+    """Each line of its output, with the second at which it came. The last marks its end."""
+    began, lines, argv = time.monotonic(), [], list(map(str, command))
+    options = {"env": env | {"PYTHONUNBUFFERED": "1"}, "cwd": cwd, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with log.open("w") as file, subprocess.Popen(argv, **pipes, **options) as tool:
+        for line in chain(tool.stdout, ["\n"]):
+            lines.append((time.monotonic() - began, line))
+            print(f"{lines[-1][0]:7.1f} {line}", end="", file=file, flush=True)
+    assert tool.returncode == 0, log.read_text()[-4000:]
+    return lines
+
+
+def times_of(text, lines):
+    return [second for second, line in lines if text in line]
+
+
 def empty_caches(folder):
     return {"VLLM_CACHE_ROOT": str(folder), "CUDA_CACHE_PATH": str(folder / "cuda")}
 
 
+def print_profile(tool, whole, before, boots, requests):
+    each, rest = " + ".join(f"{one:.0f}" for one in boots), whole - before - sum(boots) - requests
+    print(
+        f"{tool}: {whole:.0f} s; before the first boot {before:.0f}, boots {each}, "
+        f"timed requests {requests:.0f}, the rest {rest:.0f}"
+    )
+
+
 def ours(recipe, folder):
     env = os.environ | empty_caches(folder / "our-caches") | {"SPECCTL_HOME": str(folder / "home")}
-    apply = [*SPECCTL, "apply", recipe, "--json"]
-    whole, output = timed([*apply, "--fresh"], env=env)
-    run = RunFolder(Path(json.loads(output)["folder"]))
-    booting = sum(boot.boot_seconds for boot in run.boots())
+    apply = [*SPECCTL, "apply", recipe]
+    lines = stamped([*apply, "--fresh"], folder / "ours.log", env)
+    unchanged, output = min(timed([*apply, "--json"], env=env) for _ in range(2))
+    whole, run = lines[-1][0], RunFolder(Path(json.loads(output)["folder"]))
     requests = sum(one.wall_seconds for trial in run.measurements() for one in trial.passes)
-    print(f"specctl: {whole:.0f} s; boots {booting:.0f}, timed passes {requests:.0f}")
+    boots = [boot.boot_seconds for boot in run.boots()]
+    print_profile("specctl", whole, times_of("Boot 1 of", lines)[0], boots, requests)
     for result in json.loads(output)["results"]:
         figures = [result[key] for key in ("measured_prompts", "tokens_per_s", "speedup_ci")]
         print(f"  N={result['n']}, {result['dataset']}, {result['concurrency']}: {figures}")
-    unchanged = min(timed(apply, env=env)[0] for _ in range(2))
     print(f"unchanged apply: {unchanged:.2f} s, 1/{whole / unchanged:.0f}", flush=True)
     return whole, run
 
@@ -80,12 +106,14 @@ class Peer:
             (self.folder / f"{name}.json").write_text(json.dumps(params))
             sweep += [f"--{name}-cmd", shlex.join(map(str, command))]
             sweep += [f"--{name}-params", f"{name}.json"]
-        whole, output = timed(sweep, env=self.env, cwd=self.folder)
-        (self.folder / "theirs.log").write_text(output)
+        lines = stamped(sweep, self.folder / "theirs.log", self.env, self.folder)
+        whole, starts = lines[-1][0], times_of("[BEGIN SERVER]", lines)
+        benches = times_of("[BEGIN BENCHMARK]", lines)
+        boots = [min(ready for ready in benches if ready > start) - start for start in starts]
         files = sorted(self.folder.glob("theirs/*/*/run=*.json"))
         results = [json.loads(file.read_text()) for file in files]
         assert results and not any(one["failed"] for one in results)
-        print(f"vLLM: {whole:.0f} s; timed runs {sum(one['duration'] for one in results):.0f}")
+        print_profile("vLLM", whole, starts[0], boots, sum(one["duration"] for one in results))
         for file, one in zip(files, results, strict=True):
             print(f"  {file.parent.name}: {one['completed']}, {one['output_throughput']:.0f}")
         return whole
