@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import by_n, codes
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = "(APIServer pid=1) INFO 01-01 00:00:00 [x.py:1] "
 
 

@@ -14,6 +14,8 @@ from specctl.engine.workspace import Workspace
 from specctl.record import store
 from tests.support import by_n, default_interrupt, finish, start, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def finished_trials(home):
     return {path: path.read_bytes() for path in home.glob("runs/*/boots/*/*/outcome.json")}

@@ -10,6 +10,8 @@ import yaml
 
 from tests.support import by_n, codes
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = [f"Prompt {number}" for number in range(300)]
 # The plain server does at most 1 / (12 tokens x 1 ms) = 80 requests a second, and N=2 more.
 SMALL = {"step": 0.002, "per_token": 0.001, "prefill": 0, "median_length": 10, "length_spread": 0.1}

@@ -5,6 +5,8 @@ import pytest
 from specctl.engine.failures import failure_in
 from tests.support import by_n
 
+pytestmark = pytest.mark.slow
+
 NS = [1, 2, 3, 4]
 NO_MODULE = "ModuleNotFoundError: No module named 'arctic_inference'"
 NO_MEMORY = "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB"

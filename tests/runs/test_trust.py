@@ -13,6 +13,8 @@ from specctl.engine.gpus import Use
 from tests.sharing.helpers import everything_in, set_speeds
 from tests.support import by_n, codes
 
+pytestmark = pytest.mark.slow
+
 DRAFT = {"method": "draft_model", "draft": "./draft"}
 
 
@@ -42,7 +44,6 @@ def test_a_baseline_that_keeps_compiling_leaves_no_verdict_and_is_not_reused(cli
     assert (again["boots"], "kernel-compiled" in codes(by_n(again)[2])) == (2, False)
 
 
-@pytest.mark.slow
 def test_other_work_on_every_core_makes_it_inconclusive(cli, scripted, bothered):
     scripted.script(step_seconds=0.06)
     spin = [sys.executable, "-c", "import time\nwhile time.process_time() < 60: pass"]

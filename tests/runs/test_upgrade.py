@@ -14,6 +14,8 @@ from specctl.runner import local
 from tests.scripted.rig import Rig
 from tests.test_docs import TOP, blocks
 
+pytestmark = pytest.mark.slow
+
 LOAD = {"repeats": 1}
 
 
@@ -154,7 +156,6 @@ def test_a_flag_that_it_lacks_and_bad_arguments_cost_no_boot(cli, scripted, vers
     assert len(scripted.boots()) == 1
 
 
-@pytest.mark.slow
 def test_the_manual_s_ci_job_runs_as_written(cli, scripted, version, tmp_path, empty_database):
     (job,) = blocks(TOP / "docs" / "upgrading.md", "yaml")
     (script,) = [

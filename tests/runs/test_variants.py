@@ -10,6 +10,8 @@ from tests.runs.test_asking import package, recipe  # noqa: F401
 from tests.scripted.rig import Rig
 from tests.support import default_interrupt, finish, start, wait_for
 
+pytestmark = pytest.mark.slow
+
 OFF, ON = {"name": "off"}, {"name": "on", "env": {"SWITCH": 1}}
 
 

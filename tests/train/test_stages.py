@@ -13,6 +13,8 @@ from tests.support import free_port
 
 from .conftest import by_stage, flag, rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def until(cli):
