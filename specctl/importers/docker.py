@@ -37,7 +37,7 @@ def run(
         is_container=True,
         image=image,
         folder=last.get("-w") or last.get("--workdir") or ".",
-        volumes=_volumes(options, host),
+        volumes=volumes(options, host),
         dropped=(*host.dropped, *dropped),
     )
     entrypoint = (
@@ -119,8 +119,8 @@ def _is_more_options(words: list[str]) -> bool:
     return bool(re.fullmatch(r"[\w./-]+[:@][\w.:@-]+|vllm/vllm-.*", words[1]))
 
 
-def _volumes(options: list[tuple[str, str]], host: Place) -> dict[str, str]:
-    volumes = {}
+def volumes(options: list[tuple[str, str]], host: Place) -> dict[str, str]:
+    found = {}
     for option, value in options:
         source, target, *_ = *value.split(":"), ""
         if option == "--mount":
@@ -129,5 +129,5 @@ def _volumes(options: list[tuple[str, str]], host: Place) -> dict[str, str]:
             source = keys.get("source") or keys.get("src", "")
             target = keys.get("target") or keys.get("dst") or keys.get("destination", "")
         if option in ("-v", "--volume", "--mount") and target:
-            volumes[target.rstrip("/")] = host_path(source, host.folder)
-    return volumes
+            found[target.rstrip("/")] = host_path(source, host.folder)
+    return found

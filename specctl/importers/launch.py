@@ -20,6 +20,7 @@ class Place:
     folder: str = "."  # the working folder
     name: str = ""  # of the service or workload
     is_container: bool = False
+    sees_host: bool = False  # at the same paths, but for its volumes
     image: str | None = None
     volumes: dict[str, str] = field(default_factory=dict)  # the host's paths, by the container's
     files: dict[str, str] = field(default_factory=dict)  # those whose text the source holds
@@ -33,7 +34,8 @@ class Place:
         for target in sorted(self.volumes, reverse=True):
             if f"{path}/".startswith(f"{target}/"):
                 return self.volumes[target] + path[len(target) :] if self.volumes[target] else None
-        return None
+        is_here = not path.startswith("/") or os.path.exists(path)  # noqa: PTH110
+        return path if self.sees_host and is_here else None
 
     def has(self, path: str) -> bool:
         return bool(self._text(path) or self._file(path, False))

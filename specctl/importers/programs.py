@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from specctl.importers import docker
+from specctl.importers import apptainer, docker
 from specctl.importers.launch import Launch, Place
 from specctl.importers.unknown import MARKS, described, is_known, is_mark, shown
 
@@ -15,8 +15,9 @@ _PREFIXES = ("env", "sudo", "nohup", "exec", "time", "setsid", "command")
 _LAUNCHERS = (
     *("uv", "uvx", "poetry", "pixi", "conda", "mamba", "micromamba", "tini", "dumb-init", "gosu"),
     *("numactl", "taskset", "timeout", "nice", "stdbuf", "nsys", "rocprof", "rocprofv3"),
-    *("srun", "mpirun", "ssh", "tmux", "screen", "su", "apptainer", "singularity", "kubectl"),
+    *("srun", "mpirun", "ssh", "tmux", "screen", "su", "kubectl"),
 )
+_APPTAINERS = ("apptainer", "singularity")
 _DOCKERS = ("docker", "podman", "nerdctl", "nvidia-docker")
 _MODULE = re.compile(r"vllm\.entrypoints\.((\w+\.)*api_server(\.\w+)?|cli\.main|grpc_server)")
 
@@ -43,9 +44,8 @@ class Host:
 def is_program(word: str) -> bool:
     """Whether this is a program that is known here, as opposed to someone's script."""
     name = PurePath(word).name
-    return name in ("vllm", *_SHELLS, *_PREFIXES, *_LAUNCHERS, *_DOCKERS) or bool(
-        re.fullmatch(r"python[\d.]*", name)
-    )
+    known = ("vllm", *_SHELLS, *_PREFIXES, *_LAUNCHERS, *_DOCKERS, *_APPTAINERS)
+    return name in known or bool(re.fullmatch(r"python[\d.]*", name))
 
 
 def script_among(words: list[str]) -> int | None:
@@ -77,6 +77,8 @@ def resolve(
         return Launch(arguments, env, place, engine if is_known(engine or "") else None)
     if program in _DOCKERS:
         return _in_container(rest[rest[:1] == ["container"] :], env, place, given, host)
+    if program in _APPTAINERS:
+        return _in_apptainer(rest, env, place, given, host)
     if program in _SHELLS:
         return _script(rest, env, place, given)
     if program in _PREFIXES or program in _LAUNCHERS or is_mark(words[0]):
@@ -125,8 +127,6 @@ def _launched(
     """The command stands somewhere after the launcher's own options."""
     program, env = PurePath(words[0]).name, dict(env)
     options: list[str] = []
-    if program in ("apptainer", "singularity"):  # It passes these on without their prefix.
-        env = {re.sub("^(APPTAINER|SINGULARITY)ENV_", "", name): env[name] for name in env}
     keeps_env = any(re.match("-E$|--preserve-env", word) for word in words[1:3])
     if program == "ssh" or (program == "sudo" and not keeps_env):
         lost = [f"{shown(', '.join(env))}: {program} does not pass variables on"] if env else []
@@ -185,6 +185,24 @@ def _in_container(
         host.entered = (own, inside)
         return None
     return resolve(command, own, inside, given, host)
+
+
+def _in_apptainer(
+    words: list[str], env: dict[str, str], place: Place, given: str | None, host: Host
+) -> Launch | Call | None:
+    """The image is known by its name, or by the command that follows it."""
+    start = next((at for at, word in enumerate(words) if word in ("exec", "run")), len(words))
+    for at, word in enumerate(words[start + 1 :], start + 1):
+        command = words[at + 1 :]
+        is_followed = command and (is_program(command[0]) or command[0].endswith(".sh"))
+        if apptainer.names_image(word, words[at - 1]) or (
+            not word.startswith("-") and (is_followed or (command and _server_arguments(command)))
+        ):
+            env, place = apptainer.enter(words[:at], word, env, place)
+            if words[start] == "run":
+                command, place = docker.command_of(None, command, place)
+            return resolve(command, env, place, given, host)
+    return None
 
 
 def _dropping(place: Place, *what: str) -> Place:

@@ -1,0 +1,78 @@
+"""What the options of `apptainer exec` or `run` give a container."""
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+
+from specctl.importers import docker
+from specctl.importers.launch import Place, joined_path
+from specctl.importers.unknown import is_known, is_mark, shown
+
+_IMAGE = re.compile(r"docker://\S+|[^-=][^=]*\.sif")
+_PREFIX = re.compile("(APPTAINER|SINGULARITY)ENV_")
+_BINDS = re.compile("(APPTAINER|SINGULARITY)_BIND(PATH)?")
+_CLEANS_ENV = re.compile(r"--(cleanenv|containall|compat)|-[a-z]*[eC][a-zA-Z]*")
+_READ = {"-B", "--bind", "--mount", "--env", "--env-file", "--pwd", "--cwd"}
+
+
+def names_image(word: str, before: str) -> bool:
+    return bool(_IMAGE.fullmatch(word)) and before not in (*_READ, "-o", "--overlay")
+
+
+def enter(
+    words: list[str], image: str, host_env: dict[str, str], host: Place
+) -> tuple[dict[str, str], Place]:
+    """`words` are those before the image."""
+    options = [
+        (name, value if equals else following)
+        for word, following in pairwise([*words, ""])
+        for name, equals, value in [word.partition("=")]
+        if word.startswith("-")
+    ]
+    env, dropped = _variables(options, host_env, host)
+    dropped += [
+        f"{shown(word)}, for Apptainer: it is not known"
+        for before, word in pairwise(words)
+        if is_mark(word) and before not in _READ
+    ]
+    if others := sorted({shown(name) for name, _ in options} - _READ):
+        dropped.append(f"Apptainer's {', '.join(others)}: specctl runs the container itself")
+    name = image.removeprefix("docker://") if "://" in image else host.on_host(image)
+    if not (name and is_known(name) and _IMAGE.fullmatch(image)):
+        dropped.append(f"the image {shown(image)}: give its tag or .sif file as `image`")
+        name = None
+    last = dict(options)
+    return env, replace(
+        host,
+        is_container=True,
+        sees_host=True,
+        image=name,
+        folder=last.get("--pwd") or last.get("--cwd") or host.folder,
+        volumes=_volumes(options, host_env, host),
+        dropped=(*host.dropped, *dropped),
+    )
+
+
+def _variables(
+    options: list[tuple[str, str]], host_env: dict[str, str], host: Place
+) -> tuple[dict[str, str], list[str]]:
+    plain = {n: v for n, v in host_env.items() if not (_PREFIX.match(n) or _BINDS.fullmatch(n))}
+    prefixed = {_PREFIX.sub("", n): value for n, value in host_env.items() if _PREFIX.match(n)}
+    own, dropped = docker.variables([one for one in options if one[0] == "--env-file"], {}, host)
+    own = {n.removeprefix("export "): value.strip("\"'") for n, value in own.items()}
+    for pairs in (value for name, value in options if name == "--env"):
+        own |= dict(re.findall(r"(?s)(\w+)=(.*?)(?=,\w+=|$)", pairs))
+    if plain and any(_CLEANS_ENV.fullmatch(name) for name, _ in options):
+        dropped.append(f"{shown(', '.join(plain))}: the container starts with a clean environment")
+        plain = {}
+    return plain | prefixed | own, dropped
+
+
+def _volumes(
+    options: list[tuple[str, str]], host_env: dict[str, str], host: Place
+) -> dict[str, str]:
+    lists = [value for name, value in host_env.items() if _BINDS.fullmatch(name)]
+    lists += [value for name, value in options if name in ("-B", "--bind")]
+    binds = [bind.split(":") for one in lists for bind in one.split(",") if ":" in bind]
+    mounted = docker.volumes([one for one in options if one[0] == "--mount"], host)
+    return mounted | {to.rstrip("/"): joined_path(host.folder, source) for source, to, *_ in binds}
