@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from specctl.analysis.winner import Choice, winner
 from specctl.common.errors import InputError
 from specctl.common.findings import Finding
+from specctl.engine import inherited
 from specctl.experiment.setting import Setting
 from specctl.lock.build import Purpose
 from specctl.lock.resolved import Resolved
@@ -58,6 +60,7 @@ def deployment(
         stored = source.path / "files"
         files = {setting.serve[flag]: stored / sha256 for flag, sha256 in setting.files.items()}
         lock = variant_named(source.lock(), setting.variant)
+        remarks += _from_the_shell(source, setting, bool(lock.engine))
         return deployment_of(lock, setting, files, image, remarks)
     if choice.dataset or choice.concurrency:
         raise InputError("--dataset and --concurrency pick a run's winner", "Export a run.")
@@ -101,6 +104,15 @@ def _requests(source: Source, setting: Setting) -> list[str]:
     recipe = variant_named(source.recipe, setting.variant)
     exported = replace(source, recipe=recipe.model_copy(update=keys))
     return [f"{source.origin} asks to {request}." for request in requests_of(source, exported)]
+
+
+def _from_the_shell(run: RunFolder, setting: Setting, is_installed: bool) -> list[str]:
+    own = [boot.machine.environment for boot in run.boots() if boot.setting.key == setting.key]
+    variables = inherited.chosen(own[-1], is_installed) if own else {}
+    pairs = [f"{n}={shlex.quote(value)}" for n, value in variables.items() if n not in setting.env]
+    return [f"Not set here, though the measured server inherited them: {' '.join(pairs)}"] * bool(
+        pairs
+    )
 
 
 def _left_out(findings: Sequence[Finding], setting: Setting) -> list[str]:

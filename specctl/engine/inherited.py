@@ -6,7 +6,7 @@ So one that is missing from these lists cannot change a result unseen.
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +29,11 @@ _PLUMBING = re.compile(
 )
 # Apptainer hands these to an image.
 _FOR_APPTAINER = re.compile(r"(APPTAINER|SINGULARITY)(ENV_\w+|_BIND(PATH)?|_MOUNT|_OVERLAY)")
+# Of the counted ones, those that describe an installation, and that nobody chose for a server.
+_OF_THE_INSTALLATION = re.compile(
+    r"(\w+_)?(C|PYTHON)?PATH|\w+_(HOME|DIR|ROOT|VISIBLE_DEVICES)|NV_\w+|PYTHON\w+|CC|CXX|"
+    r"NVIDIA_(REQUIRE_\w+|PRODUCT_NAME|DRIVER_CAPABILITIES)|(CUDA|NCCL|ROCM)_VERSION|\w+_ARCH(_LIST)?"
+)
 # The server would demand the first from us, and has no use for the others.
 _NEVER = ("VLLM_API_KEY", "MLFLOW_")
 _WRAPPER_BYTES = 65536
@@ -61,6 +66,16 @@ def counted(programs: Iterable[Path] = ()) -> dict[str, str]:
 def counted_for_apptainer() -> dict[str, str]:
     given = {name: value for name, value in os.environ.items() if _FOR_APPTAINER.fullmatch(name)}
     return {name: value for name, value in given.items() if not secrets.is_secret(name, value)}
+
+
+def chosen(variables: Mapping[str, str], is_installed: bool) -> dict[str, str]:
+    """Of a record's variables, those that a deployment needs too. Docker passed none on."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if (is_installed or _FOR_APPTAINER.fullmatch(name))
+        and not _OF_THE_INSTALLATION.fullmatch(name)
+    }
 
 
 def _named_in(programs: Iterable[Path]) -> set[str]:

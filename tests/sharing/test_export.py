@@ -226,6 +226,15 @@ def test_a_key_that_was_left_out_is_named(cli):
     assert "this server is open to all" in text and "hunter2" not in text
 
 
+def test_variables_that_the_server_inherited_are_named(cli, scripted, monkeypatch):
+    for name in ("VLLM_ROCM_USE_AITER", "HSA_OVERRIDE_GFX_VERSION", "CUDA_VERSION", "ROCM_PATH"):
+        monkeypatch.setenv(name, "1")
+    assert cli("apply", scripted(n=2)).status == 0
+    (named,) = (line for line in exported(cli, "latest").split("\n") if "inherited" in line)
+    assert "VLLM_ROCM_USE_AITER=1" in named and "HSA_OVERRIDE_GFX_VERSION=1" in named
+    assert "CUDA_VERSION" not in named and "ROCM_PATH" not in named
+
+
 def test_someone_elses_run_lists_what_it_asks_for(cli, scripted, home, desk):
     recipe = scripted(n=2, serve={"trust_remote_code": True, "api_key": "hunter2hunter2"})
     run = cli("apply", recipe, "--json").json
