@@ -7,7 +7,7 @@ from specctl.checks.view import CandidateView
 from specctl.common.errors import closest
 from specctl.common.findings import Finding, error, finding, warning
 from specctl.methods.catalog import UNFAITHFUL_SAMPLERS
-from specctl.methods.flags import MANAGED_FLAGS, flags_starting, whole_number
+from specctl.methods.flags import MANAGED_FLAGS, flags_starting, replaced_flags, whole_number
 from specctl.methods.options import Kind, arrives_in, known, known_options
 
 Findings = Iterator[Finding]
@@ -55,13 +55,18 @@ def names(view: CandidateView) -> Findings:
                     "error" if is_certain else "warning",
                     "unknown-flag" if section == "serve" else "unknown-speculative-key",
                     f"{engine} has no `{name}` for `{section}`",
-                    _instead(view, section, name, value, real - set(managed)),
+                    _instead(view, section, name, value, real - set(managed), managed),
                     at,
                 )
 
 
 def _instead(
-    view: CandidateView, section: Kind, name: str, value: Any, real: frozenset[str]
+    view: CandidateView,
+    section: Kind,
+    name: str,
+    value: Any,
+    real: frozenset[str],
+    managed: dict[str, str],
 ) -> str:
     if later := arrives_in(section, name, view.version):
         return f"Use vLLM {later} or later, or remove it."
@@ -76,13 +81,23 @@ def _instead(
     verb = closest(verb, _OPPOSITES) or ""
     opposite = f"{_OPPOSITES[verb]}_" if verb else None
     others = {other for other in real if opposite and other.startswith(opposite)}
-    meant = closest(name, real)
+    meant = closest(name, real | set(managed))
+    if meant in managed:
+        return managed[meant]
     if meant in others or f"{opposite}{rest}" in others:
         subjects = {other.partition("_")[2]: other for other in others}
         if rest in subjects and isinstance(value, bool):
             return f"Write `{subjects[rest]}: {str(not value).lower()}`, or remove it."
         meant = None
     return f"Did you mean `{meant}`?" if meant else "Remove it, or check vLLM's own list."
+
+
+def dotted_keys(view: CandidateView) -> Findings:
+    for name in replaced_flags(view.serve):
+        dotted = next(key for key in view.serve if key.startswith(f"{name}."))
+        message = f"vLLM ignores all of `{name}`, since `{dotted}` is given too"
+        fix = "Write all its keys in one mapping, or all of them dotted."
+        yield warning("flag-ignored", message, fix, view.at("serve", name))
 
 
 def speculation(view: CandidateView) -> Findings:
@@ -100,4 +115,4 @@ def speculation(view: CandidateView) -> Findings:
         yield warning("unfaithful-sampler", message, "Remove it to measure the real thing.", at)
 
 
-CHECKS = (names, speculation)
+CHECKS = (names, dotted_keys, speculation)

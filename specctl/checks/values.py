@@ -8,7 +8,7 @@ from typing import Any
 from specctl.checks.view import CandidateView
 from specctl.common.errors import closest, suggest
 from specctl.common.findings import Finding, KeyPath, finding
-from specctl.methods.flags import MANAGED_FLAGS, lookup, to_arguments
+from specctl.methods.flags import MANAGED_FLAGS, REPEATED_FLAGS, lookup, to_arguments
 from specctl.methods.options import arrives_in, known, known_options, later_releases
 
 Findings = Iterator[Finding]
@@ -97,7 +97,7 @@ def _flag_fault(name: str, value: Any, takes: Takes) -> str | None:
     if kind in ("bool", "switch"):
         return None if isinstance(value, bool) else "Give true or false."
     words = to_arguments({name: value})[1:] or ([value] if isinstance(value, str) else [])
-    if kind == "list":
+    if kind == "list" or name in REPEATED_FLAGS:
         faults = (_number_fault(word, {"type": takes.get("of")}) for word in words)
         return next(filter(None, faults), None) if words else "Give one or more values."
     if kind == "json":

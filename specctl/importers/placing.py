@@ -24,8 +24,10 @@ def server_of(launch: Launch) -> Server:
     ):
         if isinstance(section, dict) and isinstance(section.get(key), str):
             section[key] = _weights(section[key], place, server)
-    for flag, value in list(flags.items()):
-        if flag not in (*_DRAFT_FLAGS, "download_dir") and _is_path(value):
+    for flag in [flag for flag in flags if flag not in (*_DRAFT_FLAGS, "download_dir")]:
+        if _is_bare_file(flags[flag], place):
+            flags[flag] = f"./{flags[flag]}"
+        if _is_path(flags[flag]):
             _move_file(flag, place, server)
     server.dropped += place.dropped
     server.volumes = list(place.volumes)
@@ -34,6 +36,13 @@ def server_of(launch: Launch) -> Server:
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str) and paths.is_local(value) and is_known(value)
+
+
+def _is_bare_file(value: Any, place: Place) -> bool:
+    """Such as `chat.jinja`. With no suffix, a word is likelier a name that a file shares."""
+    if not isinstance(value, str) or paths.is_local(value) or not Path(value).suffix:
+        return False
+    return os.path.isfile(os.path.expanduser(place.on_host(value) or ""))  # noqa: PTH111, PTH113
 
 
 def _weights(name: str, place: Place, server: Server) -> str:

@@ -13,7 +13,7 @@ from specctl.common.errors import InputError
 from specctl.importers.documents import documents_in
 from specctl.importers.launch import Place
 from specctl.importers.unknown import first_unknown, is_known, is_mark, shown, without_unset
-from specctl.methods.flags import flag_name
+from specctl.methods.flags import REPEATED_FLAGS, flag_name
 from specctl.methods.options import known
 from specctl.recipe import tree
 
@@ -111,6 +111,9 @@ class Server:
             name, value = name.removeprefix("no_"), not value
         if name.endswith("+") and name in self.flags:  # vLLM's way to append to a list
             value = f"{self.flags[name]},{value}"
+        if name in REPEATED_FLAGS and name in self.flags:
+            earlier = self.flags[name]
+            value = [*earlier, value] if isinstance(earlier, list) else [earlier, value]
         self.flags[name] = value
 
 

@@ -9,7 +9,7 @@ from specctl.common.errors import InputError
 from specctl.importers.server import Server
 from specctl.importers.unknown import first_unknown, is_mark, shown
 from specctl.methods.catalog import BASELINE, METHODS, method_named
-from specctl.methods.flags import MANAGED_FLAGS
+from specctl.methods.flags import MANAGED_FLAGS, replaced_flags
 from specctl.recipe import tree
 from specctl.recipe.source import holds_secret, placeholder
 
@@ -39,6 +39,10 @@ def recipe_text(server: Server) -> str:
     if not isinstance(server.model, str):
         raise InputError("no model is named", "Put it after `vllm serve`, or under `model:`.")
     flags = dict(server.flags)
+    for name in replaced_flags(flags):
+        del flags[name]
+        why = "vLLM ignores it beside dotted keys of the same flag"
+        server.dropped.append(f"the JSON of --{name.replace('_', '-')}: {why}")
     model = _pinned(server.model, flags.pop("revision", None), server)
     recipe: dict[str, Any] = {"model": model}
     _require_filled(server.image or "")

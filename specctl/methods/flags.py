@@ -21,6 +21,8 @@ MANAGED_FLAGS = {
     "config": "Bring its flags into the recipe with `specctl import FILE`.",
     "per_request_spec_decode_metrics": "Remove it: the baseline refuses it.",
 }
+# Each value needs the flag again. Of any other flag that is repeated, vLLM takes the last.
+REPEATED_FLAGS = ("middleware",)
 # Under `serve`, these are far likelier a recipe's keys, wrongly indented, than short for a flag.
 _RECIPE_KEYS = ("n", "load")
 
@@ -59,6 +61,8 @@ def to_arguments(serve: Mapping[str, Any]) -> list[str]:
             text = _as_text(value)
             looks_like_flag = isinstance(value, str) and text.startswith("-")
             arguments += [f"--{flag}={text}"] if looks_like_flag else [f"--{flag}", text]
+        elif isinstance(value, list) and name in REPEATED_FLAGS:
+            arguments += [word for item in value for word in (f"--{flag}", _as_text(item))]
         elif isinstance(value, list):
             arguments += [f"--{flag}", *map(_as_text, value)]
         elif value or known("serve", None).get(name) != {"type": "switch"}:  # It has no --no- form.
@@ -66,10 +70,19 @@ def to_arguments(serve: Mapping[str, Any]) -> list[str]:
     return arguments
 
 
+def replaced_flags(serve: Mapping[str, Any]) -> list[str]:
+    """vLLM gathers a flag's dotted keys into one JSON, which takes the place of the flag's own."""
+    return [
+        name
+        for name in serve
+        if any(key.startswith(f"{name}.") for key in serve) and "." not in name
+    ]
+
+
 def lookup(serve: Mapping[str, Any], dotted: str) -> Any:
     """A value of a JSON flag, whether it was written dotted or nested."""
     head, _, tail = dotted.partition(".")
-    nested = serve.get(head)
+    nested = None if head in replaced_flags(serve) else serve.get(head)
     return serve.get(dotted, nested.get(tail) if isinstance(nested, dict) else None)
 
 

@@ -232,3 +232,27 @@ def test_launchers(imported, command):
 def test_what_cannot_be_read_is_refused(imported, script, said):
     status, error = imported(script)
     assert status == 2 and said in error
+
+
+def test_a_file_named_bare_is_found_in_the_scripts_folder(imported, desk):
+    (desk / "m").mkdir()
+    for name in ("t.jinja", "p.py", "auto"):
+        (desk / "m" / name).touch()
+    flags = "--chat-template t.jinja --tool-parser-plugin p.py --dtype auto"
+    recipe, _ = imported(f"cd m\nvllm serve a/b {flags}")
+    assert list(recipe["serve"].values()) == ["./m/t.jinja", "./m/p.py", "auto"]
+
+
+def test_json_beside_dotted_keys_is_lost_as_it_is_in_vllm(imported):
+    recipe, said = imported(
+        """vllm serve a/b -cc.mode 3 -cc '{"cudagraph_mode": "FULL"}' """
+        """-sc '{"model": "a/draft"}' -sc.method ngram -sc.num_speculative_tokens 2"""
+    )
+    assert recipe["serve"] == {"compilation_config.mode": 3} and "draft" not in recipe
+    assert "the JSON of --compilation-config" in said and "the JSON of --speculative-config" in said
+
+
+def test_every_middleware_is_kept(cli, desk):
+    flags = ["--middleware", "a.b", "--middleware", "c.d", "--middleware", "e.f"]
+    (desk / "r.yaml").write_text(cli("import", "vllm", "serve", "a/b", *flags).out)
+    assert through_shell(cli("export", "r.yaml", "--offline").out)[0] == ["serve", "a/b", *flags]
