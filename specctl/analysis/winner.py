@@ -50,14 +50,15 @@ def winner(run: Run, limits: LatencyLimits, choice: Choice) -> tuple[Setting, li
                 shares.setdefault(result.setting.key, {})[key] = (score, result)
     whole = [list(found.values()) for found in shares.values() if len(found) == len(workloads)]
     if not whole:
-        usable = ", ".join(dict.fromkeys(r.label for r in run.results if r.is_trusted)) or "none"
+        usable = ", ".join(dict.fromkeys(r.label for r in run.results if r.is_trusted))
         asked = (r for results in workloads.values() for r in results if choice.admits(r.setting))
         codes = ", ".join(dict.fromkeys(found.code for r in asked for found in r.doubts))
         barred = f" In the way: {codes}. Mend that, or `waive` it and apply again." if codes else ""
         message = f"run {run.id} has no such setting that succeeded on every chosen workload"
         if any(result.slo_met is False for results in workloads.values() for result in results):
             message += " within its limits"
-        raise InputError(message, f"Settings that succeeded: {usable}.{barred}")
+        others = f"Settings that succeeded: {usable}." if usable else "No setting succeeded."
+        raise InputError(message, others + barred)
     # Which variant is the faster is not for speed-ups to say.
     verdicts_on_variants = [one for one in run.variants if one.workload in workloads]
     variant = variant_to_deploy(verdicts_on_variants, {one[0][1].variant for one in whole})

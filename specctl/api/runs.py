@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from specctl.analysis.causes import recipe_changes
 from specctl.analysis.diff import SAME_WITHIN, Diff, Recorded, diff_runs, gate_runs
 from specctl.common.changes import Change
+from specctl.common.errors import InputError
 from specctl.lock.build import Purpose
 from specctl.recipe.source import Source
 from specctl.record.answers import TrialAnswers, answers_of
@@ -42,6 +43,10 @@ def diff(
 
     With `gate`, the result's `gate` says whether `b` is shown to be no worse.
     """
+    if not 0 <= margin < 0.5:
+        raise InputError(
+            f"the margin, {margin}, must be a fraction below 0.5", "For 5%, give 0.05."
+        )
     first, second = recorded(a), recorded(b)
     found = diff_runs(first, second, margin)
     found.gate = gate_runs(first, second, margin) if gate else None

@@ -127,7 +127,7 @@ _TABLE = (
     Figure("output_tokens", "tokens", "tokens", str, MLFLOW, derive=lambda s: s.tokens),
     Figure("cache_hit_rate", "cache hits", "fraction", "{:.0%}".format, Place(0),
            derive=lambda s: s.counters.cache_hit_rate),
-    Figure("gpus", "GPUs", "indices", lambda gpus: ",".join(map(str, gpus)), DETAIL),
+    Figure("gpus", "GPU index", "indices", lambda gpus: ",".join(map(str, gpus)), DETAIL),
     Figure("weights_bytes", "weights", "bytes", size, DETAIL, "lower"),
     Figure("estimated_weights", "estimated", "bytes", size, DETAIL),
     Figure("peak_gpu_memory", "peak memory", "bytes", size, MLFLOW, "lower"),

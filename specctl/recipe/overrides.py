@@ -17,7 +17,8 @@ def override(recipe: Node, assignment: str) -> None:
     path, equals, text = assignment.partition("=")
     keys = path.strip().split(".")
     if not equals or not keys[0] or not keys[-1]:
-        raise InputError(f"--set {path}: this is not key=value", "Example: --set load.repeats=5")
+        fix = "Example: --set load.repeats=5, or in Python a list: set=['load.repeats=5']"
+        raise InputError(f"--set {path}: this is not key=value", fix)
     if len(keys) > limits.RECIPE_DEPTH:
         raise InputError(f"--set: the key nests deeper than the limit of {limits.RECIPE_DEPTH}")
     first = key_name(keys[0])

@@ -183,3 +183,6 @@ def test_python_api(scripted):
     assert [(c.path, c.a, c.b) for c in specctl.diff(first, second).changes] == [("n", [3], [5])]
     with pytest.raises(specctl.SpecctlError, match="there is no run"):
         specctl.load_run("ffff")
+    for percent in (5, -1):
+        with pytest.raises(specctl.SpecctlError, match="fraction"):
+            specctl.diff(first, second, margin=percent, gate=True)

@@ -116,7 +116,8 @@ def _fastest_sound(run: Run, choice: Choice) -> Setting:
     if not sound:
         usable = ", ".join(dict.fromkeys(r.label for r in run.results if r.status == "ok"))
         message = f"run {run.id} has no such setting that succeeded on every workload"
-        raise InputError(message, f"Settings with a trial that succeeded: {usable or 'none'}.")
+        others = f"Settings with a trial that succeeded: {usable}."
+        raise InputError(message, others if usable else "No trial succeeded.")
     best = max(sound, key=lambda own: (bool(own[0].n), fmean(r.speedup or 0 for r in own)))
     return best[0].setting
 
