@@ -94,12 +94,12 @@ def interval_scope(run: Run) -> str | None:
 
 def findings_of(results: Sequence[Result]) -> list[Finding]:
     """Each message once, after the trials that it is on."""
-    carriers: dict[tuple[str, str], list[str]] = {}
+    carriers: dict[tuple[str, str], dict[str, None]] = {}
     first: dict[tuple[str, str], Finding] = {}
     for result in results:
         for found in result.findings:
             first.setdefault((found.code, found.message), found)
-            carriers.setdefault((found.code, found.message), []).append(result.label)
+            carriers.setdefault((found.code, found.message), {})[result.label] = None
     return [
         found.model_copy(update={"message": f"{', '.join(carriers[key])}: {found.message}"})
         for key, found in first.items()
