@@ -110,9 +110,9 @@ def _from_the_shell(run: RunFolder, setting: Setting, is_installed: bool) -> lis
     own = [boot.machine.environment for boot in run.boots() if boot.setting.key == setting.key]
     variables = inherited.chosen(own[-1], is_installed) if own else {}
     pairs = [f"{n}={shlex.quote(value)}" for n, value in variables.items() if n not in setting.env]
-    return [f"Not set here, though the measured server inherited them: {' '.join(pairs)}"] * bool(
-        pairs
-    )
+    if not pairs:
+        return []
+    return [f"Not set here, though the measured server inherited them: {' '.join(pairs)}"]
 
 
 def _left_out(findings: Sequence[Finding], setting: Setting) -> list[str]:

@@ -93,8 +93,7 @@ def _instead(
 
 
 def dotted_keys(view: CandidateView) -> Findings:
-    for name in replaced_flags(view.serve):
-        dotted = next(key for key in view.serve if key.startswith(f"{name}."))
+    for name, dotted in replaced_flags(view.serve).items():
         message = f"vLLM ignores all of `{name}`, since `{dotted}` is given too"
         fix = "Write all its keys in one mapping, or all of them dotted."
         yield warning("flag-ignored", message, fix, view.at("serve", name))

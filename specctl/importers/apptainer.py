@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from specctl.importers import docker
-from specctl.importers.launch import Place, joined_path
+from specctl.importers.launch import Place, assignments, joined_path
 from specctl.importers.unknown import is_known, is_mark, shown
 
 _IMAGE = re.compile(r"docker://\S+|[^-=][^=]*\.sif")
@@ -61,7 +61,7 @@ def _variables(
     own, dropped = docker.variables([one for one in options if one[0] == "--env-file"], {}, host)
     own = {n.removeprefix("export "): value.strip("\"'") for n, value in own.items()}
     for pairs in (value for name, value in options if name == "--env"):
-        own |= dict(re.findall(r"(?s)(\w+)=(.*?)(?=,\w+=|$)", pairs))
+        own |= assignments(pairs)
     if plain and any(_CLEANS_ENV.fullmatch(name) for name, _ in options):
         dropped.append(f"{shown(', '.join(plain))}: the container starts with a clean environment")
         plain = {}

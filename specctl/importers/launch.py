@@ -34,8 +34,8 @@ class Place:
         for target in sorted(self.volumes, reverse=True):
             if f"{path}/".startswith(f"{target}/"):
                 return self.volumes[target] + path[len(target) :] if self.volumes[target] else None
-        is_here = not path.startswith("/") or os.path.exists(path)  # noqa: PTH110
-        return path if self.sees_host and is_here else None
+        is_seen = self.sees_host and (not path.startswith("/") or os.path.exists(path))  # noqa: PTH110
+        return path if is_seen else None
 
     def has(self, path: str) -> bool:
         return bool(self._text(path) or self._file(path, False))
@@ -77,6 +77,11 @@ class Launch:
     place: Place
     engine: str | None = None
     where: str = field(default="", compare=False)
+
+
+def assignments(text: str) -> dict[str, str]:
+    """`A=1,B=2`, as a launcher's `--env` takes it. A value may hold commas."""
+    return dict(re.findall(r"(?s)(\w+)=(.*?)(?=,\w+=|$)", text))
 
 
 def joined_path(folder: str, path: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from specctl.importers import apptainer, docker
-from specctl.importers.launch import Launch, Place
+from specctl.importers.launch import Launch, Place, assignments
 from specctl.importers.unknown import MARKS, described, is_known, is_mark, shown
 
 _ASSIGNMENT = re.compile(rf"(?s)([\w{MARKS}]+)=(.*)")
@@ -88,6 +88,10 @@ def resolve(
     return None
 
 
+def _is_command(words: list[str]) -> bool:
+    return is_program(words[0]) or words[0].endswith(".sh") or bool(_server_arguments(words))
+
+
 def _server_arguments(words: list[str]) -> list[str] | None:
     program, rest = PurePath(words[0]).name, words[1:]
     if {"--help", "-h"} & {word.partition("=")[0] for word in rest}:
@@ -134,7 +138,7 @@ def _launched(
     for at, word in enumerate(words[1:], 1):
         before = words[at - 1]
         if before in ("-e", "--env") or word.startswith("--env="):
-            env |= dict(re.findall(r"(?s)(\w+)=(.*?)(?=,\w+=|$)", word.removeprefix("--env=")))
+            env |= assignments(word.removeprefix("--env="))
         elif (assigned := _ASSIGNMENT.fullmatch(word)) and not _STARTS_SERVER.search(word):
             env[assigned[1]] = assigned[2]
             continue
@@ -151,7 +155,7 @@ def _launched(
                 inner = _dropping(place, f"{shown(what)}: specctl starts the server itself")
             if program in _LAUNCHERS and re.search(r"\s", word) and "vllm" in word:
                 return Call(word, None, ["sh"], env, inner)
-            if is_program(word) or word.endswith(".sh") or _server_arguments(words[at:]):
+            if _is_command(words[at:]):
                 # Else it is a session's name, such as `vllm`, or a subcommand, such as `exec`.
                 if PurePath(word).name not in ("vllm", "exec") or _server_arguments(words[at:]):
                     return resolve(words[at:], env, inner, given, host)
@@ -194,10 +198,8 @@ def _in_apptainer(
     start = next((at for at, word in enumerate(words) if word in ("exec", "run")), len(words))
     for at, word in enumerate(words[start + 1 :], start + 1):
         command = words[at + 1 :]
-        is_followed = command and (is_program(command[0]) or command[0].endswith(".sh"))
-        if apptainer.names_image(word, words[at - 1]) or (
-            not word.startswith("-") and (is_followed or (command and _server_arguments(command)))
-        ):
+        precedes_command = command and not word.startswith("-") and _is_command(command)
+        if precedes_command or apptainer.names_image(word, words[at - 1]):
             env, place = apptainer.enter(words[:at], word, env, place)
             if words[start] == "run":
                 command, place = docker.command_of(None, command, place)

@@ -70,13 +70,10 @@ def to_arguments(serve: Mapping[str, Any]) -> list[str]:
     return arguments
 
 
-def replaced_flags(serve: Mapping[str, Any]) -> list[str]:
-    """vLLM gathers a flag's dotted keys into one JSON, which takes the place of the flag's own."""
-    return [
-        name
-        for name in serve
-        if any(key.startswith(f"{name}.") for key in serve) and "." not in name
-    ]
+def replaced_flags(serve: Mapping[str, Any]) -> dict[str, str]:
+    """Each with its first dotted key. vLLM makes one JSON of those, in place of the flag's own."""
+    first_dotted = {key.partition(".")[0]: key for key in reversed([*serve]) if "." in key}
+    return {name: first_dotted[name] for name in serve if name in first_dotted}
 
 
 def lookup(serve: Mapping[str, Any], dotted: str) -> Any:
