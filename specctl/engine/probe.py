@@ -14,6 +14,7 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NoReturn
@@ -95,6 +96,11 @@ class _Vllm:
         release = tuple(map(int, re.findall(r"\d+", sys.modules["vllm"].__version__)[:2]))
         platform = importlib.import_module("vllm.platforms").current_platform
         self.sets_up_workers = release >= _META_WORKER_SINCE and platform.is_rocm()
+        # vLLM would import itself again in a new process for each model class that it inspects,
+        # only to keep CUDA out of a process that may start workers. It caches the result for boots.
+        with suppress(ImportError):
+            registry = importlib.import_module("vllm.model_executor.models.registry")
+            vars(registry)["_run_in_subprocess"] = lambda inspect: inspect()
 
     def answer(self, argv: list[str]) -> dict[str, Any]:
         try:

@@ -1,5 +1,6 @@
 """Content hashes of local checkpoints."""
 
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from specctl.common import limits, paths
@@ -7,12 +8,15 @@ from specctl.common.files import files_under, hash_data, hash_file, read_cached,
 from specctl.common.progress import log
 
 _WORTH_CACHING = 16 * limits.MIB
+_FILES_AT_ONCE = 8
 
 
 def hash_folder(folder: Path) -> str:
     """The same for a copy anywhere. Markdown is left out: a README changes no result."""
     files = [file for file in files_under(folder) if file.suffix != ".md"]
-    return hash_data({str(file.relative_to(folder)): hash_content(file) for file in files})
+    with ThreadPool(_FILES_AT_ONCE) as pool:  # Its threads are daemons, so Ctrl-C need not wait.
+        digests = zip(files, pool.map(hash_content, files, chunksize=1), strict=True)
+    return hash_data({str(file.relative_to(folder)): digest for file, digest in digests})
 
 
 def hash_content(path: Path) -> str:
