@@ -23,6 +23,7 @@ from specctl.recipe.pins import Derived
 # Fixed, so that adding one N to a recipe leaves the other boots as they were.
 _SEQUENCES = 128
 _BLOCK_BUDGET = 8192
+_SWEEP = 3  # values of N, from which sharing compiled code is worth a flag
 _CPU_FLAGS = {
     "dtype": ("float32", "most CPUs emulate bfloat16 slowly"),
     "enforce_eager": (True, "compiling on a CPU takes longer than measuring"),
@@ -144,19 +145,26 @@ class _Deriver:
 
     def capture_size(self) -> None:
         """A power of two, so that adding an N seldom changes the other boots."""
-        lock, platform = self.lock, self.resolved.engine.platform
+        lock, platform, version = self.lock, self.resolved.engine.platform, self.resolved.version
         concurrency = CURVE[-1] if lock.load.rate else 1
-        concurrency, tokens = max(concurrency, lock.load.most_concurrent), 0
+        concurrency, tokens, usual = max(concurrency, lock.load.most_concurrent), 0, 0
         for candidate in lock.candidates:
-            serve = lock.serve_for(candidate)
+            serve, step = lock.serve_for(candidate), max(candidate.n or [0]) + 1
             if platform not in ("rocm", "cuda") or not has_default_graphs(serve):
                 return
             share = -(-concurrency // parallel_size(serve, "data"))
-            batch = min(share, whole_number(serve, "max_num_seqs") or share, SMALLEST_DEFAULT)
-            tokens = max(tokens, batch * (max(candidate.n or [0]) + 1))
+            sequences = whole_number(serve, "max_num_seqs") or SMALLEST_DEFAULT
+            tokens = max(tokens, min(share, sequences, SMALLEST_DEFAULT) * step)
+            largest = graphs.largest_graph(serve, platform, self.resolved.card, version)
+            usual = max(usual, min(2 * sequences * step, largest or 0))
+        is_sweep = any(len(candidate.n or ()) >= _SWEEP for candidate in lock.candidates)
         if tokens > SMALLEST_DEFAULT:
             why = f"a step has up to {tokens} tokens, more than vLLM's default CUDA graphs may hold"
-            self.default(lock.serve, "serve", LIMIT_FLAG, 1 << (tokens - 1).bit_length(), why)
+        elif is_sweep and usual and version in versions.STATED_GRAPHS_SHARE_CODE:
+            tokens, why = usual, "with equal CUDA graph sizes, every N shares its compiled code"
+        else:
+            return
+        self.default(lock.serve, "serve", LIMIT_FLAG, 1 << (tokens - 1).bit_length(), why)
 
     def _whole_prompt(self, serve: dict[str, Any]) -> int:
         """Without chunked prefill, vLLM refuses a budget below the model's length."""

@@ -92,6 +92,9 @@ DRAFT_KV_DTYPE_BY_MODEL = Releases("0.34")
 
 GRAPHS_END_AT_512 = Releases(before="0.28")
 BLACKWELL_GRAPHS_END_AT_1024 = Releases("0.28", "0.35")
+# The default graph sizes depend on N, and are in the compile cache's key. Stating their limit makes
+# them equal. Later releases deprecate that flag, which also switches the platform's own sizes off.
+STATED_GRAPHS_SHARE_CODE = Releases("0.29", "0.35")
 SCHEDULE_NEEDS_V1 = Releases("0.24", "0.25")
 # CudaGraphManager._init_candidates applies the schedule to the draft's graphs too.
 SCHEDULE_SHRINKS_DRAFT = Releases("0.25", "0.32")

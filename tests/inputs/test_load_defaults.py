@@ -40,11 +40,21 @@ def test_the_default_is_a_curve_or_the_capacity(project, keys, loads):
     assert {one.max_tokens for one in workloads} == {None}
 
 
+def sweep(version, **keys):
+    image = f"vllm/vllm-openai-rocm:v{version}"
+    return {"image": image, "n": [1, 2, 3], "load": {"concurrency": 4}, **keys}
+
+
 @pytest.mark.parametrize(
     ("keys", "size"),
     [
         ({}, 2048),
         ({"load": {"concurrency": 64}}, None),
+        (sweep("0.32.0"), 512),
+        (sweep("0.32.0", serve={"max_num_seqs": 6}), 64),
+        (sweep("0.32.0", image="vllm/vllm-openai:v0.32.0", hardware="B200"), 1024),
+        (sweep("0.28.0"), None),
+        (sweep("0.35.0"), None),
         ({"serve": {"enforce_eager": True}}, None),
         ({"serve": {"max_cudagraph_capture_size": 256}}, 256),
     ],
