@@ -3,15 +3,17 @@
 A scan decides nothing else. The verdict is drawn from the ordinary boots alone.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import log
 from statistics import fmean
 
 from specctl.analysis.choose import choose
 from specctl.analysis.results import Assessed, assess, settled_units
-from specctl.experiment.samples import Counters, Pass, Steps
+from specctl.experiment.samples import Counters, Pass, Samples, Steps
 from specctl.experiment.setting import Setting
+from specctl.experiment.workload import Workload
+from specctl.loads import load_of
 from specctl.lock.model import Lock
 from specctl.methods.graphs import SMALLEST_DEFAULT, largest_stated_graph
 from specctl.planning.matrix import TrialMatrix
@@ -22,6 +24,8 @@ from specctl.record.model import BootRecord
 _FULL_CACHE = 0.9  # the share of the KV cache from which requests may have had to wait for it
 # In the logarithm of the speed-up: three standard deviations of the drift between two boots.
 _DISAGREEMENT = 0.25
+# Two short passes in a batch differed by up to about 5% on an H200, and a loss of 2% is a tie.
+_CLOSE = 0.03
 _TIMES = ("ttft", "latency", "gaps")  # the lists of seconds in a pass
 
 
@@ -71,6 +75,22 @@ def unlike_a_boot(boot: BootRecord, timed: Pass) -> str | None:
     if steps.in_graph is False and steps.tokens <= largest:
         return f"N={n} lacked a full graph that an ordinary boot may have"
     return None
+
+
+def too_close_to_call(workload: Workload, passes: Mapping[int, Sequence[Pass]]) -> list[int]:
+    """The values of N whose order another timed pass could change, by enough to matter.
+
+    A single request's steps repeat within 0.5%. A load with no survey has its own stopping rule.
+    """
+    if not workload.survey or workload.at_once == 1:
+        return []
+    load = load_of(workload)
+    speeds = {
+        n: load.standing([Samples(own, True, workload.concurrency)]).tokens_per_s
+        for n, own in passes.items()
+    }
+    close = [n for n, speed in speeds.items() if speed >= (1 - _CLOSE) * max(speeds.values())]
+    return close if len(close) > 1 else []
 
 
 def read_scans(matrix: TrialMatrix, measurements: Sequence[Measurement]) -> list[Scan]:

@@ -91,6 +91,7 @@ class Context:
     # For a setting that changes its N with the batch: the largest that drafts as this load does.
     drafts_alike_up_to: float | None = None
     round: int = 1
+    is_scan: bool = False  # It only chooses an N, and measures on where that choice is close.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Lengths and acceptance vary much between prompts, so they come from the large sa
 step varies little, so a small sample gives it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,14 @@ Values = NDArray[np.float64]
 
 _UNSTALLED = 0.1  # The quickest steps are taken to be those that held no prefill.
 _EVIDENT = 3  # standard errors. A lesser slope may be noise, which extrapolation would magnify.
+_PER_REQUEST = ("tokens", "prompt_tokens", "chunks", "ttft", "latency")
+
+
+def _joined(passes: Sequence[Pass]) -> Pass:
+    """The requests of several passes at one load, with the first one's counters."""
+    names = (*_PER_REQUEST, "gaps")
+    lists = {name: [value for one in passes for value in getattr(one, name)] for name in names}
+    return passes[0].model_copy(update=lists)
 
 
 @dataclass(frozen=True)
@@ -81,8 +90,9 @@ class Projection:
     stall: float  # seconds that others wait for a prefill, for each second to a first token
 
     @classmethod
-    def of(cls, timed: Pass, concurrency: int) -> "Projection":
-        """Prefills are kept apart, since the timed pass has more of them: it cuts long answers."""
+    def of(cls, passes: Sequence[Pass], concurrency: int) -> "Projection":
+        """Prefills are kept apart, since a timed pass has more of them: it cuts long answers."""
+        timed = _joined(passes)
         seen, ttft = _Requests.of(timed), np.array(timed.ttft, float)
         decoding = np.array(timed.latency, float) - ttft
         usual_step = float(np.quantile(timed.gaps or [0], _UNSTALLED)) / timed.steps_per_chunk

@@ -31,9 +31,14 @@ def survey_plan(workload: Workload, context: Context, prompts: Sequence[Request]
 
 
 def survey_goes_on(workload: Workload, context: Context, sent: int) -> bool:
-    """A candidate takes the same prompts as its baseline, unless it has fewer slots for them."""
+    """A candidate takes the same prompts as its baseline, unless it has fewer slots for them.
+
+    A scan takes the first half. Its values of N all get the same, so their ratios need fewer.
+    """
     used, baseline = context.seconds() / workload.time_limit, context.baseline()
-    if sent >= (len(baseline[0].tokens) if baseline else len(context.prompts)):
+    prompts = len(baseline[0].tokens if baseline else context.prompts)
+    is_halved = context.is_scan and not workload.every_prompt
+    if sent >= (min(prompts, max(_FEWEST, prompts // 2)) if is_halved else prompts):
         return False
     if baseline and survey_slots(workload, context) >= (workload.survey or 1):
         return used < _OVERTIME

@@ -23,7 +23,7 @@ from specctl.loads.concurrency import FixedConcurrency
 from specctl.loads.projection import Projection
 from specctl.loads.survey import survey_goes_on, survey_plan
 
-_REQUESTS, _PER_SLOT, _FEWEST = 12, 4, 3
+_REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 6, 4, 3
 _LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
 _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, and no information.
 # In a batch, cutting them would change its mix of prefills and long contexts. So an answer is cut
@@ -63,7 +63,7 @@ class SurveyedConcurrency(FixedConcurrency):
 
     def _projection(self, samples: Samples) -> Projection | None:
         first, *timed = samples.passes
-        return Projection.of(timed[0], self.workload.at_once) if first.is_survey and timed else None
+        return Projection.of(timed, self.workload.at_once) if first.is_survey and timed else None
 
     def _timing_error(self, boots: Boots) -> Estimate:
         errors = (one.error for boot in boots if (one := self._projection(boot)))
@@ -94,7 +94,7 @@ class SurveyThenSteps:
     def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
         if not self.passes:
             return survey_plan(self.workload, self.context, prompts)
-        survey = self.passes[0]
+        survey, self._began = self.passes[0], 0
         fits_every_prompt = survey.tokens[int(np.argmax(survey.prompt_tokens))]
         in_a_batch = _IN_A_BATCH * np.mean(survey.chunks) if self.workload.at_once > 1 else 0
         return PassPlan(
@@ -110,9 +110,9 @@ class SurveyThenSteps:
         slots, now = self.workload.at_once, self.context.seconds()
         self._began = self._began or now
         used = (now - self._began) / self.workload.time_limit
-        if sent < max(_REQUESTS, _PER_SLOT * slots):
+        if sent < max(_IN_A_SCAN if self.context.is_scan else _REQUESTS, _PER_SLOT * slots):
             return sent < max(_FEWEST, slots) or used < _MOST_TIME
-        return used < _LEAST_TIME
+        return used < _LEAST_TIME and not self.context.is_scan
 
 
 def _spanning(prompts: Sequence[Request]) -> list[Request]:

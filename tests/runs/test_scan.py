@@ -28,8 +28,10 @@ def speedups(monkeypatch):
         slots, counters = plan.workload.at_once, timed.counters
         speedup = table[(counters.drafted or 0) // (counters.drafts or 1)]
         latency = 1 / (speedup[slots] if isinstance(speedup, dict) else speedup)
-        timed.ttft, timed.latency = [0.01] * len(answers), [latency] * len(answers)
+        timed.ttft, timed.latency = [0.01] * len(timed.tokens), [latency] * len(timed.tokens)
         timed.seconds, timed.client_cpu_seconds = sum(timed.latency) / slots, 0
+        if plan.workload.curve:  # A projection goes by steps, so all must cost the same.
+            timed.chunks, timed.steps_per_chunk, timed.gaps = timed.tokens, 1, []
         return timed, answers
 
     monkeypatch.setattr(passes, "timed_pass", timed_pass)
@@ -80,6 +82,29 @@ def test_a_scan_chooses_the_n_and_an_ordinary_boot_decides(cli, scripted):
     assert sources(cli("tune", path, "--json").json) == sources(run)
     assert cli("reproduce", run["id"], "--json").json["boots"] == 2
     assert booted(scripted) == [0, "scan", 2, 0, 2]
+
+
+def test_values_of_n_that_are_too_close_to_call_are_timed_again(
+    cli, scripted, speedups, monkeypatch
+):
+    def switch_to(client, n, workload, real=scan.switch_to):
+        """N=2 leads only through a lucky first pass at concurrency 2."""
+        turns.append(n)
+        speedups[2] = 1.7 if len(turns) > 6 else 2.0
+        real(client, n, workload)
+
+    turns, speedups[1] = [], 1.98
+    monkeypatch.setattr(scan, "switch_to", switch_to)
+    monkeypatch.setattr("specctl.loads.surveyed._LEAST_TIME", 0)
+    path = recipe(scripted, concurrency=[1, 2], curve=True, drain=False, repeats=None)
+    run = cli("apply", path, "--json").json
+    scanned = RunFolder(Path(run["folder"])).measurements(with_scans=True)
+    again = [m for m in scanned if m.outcome.passes == len(m.passes) == 3]
+
+    assert turns == [1, 2, 4, 4, 2, 1, 1, 2]
+    assert sorted((m.boot.setting.n, m.outcome.workload.at_once) for m in again) == [(1, 2), (2, 2)]
+    assert booted(scripted) == [0, "scan", 1]
+    assert by_n(run)[2]["speedup"] == pytest.approx(2 / (1 / 2.0 + 1 / 1.7), rel=0.001)
 
 
 def test_the_gate_needs_an_ordinary_boot_only_of_the_n_that_a_advised(cli, scripted, speedups):

@@ -26,7 +26,7 @@ def answers(lengths, late=0):
 
 def test_one_stall_in_a_short_answer_does_not_slow_every_step_of_a_long_one():
     timed, survey = answers([2, *[100] * 9], late=0.2), answers([500] * 90 + [2] * 10)
-    projected = Projection.of(timed, 1).onto(survey)
+    projected = Projection.of([timed], 1).onto(survey)
 
     assert projected.latency[:90] == pytest.approx([500 * STEP] * 90, rel=0.03)
     assert max(projected.latency[90:]) == pytest.approx(2 * STEP + 0.2, rel=0.05)

@@ -4,6 +4,7 @@ import json
 import runpy
 import sys
 from collections import namedtuple
+from types import SimpleNamespace
 from types import SimpleNamespace as Fake
 
 import pytest
@@ -11,6 +12,8 @@ import pytest
 from specctl.analysis import scan
 from specctl.common import paths
 from specctl.experiment.samples import Counters, StepMs, Steps
+from specctl.loads.base import Context
+from specctl.loads.survey import survey_goes_on
 from specctl.measure.scan import StepLog
 from specctl.planning.scans import PLUGIN
 from tests.units.results import boot, run_of, setting
@@ -180,3 +183,15 @@ def test_the_steps_that_the_plugin_times_are_read_back(plugin, tmp_path):
     assert [row.keys() >= StepMs.model_fields.keys() for row in rows] == [True, True]
     steps = StepLog(tmp_path).read(2)
     assert (steps.tokens, steps.in_graph, StepLog(tmp_path).read(3)) == (3, True, None)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "every_prompt", "expected"),
+    [(1024, False, 512), (300, False, 256), (100, False, 100), (1024, True, 1024)],
+)
+def test_a_scan_surveys_half_of_the_prompts_if_that_leaves_enough(baseline, every_prompt, expected):
+    load = SimpleNamespace(time_limit=180, every_prompt=every_prompt, survey=64)
+    theirs = [SimpleNamespace(tokens=[1] * baseline)]
+    context = Context([], lambda: 0, lambda: theirs, is_scan=True)
+
+    assert sum(survey_goes_on(load, context, sent) for sent in range(2000)) == expected

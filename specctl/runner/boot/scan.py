@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from specctl.analysis.scan import unlike_a_boot
+from specctl.analysis.scan import too_close_to_call, unlike_a_boot
 from specctl.common import paths
 from specctl.common.codes import Code
 from specctl.common.findings import Finding, error
+from specctl.common.progress import log
 from specctl.engine.launch import Launch
 from specctl.engine.server import Server
 from specctl.experiment.machine import Gpu
@@ -59,20 +60,42 @@ class _Scan(Attempt):
             self._finish(left, Outcome(workload=left[0], ok=False, findings=[failure]))
 
     def _measure(self, server: Server, client: Client, place: Path, left: list[Workload]) -> None:
-        """Every N at one load before the next load, so that slow drift favours none."""
-        servers = [self._at(n) for n in self.boot.scan]
+        """Every N at one load before the next load, so that slow drift favours none.
+
+        Those that are then too close to call are timed again, in the opposite order.
+        """
+        servers = {n: self._at(n) for n in self.boot.scan}
         self._steps = StepLog(place)
+
+        def turn_to(n: int) -> None:
+            self.boot, self.record, self.shared = servers[n]
+            self.folder = self.run_folder.boot_folder(self.record)
+            switch_to(client, n, left[0])
+
+        def has_succeeded(outcome: Outcome) -> bool:
+            self._require_alive(server, client)
+            self._finish(left.copy(), outcome)
+            return outcome.ok
+
+        order = list(servers)
         while left:
-            for self.boot, self.record, self.shared in servers:
-                self.folder = self.run_folder.boot_folder(self.record)
-                switch_to(client, self._n, left[0])
-                outcome = self._trial(server, client, place, left[0]).run()
-                self._require_alive(server, client)
-                self._finish(left.copy(), outcome)
-                if not outcome.ok:
+            trials = {}
+            for n in order:
+                turn_to(n)
+                trials[n] = self._trial(server, client, place, left[0])
+                if not has_succeeded(outcome := trials[n].run()):
+                    return
+            order.reverse()
+            for n in too_close_to_call(left[0], {n: trials[n].passes for n in order}):
+                log.info(
+                    "  N=%d is among the fastest at %s, so it is timed again.",
+                    n,
+                    left[0].load_label,
+                )
+                turn_to(n)
+                if not has_succeeded(trials[n].time_again()):
                     return
             left[:] = [one for one in left[1:] if one.key not in outcome.unneeded]
-            servers.reverse()
 
     def _at(self, n: int) -> tuple[Boot, BootRecord, Shared]:
         """The largest N keeps the server's own record, beside its log."""

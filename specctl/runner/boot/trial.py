@@ -92,10 +92,12 @@ class Trial:
             outcome.findings.append(error("requests-failed", message, "See the baseline's log."))
             return outcome
         self._references = references = References(self.invocation.scratch)
-        output = OutputCheck(self.boot, workload, self._prompts, references, original)
+        self._output = output = OutputCheck(
+            self.boot, workload, self._prompts, references, original
+        )
         self._grading = Grading(workload, self._prompts)
         self._baseline = cache(self._baseline_passes)
-        rule = self._stopping_rule(original)
+        self._rule = rule = self._stopping_rule(original)
         opens_with_survey = rule.next_pass(self._prompts).is_survey
         survey_key = workload.answers_key, self._tier[0]
         earlier = self.shared.surveys.get(survey_key) if opens_with_survey else None
@@ -106,8 +108,10 @@ class Trial:
                 link_or_copy(file, self.folder / file.name)
             self._outcome = outcome = checked.model_copy(update={"workload": workload}, deep=True)
         untimed.warm_up(self.client, workload, self._prompts)
-        if problem := self._measure(rule, output):
-            return Outcome(workload=workload, ok=False, findings=[problem, *outcome.findings])
+        self._began = time.monotonic()
+        while rule.wants_pass():
+            if problem := self._add_pass():
+                return self._failed(problem)
         for found in disturbances(rule.passes):  # At once, so that the user need not wait for it.
             log.warning("  %s: %s: %s", self.boot.label, workload.label, found.message)
         if self.boot.setting.is_baseline:
@@ -126,6 +130,23 @@ class Trial:
         outcome.passes = len(rule.passes)
         outcome.ok, outcome.seconds = True, time.monotonic() - began
         return outcome
+
+    @property
+    def passes(self) -> Sequence[Pass]:
+        return self._rule.passes
+
+    def time_again(self) -> Outcome:
+        """One more pass than its load asked for, after `run` has succeeded."""
+        began, outcome = time.monotonic(), self._outcome
+        if problem := self._add_pass():
+            return self._failed(problem)
+        outcome.passes = len(self.passes)
+        outcome.seconds = (outcome.seconds or 0) + time.monotonic() - began
+        return outcome
+
+    def _failed(self, problem: Finding) -> Outcome:
+        findings = [problem, *self._outcome.findings]
+        return Outcome(workload=self.workload, ok=False, findings=findings)
 
     def _check(self, output: OutputCheck, original: Measurement | None) -> None:
         outcome, private = self._outcome, self.invocation.kit.private
@@ -172,36 +193,39 @@ class Trial:
         if self.workload.survey or not self.workload.max_tokens:
             self._baseline()  # If it runs in parallel, it is awaited before the clock starts.
         context = Context(
-            self._prompts, self._seconds, self._baseline, earlier, self._tier[1], self.boot.round
+            self._prompts,
+            self._seconds,
+            self._baseline,
+            earlier,
+            drafts_alike_up_to=self._tier[1],
+            round=self.boot.round,
+            is_scan=bool(self.boot.scan),
         )
         return load_of(self.workload).rule(context)
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def _measure(self, rule: Rule, output: OutputCheck) -> Finding | None:
-        """The timed passes. Returns what ended them early."""
-        self._began = time.monotonic()
-        while rule.wants_pass():
-            number = len(rule.passes) + 1
-            try:
-                timed, answers = self._undisturbed_pass(number, rule)
-            except Abandoned as abandoned:
-                return collapse(abandoned.counters, "error")
-            is_checked = number == 1 or not rule.passes[0].is_survey
-            if number == 1 and not answers and self.client.is_healthy():
-                answers = untimed.first_answers(self.client, self.workload, self._prompts)
-            timed.errors = [self._shareable(text) for text in timed.errors]
-            is_kept = is_checked and not self.invocation.kit.private
-            objection = self.after_pass(timed)
-            save_pass(self.folder, number, timed, answers if is_kept else None)
-            if problem := self._pass_problem(timed) or objection:
-                return problem
-            rule.passes.append(timed)
-            if is_checked and answers and not self.boot.scan:
-                output.add(number, answers)
-                self._grading.add(answers)
-            del answers  # or they would stay in memory throughout the next pass
+    def _add_pass(self) -> Finding | None:
+        """Returns what ends the trial early."""
+        rule, number = self._rule, len(self.passes) + 1
+        try:
+            timed, answers = self._undisturbed_pass(number, rule)
+        except Abandoned as abandoned:
+            return collapse(abandoned.counters, "error")
+        is_checked = number == 1 or not rule.passes[0].is_survey
+        if number == 1 and not answers and self.client.is_healthy():
+            answers = untimed.first_answers(self.client, self.workload, self._prompts)
+        timed.errors = [self._shareable(text) for text in timed.errors]
+        is_kept = is_checked and not self.invocation.kit.private
+        objection = self.after_pass(timed)
+        save_pass(self.folder, number, timed, answers if is_kept else None)
+        if problem := self._pass_problem(timed) or objection:
+            return problem
+        rule.passes.append(timed)
+        if is_checked and answers and not self.boot.scan:
+            self._output.add(number, answers)
+            self._grading.add(answers)
         return None
 
     def _undisturbed_pass(
