@@ -224,7 +224,7 @@ def _is_near(contender: Contender, leader: Contender) -> bool:
 
 def _cost(setting: Setting) -> tuple[bool, bool, int, bool]:
     """A draft takes memory from the KV cache, and a larger N wastes more under load."""
-    return bool(setting.n), bool(setting.draft), setting.n or 0, setting.is_scheduled
+    return bool(setting.n), bool(setting.draft), setting.n or 0, setting.varies_n
 
 
 def _ties_with(other: Contender, best: Contender) -> bool:

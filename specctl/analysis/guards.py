@@ -4,6 +4,7 @@ from specctl.analysis.metrics import cache_hit_rate
 from specctl.analysis.trials import Trial
 from specctl.common.findings import Finding, Findings, Severity, error, finding, note, warning
 from specctl.experiment.samples import Counters
+from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 from specctl.methods.catalog import METHODS, UNFAITHFUL_SAMPLERS
 from specctl.record.results import Figures, Speedup
@@ -96,7 +97,7 @@ def _acceptance_guards(trial: Trial) -> Findings:
         return  # Its own findings say why.
     if trial.setting.is_scheduled and not counters.drafts:
         return  # It may have N=0 at this batch size.
-    from_text = method.draft == "never"
+    from_text, is_watched = method.draft == "never", can_collapse(trial.setting, trial.workload)
     if not counters.drafts:
         if from_text and counters.drafts == 0:
             message = f"{trial.setting.method} found nothing to draft in these prompts."
@@ -104,8 +105,19 @@ def _acceptance_guards(trial: Trial) -> Findings:
         else:
             message = "The server reports no drafts, so acceptance is not measured."
             yield warning("no-speculation", message, "See the server's log.")
-    elif counters.drafts >= _ENOUGH_DRAFTS and not from_text and is_collapsed(counters):
+    elif counters.drafts >= _ENOUGH_DRAFTS and is_watched and is_collapsed(counters):
         yield collapse(counters, "warning")
+
+
+def can_collapse(setting: Setting, workload: Workload) -> bool:
+    """Whether low acceptance would show a broken draft.
+
+    ngram may just find nothing in these prompts. Under load, adaptive verification drops draft
+    tokens on purpose, and vLLM counts them as rejected.
+    """
+    method = METHODS.get(setting.method)
+    is_trimmed = setting.is_adaptive and workload.concurrency != 1
+    return method is not None and method.draft != "never" and not is_trimmed
 
 
 def is_collapsed(counters: Counters) -> bool:

@@ -7,7 +7,9 @@ from math import inf
 
 from specctl.analysis.results import Assessed, assess
 from specctl.lock.model import Lock
+from specctl.planning.settings import settings_of
 from specctl.record.folder import Measurement
+from specctl.record.results import Result
 from specctl.record.run import Run
 
 
@@ -24,8 +26,23 @@ class Recorded:
 
 def trials_under(lock: Lock, measurements: Sequence[Measurement]) -> list[Assessed]:
     """Those of ordinary boots, with the lock's waivers, limits and prices."""
-    booted = (measured for measured in measurements if not measured.boot.scan)
+    failed = given_up(lock, measurements)
+    booted = (m for m in measurements if not (m.boot.scan or m.boot.setting.key in failed))
     return in_order(lock, assess(booted, lock.waive, lock.slo, lock.cost))
+
+
+def given_up(lock: Lock, measurements: Sequence[Measurement]) -> dict[str, Result]:
+    """By key, the settings that the run derived and that failed, each with a failed result.
+
+    The recipe did not ask for them, so they count neither for the verdict nor as its failures.
+    """
+    if not (varying := [m.boot.setting for m in measurements if m.boot.setting.varies_n]):
+        return {}
+    stated = {setting.key for setting in settings_of(lock)}
+    derived = {one.key for one in varying if one.key not in stated and one.lineage & stated}
+    trials = assess((m for m in measurements if not m.boot.scan), lock.waive) if derived else []
+    failed = (trial.result for trial in reversed(trials) if trial.result.status == "failed")
+    return {result.setting.key: result for result in failed if result.setting.key in derived}
 
 
 def in_order(lock: Lock, trials: Iterable[Assessed]) -> list[Assessed]:

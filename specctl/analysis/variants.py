@@ -90,7 +90,7 @@ def _judge(names: Sequence[str], trials: Sequence[Assessed], is_sweep: bool) -> 
 def _may_be_faster(own: Sequence[Assessed], trials: Sequence[Assessed], is_sweep: bool) -> bool:
     """Whether a setting of this variant was disturbed, or has not been measured yet."""
     wanted, had = (
-        {(s.candidate, is_sweep and s.n) for t in some if (s := t.setting).n and not s.is_scheduled}
+        {(s.candidate, is_sweep and s.n) for t in some if (s := t.setting).n and not s.varies_n}
         for some in (trials, own)
     )
     return not own or wanted != had or any(trial.result.is_disturbed for trial in own)

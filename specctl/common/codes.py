@@ -273,6 +273,9 @@ MEASURING: Meanings = {
     "not-scanned": ("note, error",
         "A [scan](scans.md#when-each-n-is-booted-instead) was not possible "
         "or is in doubt, so its values of N got ordinary boots (an error in its record)"),
+    "extra-setting-failed": ("note",
+        "A schedule of N or adaptive verification, which the run [tried by itself]"
+        "(method.md#settings-that-vary-n), failed and is left out of the results"),
     "budget-spent": ("note", "`tune` stopped at `--max-boots` or `--time-budget`"),
     "no-trace": ("warning", "`--profile` got no trace from the server"),
     "no-baseline": ("warning",

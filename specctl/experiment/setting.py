@@ -9,9 +9,11 @@ from specctl.common.files import hash_data
 from specctl.common.model import Model
 from specctl.methods.catalog import BASELINE
 from specctl.methods.flags import gpus_needed
-from specctl.methods.schedules import SCHEDULE_KEY
+from specctl.methods.schedules import ADAPTIVE_KEY, SCHEDULE_KEY
 
 SERVED_NAME = "model"
+# The speculative keys that a run may add to a candidate, and the suffix that its name then gets.
+_DERIVING = {SCHEDULE_KEY: "schedule", ADAPTIVE_KEY: "adaptive"}
 
 
 class Weights(Model):
@@ -66,6 +68,20 @@ class Setting(Model):
         return SCHEDULE_KEY in self.speculative
 
     @property
+    def is_adaptive(self) -> bool:
+        return bool(self.speculative.get(ADAPTIVE_KEY))
+
+    @property
+    def varies_n(self) -> bool:
+        """Whether N is only an upper bound on the tokens that a step verifies."""
+        return self.is_scheduled or self.is_adaptive
+
+    @property
+    def lineage(self) -> set[str]:
+        """Its key, and those of the settings from which a run may have derived it."""
+        return {self.key, *(self.without(key).key for key in _DERIVING if key in self.speculative)}
+
+    @property
     def label(self) -> str:
         label = f"{self.candidate} N={self.n}" if self.n else self.candidate
         return f"{label} under {self.variant}" if self.variant else label
@@ -78,9 +94,19 @@ class Setting(Model):
         plain: dict[str, Any] = {"method": BASELINE, "n": None, "draft": None, "speculative": {}}
         return self.model_copy(update={**plain, "candidate": "baseline", "url": self.baseline_url})
 
-    def without_schedule(self) -> "Setting":
-        speculative = {key: value for key, value in self.speculative.items() if key != SCHEDULE_KEY}
+    def without(self, key: str) -> "Setting":
+        speculative = {name: value for name, value in self.speculative.items() if name != key}
         return self.model_copy(update={"speculative": speculative})
+
+    def derive(self, key: str, value: Any) -> "Setting":
+        """With a schedule or with adaptive verification, under a name of its own."""
+        name, speculative = f"{self.candidate}-{_DERIVING[key]}", {**self.speculative, key: value}
+        return self.model_copy(update={"candidate": name, "speculative": speculative})
+
+    def derived_like(self, other: "Setting") -> "list[Setting]":
+        """What it becomes with each key that a run may have added to `other`."""
+        added = other.speculative
+        return [self.derive(key, added[key]) for key in _DERIVING if key in added]
 
     def without_variant(self) -> "Setting":
         """As a plain lock with its variant's keys would have it."""

@@ -13,6 +13,7 @@ from specctl.methods.flags import parallel_size
 from specctl.methods.graphs import graph_mode
 
 SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
+ADAPTIVE_KEY = "enable_adaptive_verification"  # vLLM then chooses at each step how much to verify.
 
 
 def tiers(speculative: Mapping[str, Any]) -> list[int]:

@@ -9,7 +9,7 @@ from specctl.lock.model import Lock
 from specctl.methods import versions
 from specctl.methods.flags import parallel_size, whole_number
 from specctl.methods.runners import RUNNER_VARIABLE
-from specctl.methods.schedules import SCHEDULE_KEY
+from specctl.methods.schedules import ADAPTIVE_KEY, SCHEDULE_KEY
 from specctl.planning.boots import Boot
 from specctl.planning.settings import baselines_of
 
@@ -24,7 +24,7 @@ _PLUGIN_FLAGS = {
 _ON_A_CPU = ("eagle", "eagle3", "mtp", "ngram")  # The V1 model runner drafts only the N in use.
 _ON_A_GPU = (*_ON_A_CPU, "dflash", "dspark")
 _SAVES_A_BOOT = 3  # values of N, since a scan and its best N take two boots
-_CHANGE_THE_DRAFT = (SCHEDULE_KEY, "enable_adaptive_verification", "parallel_drafting")
+_CHANGE_THE_DRAFT = (SCHEDULE_KEY, ADAPTIVE_KEY, "parallel_drafting")
 
 
 def scannable(lock: Lock, settings: Sequence[Setting]) -> list[Family]:

@@ -37,8 +37,8 @@ def advice(
     if tied:
         names = ", ".join(dict.fromkeys(result.label for result in tied))
         yield f"It is not significantly different from {names}."
-    if not best.n or best.setting.is_scheduled:
-        return  # A schedule's later positions are not always drafted, and N is only its bound.
+    if not best.n or best.setting.varies_n:
+        return  # Its later positions are not always verified, and N is only its bound.
     family = (r for r in results if r.candidate == best.candidate and r.n)
     longest = max((result.per_position or [] for result in family), key=len)
     rare = next((at for at, share in enumerate(longest, 1) if share < _RARELY_ACCEPTED), None)

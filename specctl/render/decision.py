@@ -232,11 +232,11 @@ def _remedies(result: Result) -> Iterator[str]:
         yield "its batches exceed the full CUDA graphs, so raise `max_cudagraph_capture_size`"
     if step and (share := step.host / step.total) > _LARGE_SHARE:
         yield f"{share:.0%} of a step is spent waiting for the host, so more CPU may help"
-    if accepted and accepted[0] < _POOR_DRAFT:
+    if accepted and accepted[0] < _POOR_DRAFT and not result.setting.is_adaptive:
         yield f"only {accepted[0]:.0%} of first draft tokens are accepted, so try a better draft"
     if step and (share := step.draft / step.total) > _LARGE_SHARE:
         yield f"drafting takes {share:.0%} of a step, so try a smaller draft or another backend"
-    if (result.speedup or 1) < 1 and (result.n or 0) > 1 and not result.setting.is_scheduled:
+    if (result.speedup or 1) < 1 and (result.n or 0) > 1 and not result.setting.varies_n:
         yield "the draft tokens cost more than they save, so a smaller N would lose less"
 
 

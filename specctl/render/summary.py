@@ -14,6 +14,7 @@ from specctl.render.page import Page, Table
 _MOST_FINDINGS = 5
 # The verdict's own lines say these.
 _IN_THE_VERDICT = ("no-baseline", "failed-elsewhere")
+_ON_THE_RUN = ("budget-spent", "not-scanned", "extra-setting-failed")
 
 
 def summary_page(run: Run) -> Page:
@@ -94,7 +95,7 @@ def caveats(run: Run) -> list[Finding]:
         return found.severity == "error" or (found.severity == "warning" and is_central)
 
     kept = figures.findings_of(run.results, matters)
-    own = [found for found in run.findings if found.code in ("budget-spent", "not-scanned")]
+    own = [found for found in run.findings if found.code in _ON_THE_RUN]
     first: dict[str, Finding] = {}
     for found in sorted([*kept, *own], key=lambda f: f.severity != "error"):
         first.setdefault(found.code, found)

@@ -1,4 +1,4 @@
-"""Boots that the results so far call for: a schedule of N by batch size, and further rounds."""
+"""Boots that the results so far call for: settings that vary N, and further rounds."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,13 @@ from specctl.experiment.machine import Readback
 from specctl.experiment.setting import Setting
 from specctl.methods import versions
 from specctl.methods.runners import RUNNER_VARIABLE
-from specctl.methods.schedules import SCHEDULE_KEY, schedule_fault, schedule_handicap, tiers
+from specctl.methods.schedules import (
+    ADAPTIVE_KEY,
+    SCHEDULE_KEY,
+    schedule_fault,
+    schedule_handicap,
+    tiers,
+)
 from specctl.planning.boots import Boot, schedule
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import not_scanned, scan_boots
@@ -46,11 +52,11 @@ class FollowUps:
         """A recipe that states its rounds gets exactly the boots that it asks for."""
         if self._lock.load.rounds:
             return []
-        findings = self.try_schedules(only_if_needed=True)
+        findings = self.try_varying_n(only_if_needed=True)
         self.settle_verdict()
-        # The further rounds may have shown a loss that a schedule avoids.
+        # The further rounds may have shown a loss that a varying N avoids.
         if not (findings or any(trial.setting.is_scheduled for trial in self.trials())):
-            findings = self.try_schedules(only_if_needed=True)
+            findings = self.try_varying_n(only_if_needed=True)
             self.settle_verdict()
         return findings
 
@@ -96,23 +102,36 @@ class FollowUps:
             if not self.measure(settings, [number]):
                 return
 
-    def try_schedules(self, only_if_needed: bool = False) -> list[Finding]:
+    def try_varying_n(self, only_if_needed: bool = False) -> list[Finding]:
+        """Derive a schedule of N by batch size, and a setting with adaptive verification."""
         findings = []
         for trials in steps.by_variant(self._at_every_n()):
-            best = steps.schedule_setting(trials)
-            if best and (not only_if_needed or steps.needs_schedule(trials)):
+            if only_if_needed and not steps.no_fixed_n_suits(trials):
+                continue
+            if best := steps.schedule_setting(trials):
                 findings += self._try_schedule(best)
+            if base := steps.setting_to_adapt(self.matrix.settings, trials):
+                self._try_adaptive(base)
         return findings
 
     def _at_every_n(self) -> list[Assessed]:
-        """A scan stands in for its candidate's boots, since it has every N on one server."""
+        """The recipe's own settings. A scan stands in for its candidate's boots, since it has
+        every N on one server."""
         scanned = [trial for scan in self.scans() for trial in scan.trials]
         keys = {trial.setting.key for trial in scanned if trial.setting.n}
-        booted = [trial for trial in self.trials() if trial.setting.key not in keys]
+        unscanned = self.matrix.by_key.keys() - keys
+        booted = [trial for trial in self.trials() if trial.setting.key in unscanned]
         return list({trial.id: trial for trial in (*scanned, *booted)}.values())
 
+    def _try_adaptive(self, base: Setting) -> None:
+        adaptive = base.derive(ADAPTIVE_KEY, True)
+        is_stated = adaptive.key in self.matrix.by_key  # as another candidate
+        can_run = self._runner.invocation.kit.is_adaptable(base)
+        if can_run and not is_stated and self._as_reported(base).runner != "V1":
+            self.measure([adaptive], self.rounds)
+
     def _try_schedule(self, best: Setting) -> list[Finding]:
-        server = self._as_reported(best)
+        server = self._as_reported(best.without(SCHEDULE_KEY))
         version = versions.release(server.vllm if best.engine else self._lock.pins.vllm)
         if version not in versions.DYNAMIC_N:
             return []
@@ -128,21 +147,15 @@ class FollowUps:
         is_slowed = version in versions.TWO_RUNNERS and self._lock.pins.platform != "cpu"
         return [note("schedule-slowed", handicap)] if handicap and is_slowed else []
 
-    def _as_reported(self, scheduled: Setting) -> Readback:
-        """What the same server said of itself with a fixed N."""
-        key = scheduled.without_schedule().key
-        fixed = [boot for boot in self.run.boots() if boot.setting.key == key]
-        return next((boot.readback for boot in fixed if boot.boot_seconds), Readback())
+    def _as_reported(self, fixed: Setting) -> Readback:
+        """What its server said of itself, at any N."""
+        own = (boot for boot in self.run.boots() if steps.are_relatives(boot.setting, fixed))
+        return next((boot.readback for boot in own if boot.boot_seconds), Readback())
 
     def trials(self) -> list[Assessed]:
         """Those of this matrix. On a cluster, other jobs write other settings to the same run."""
         own = self.matrix.by_key
-        measurements = (
-            measured
-            for measured in self.run.measurements()
-            if own.keys()
-            & {measured.boot.setting.key, measured.boot.setting.without_schedule().key}
-        )
+        measurements = (m for m in self.run.measurements() if own.keys() & m.boot.setting.lineage)
         return assess(measurements, self._lock.waive, self._lock.slo, self._lock.cost)
 
     def measure(

@@ -5,18 +5,18 @@ from pathlib import Path
 
 from specctl.analysis.choose import Decision, choose
 from specctl.analysis.expectations import compare_with_expected
-from specctl.analysis.recorded import in_order, trials_under
+from specctl.analysis.recorded import given_up, in_order, trials_under
 from specctl.analysis.results import Assessed, by_workload
 from specctl.analysis.scan import Scan, read_scans, steps_of
 from specctl.analysis.tune.steps import predictions
 from specctl.analysis.variants import judge_variants
-from specctl.common.findings import Finding
+from specctl.common.findings import Finding, note
 from specctl.common.version import __version__
 from specctl.lock.model import Lock
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import not_scanned, obstacles
 from specctl.record.decision import Recommendation, VariantVerdict
-from specctl.record.folder import Measurement
+from specctl.record.folder import LOG, Measurement
 from specctl.record.model import BootRecord, RunInfo
 from specctl.record.results import Result
 from specctl.record.run import Run
@@ -28,6 +28,7 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
     """`measurements` may include those of scans, which add results and decide nothing."""
     trials = trials_under(lock, measurements)
     scans, remarks = _scans(info, lock, measurements)
+    remarks += map(_left_out, given_up(lock, measurements).values())
     results = _with_scanned(lock, trials, scans)
     names = [variant.name for variant in lock.vary or ()]
     variants = judge_variants(names, trials, is_sweep=info.kind == "apply")
@@ -83,6 +84,14 @@ def _scans(
     for scan in (scan for scan in scans if scan.doubt):
         remarks.append(not_scanned(scan.family, f"has a scan that is not used: {scan.doubt}"))
     return [scan for scan in scans if not scan.doubt], remarks
+
+
+def _left_out(failed: Result) -> Finding:
+    cause = next((found for found in failed.findings if found.severity == "error"), None)
+    why = f": {cause.message.rstrip('.')}" if cause else ""
+    message = f"{failed.label} was tried in addition, and is left out because it failed{why}."
+    log = f"boots/{failed.boot_ids[-1]}/{LOG}"
+    return note("extra-setting-failed", message, f"Its server's log is {log} in the run folder.")
 
 
 def _with_scanned(lock: Lock, trials: Sequence[Assessed], scans: Sequence[Scan]) -> list[Result]:

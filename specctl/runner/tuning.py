@@ -11,7 +11,7 @@ def tune(run: FollowUps) -> list[Finding]:
         _finish_interrupted(run)
         _search(run)
         _repeat_close_calls(run)
-        findings += run.try_schedules()
+        findings += run.try_varying_n()
         run.settle_verdict()
         while _boot_chosen(run):
             run.settle_verdict()

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from specctl.checks.rules import RULES
+from specctl.checks.rules import RULES, can_turn_on
 from specctl.checks.rules.facts import Facts
 from specctl.checks.view import CandidateView
 from specctl.methods.graphs import captured_sizes
 from tests.inputs.project import DFLASH, DSPARK, EAGLE3, TARGET, WITH_MTP, image, problems
-from tests.inputs.servers import MLA, SPARSE, V1, WITH_AITER, cuda
+from tests.inputs.servers import HYBRID, MLA, SPARSE, V1, WITH_AITER, cuda
 
 NGRAM = {"method": "ngram", "n": 3}
 EAGLE = {"draft": EAGLE3, "n": 3}
@@ -95,6 +95,28 @@ def test_a_fault_is_refused_and_its_neighbour_is_not(project, words, faulty, cha
     assert [words in found.message for found in errors] == [True], errors
     assert errors[0].line
     assert problems(project.findings(**{**faulty, **change})) == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_possible"),
+    [
+        ({"draft": DSPARK, "n": 7, **on("0.27.1")}, False),
+        ({"draft": DSPARK, "n": 7, **on("0.28.0")}, True),
+        ({**EAGLE, **on("0.29.0")}, False),
+        ({**EAGLE, **on("0.30.0")}, True),
+        ({**EAGLE, **cuda("0.32.0")}, True),
+        ({**EAGLE, **on("0.32.0"), **V1}, False),
+        ({**EAGLE, **on("0.36.0"), **serve(enforce_eager=True)}, False),
+        ({**EAGLE, **on("0.36.0"), **serve(attention_backend="ROCM_AITER_FA")}, False),
+        ({**NGRAM, **on("0.36.0")}, False),
+        ({"method": "suffix", "n": 3, **on("0.36.0")}, True),
+        ({"model": HYBRID, "n": 2, **on("0.32.0")}, False),
+        ({"model": HYBRID, "n": 2, **on("0.34.0")}, True),
+    ],
+)
+def test_the_rules_say_where_adaptive_verification_can_be_tried(project, keys, is_possible):
+    resolved = project.check(project.recipe(**keys)).resolved.variants[0]
+    assert can_turn_on(CandidateView.of(resolved, 0), "enable_adaptive_verification") == is_possible
 
 
 def test_every_fact_that_a_rule_names_exists(project):

@@ -26,7 +26,7 @@ def test_by_version_and_runner(cli, scripted, version, log, is_tried, codes):
     keys = {"method": "mtp", "draft": "./draft", "n": 4, "load": {"concurrency": [1, 4]}}
     run = tune(cli, scripted, **keys)
 
-    assert ("per_batch_size" in scripted.boots()[-1]["argv"][-1]) == is_tried
+    assert any("per_batch_size" in boot["argv"][-1] for boot in scripted.boots()) == is_tried
     assert [f["code"] for f in run["findings"] if f["code"].startswith("schedule")] == codes
 
 

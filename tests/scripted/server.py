@@ -1,8 +1,8 @@
 """A fast stand-in for `vllm serve` that fails on request. For fault tests only.
 
 It reads what to do from the JSON file named by SCRIPT. Keys at the top apply to every boot; those
-under "n0", "n2", ... apply to the boot with that N (0 is the baseline), and those under
-"scan" to a boot with the scan's plugin.
+under "n0", "n2", ... apply to the boot with that N (0 is the baseline), those under
+"scan" to a boot with the scan's plugin, and those under "adaptive" to adaptive verification.
 """
 
 import json
@@ -34,6 +34,7 @@ SCRIPT_FILE = Path(ENV["SCRIPT"])
 SCRIPT = json.loads(SCRIPT_FILE.read_text())
 IS_SCAN = flag("--scheduler-cls") == "specctl_scan.scheduler"
 SCRIPT |= SCRIPT.get("scan" if IS_SCAN else f"n{N}", {})
+SCRIPT |= SCRIPT.get("adaptive", {}) if SPECULATION.get("enable_adaptive_verification") else {}
 COUNTS = Counter()
 LOCK = threading.Lock()
 

@@ -190,7 +190,7 @@ def test_a_tuned_schedule_is_exported_when_it_wins(cli, scripted, home, monkeypa
     ranges = [[1, 1, 4], [2, 2, 2]]
 
     def schedule_setting(trials):  # whatever this machine's timings say
-        return tuning.scheduled(next(t.setting for t in trials if t.setting.n == 4), ranges)
+        return next(t.setting for t in trials if t.setting.n == 4).derive(SCHEDULE_KEY, ranges)
 
     monkeypatch.setattr(tuning, "schedule_setting", schedule_setting)
     run = cli("tune", scripted(load={"concurrency": [1, 2]}), "--json").json

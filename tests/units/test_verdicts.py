@@ -12,10 +12,11 @@ from specctl.analysis.across_runs.reproduction import judge_reproduction
 from specctl.analysis.pass_guards import pass_guards
 from specctl.analysis.quality.fidelity import judge_comparisons
 from specctl.analysis.results import assess
-from specctl.analysis.tune.steps import batch_ranges, schedule_setting, scheduled
+from specctl.analysis.tune.steps import batch_ranges, schedule_setting
 from specctl.experiment.machine import Readback
 from specctl.experiment.samples import Continuation, Counters, Divergence, Pass, TokenComparison
 from specctl.measure.divergence import logit_spacing
+from specctl.methods.schedules import SCHEDULE_KEY
 from tests.units.results import boot, run_of, sweep
 
 
@@ -29,7 +30,7 @@ def test_runs_with_other_methods_are_matched_best_against_best():
 
 def test_positions_that_a_schedule_does_not_draft_are_no_fall_off():
     fastest = boot(4, 2, shares=[0.99, 0.96, 0.02, 0.02])
-    fastest.boot.setting = scheduled(fastest.boot.setting, [[1, 2, 4], [3, 8, 2]])
+    fastest.boot.setting = fastest.boot.setting.derive(SCHEDULE_KEY, [[1, 2, 4], [3, 8, 2]])
     (pick,) = run_of([boot(None), fastest]).run.recommendations
 
     assert (pick.n, pick.advice) == (4, [])

@@ -13,7 +13,7 @@ from specctl.analysis.tune.step_model import expected_excess
 from specctl.experiment.setting import Setting
 from specctl.methods.catalog import METHODS
 from specctl.methods.flags import parallel_size
-from specctl.methods.schedules import SCHEDULE_KEY
+from specctl.methods.schedules import ADAPTIVE_KEY, SCHEDULE_KEY
 
 
 def families(settings: Iterable[Setting]) -> list[list[Setting]]:
@@ -87,10 +87,22 @@ def schedule_setting(trials: Sequence[Assessed]) -> Setting | None:
     base = next(t.setting for t in fixed if (t.setting.candidate, t.setting.n) == largest)
     if parallel_size(base.serve, "data") > 1:
         return None  # vLLM would drop the schedule, and run a fixed N under its name.
-    return scheduled(base, batch_ranges(best))
+    return base.derive(SCHEDULE_KEY, batch_ranges(best))
 
 
-def needs_schedule(trials: Sequence[Assessed]) -> bool:
+def setting_to_adapt(settings: Sequence[Setting], trials: Sequence[Assessed]) -> Setting | None:
+    """The one to try with adaptive verification: the most promising candidate, at its largest N
+    that has not failed. One that states that key, or a schedule, is left as it is."""
+    if not ((leader := choose(trials).contender) and leader.has_succeeded):
+        return None
+    if {ADAPTIVE_KEY, SCHEDULE_KEY} & leader.setting.speculative.keys():
+        return None
+    failed = {trial.setting.key for trial in trials if trial.result.status == "failed"}
+    family = (s for s in settings if are_relatives(s, leader.setting) and s.key not in failed)
+    return max(family, key=lambda setting: setting.n or 0)
+
+
+def no_fixed_n_suits(trials: Sequence[Assessed]) -> bool:
     """Whether the best single setting is shown to be slower than another at some concurrency."""
     if not (best := choose(trials).best):
         return False
@@ -100,11 +112,6 @@ def needs_schedule(trials: Sequence[Assessed]) -> bool:
             if (found := compare_settings(trial, leader)) and found.verdict == "better":
                 return True
     return False
-
-
-def scheduled(base: Setting, ranges: list[list[int]]) -> Setting:
-    name, speculative = f"{base.candidate}-schedule", {**base.speculative, SCHEDULE_KEY: ranges}
-    return base.model_copy(update={"candidate": name, "speculative": speculative})
 
 
 def batch_ranges(best: dict[int, int]) -> list[list[int]]:
@@ -134,13 +141,17 @@ def predictions(
     return {n: predict(n, seen, parallel=_is_parallel(best)) for n in untried}
 
 
+def are_relatives(one: Setting, other: Setting) -> bool:
+    """Whether they differ at most in N."""
+    return _any_n(one) == _any_n(other)
+
+
 def _any_n(setting: Setting) -> str:
     return setting.model_copy(update={"n": None}).key
 
 
 def _relatives(setting: Setting, trials: Sequence[Assessed]) -> list[Assessed]:
-    key = _any_n(setting)
-    return [trial for trial in trials if _any_n(trial.setting) == key]
+    return [trial for trial in trials if are_relatives(trial.setting, setting)]
 
 
 def _expected_loss(first: Assessed, second: Assessed) -> float:

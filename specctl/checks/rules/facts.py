@@ -151,6 +151,7 @@ _DERIVED: dict[str, Callable[[Facts], Any]] = {
     # The tokenizer's config may lower the model's length, so that is only an upper bound.
     "served_length": lambda f: whole_number(f.serve, "max_model_len") or _model_length(f),
     "attention": lambda f: f.view.attention("target").kind,
+    "is_recurrent": lambda f: "recurrent" in f.view.attention("target").caches,
     "backend": lambda f: f.view.backend("target"),
     "tensor_parallel": lambda f: parallel_size(f.serve, "tensor"),
     "heads_per_gpu": lambda f: _per_gpu(f, f["target.num_attention_heads"]),

@@ -5,7 +5,7 @@ docs/findings.md lists the refusals that have no row here.
 
 from specctl.checks.rules.rule import SET, UNSET, Above, Below, Not, Rule
 from specctl.methods.catalog import UNFAITHFUL_SAMPLERS
-from specctl.methods.schedules import SCHEDULE_KEY
+from specctl.methods.schedules import ADAPTIVE_KEY, SCHEDULE_KEY
 from specctl.methods.versions import Releases
 
 _HEADS = ("eagle", "eagle3", "mtp")
@@ -13,7 +13,7 @@ _USE_HIDDEN_STATES = (*_HEADS, "dflash", "dspark", "dfly")
 _V1_EXISTS = Releases(before="0.34")
 _REMOVE_KEY = "Remove the key."
 _REMOVE_ASYNC = "Remove `async_scheduling`. vLLM turns it on by itself wherever it can."
-_ADAPTIVE = {"speculative.enable_adaptive_verification": True}
+_ADAPTIVE = {f"speculative.{ADAPTIVE_KEY}": True}
 _NO_ADAPTIVE = "Remove one of the two."
 _ARGMAX = {"speculative.use_local_argmax_reduction": True}
 _SYNTHETIC = {"speculative.rejection_sample_method": "synthetic"}
@@ -38,7 +38,7 @@ RULES = (
           ("xpress_topc", ("dflash", "ngram", "ngram_gpu", "suffix"), Releases("0.33")),
           ("draft_lm_head_quantization", _HEADS, Releases("0.33", "0.34")),
           ("parallel_drafting", ("dflash", "dspark", "dfly"), Releases("0.34")),
-          ("enable_adaptive_verification", "dspark", Releases("0.28", "0.30")),
+          (ADAPTIVE_KEY, "dspark", Releases("0.28", "0.30")),
       )),
     Rule({"speculative.prompt_lookup_min": Above("speculative.prompt_lookup_max")},
          "`prompt_lookup_min` is {speculative.prompt_lookup_min}, which is above the "
@@ -143,6 +143,30 @@ RULES = (
           ("enable_return_routed_experts", True, Releases("0.31")),
           ("return_sampling_mask", True, Releases("0.32")),
       )),
+    Rule({**_ADAPTIVE, "platform": "cpu"},
+         "adaptive verification needs CUDA graphs, which a CPU does not have",
+         _REMOVE_KEY, Releases("0.28")),
+    *(Rule({**_ADAPTIVE, "method": methods}, "{vllm} has no adaptive verification for `{method}`",
+           _REMOVE_KEY, releases, "no-effect", "warning")
+      for methods, releases in (
+          (("ngram", "ngram_gpu"), Releases("0.30")),
+          ("suffix", Releases("0.30", "0.34")),
+      )),
+    # vLLM checks these as it builds the KV cache, and a model may bring a backend of its own.
+    *(Rule({**_ADAPTIVE, "backend": backends},
+           "{vllm} refuses adaptive verification with {backend}, whose CUDA graphs need drafts of "
+           "equal length", "Remove the key, or use another attention backend.", releases,
+           severity="warning")
+      for backends, releases in (
+          (("ROCM_AITER_FA", "ROCM_AITER_MLA_SPARSE", "TRITON_MLA"), Releases("0.28")),
+          (("FLASHMLA", "FLASH_ATTN_MLA", "CUTLASS_MLA"), Releases("0.28")),
+          ("ROCM_AITER_MLA", Releases("0.28", "0.33")),
+          ("FLASHINFER_MLA", Releases("0.28", "0.31")),
+      )),
+    Rule({**_ADAPTIVE, "is_recurrent": True, "model_type": Not("kimi_k3")},
+         "{vllm} refuses adaptive verification for a model with recurrent layers",
+         "Remove the key, or use vLLM 0.34 or later.", Releases("0.28", "0.33"),
+         severity="warning"),
 
     # Features of the server that do not work with speculation
     *(Rule({"serve.async_scheduling": True, **conditions},
@@ -235,7 +259,7 @@ RULES = (
            _REMOVE_KEY, code="method-unsupported")
       for key, accepted in (
           ("attention_backend", ()),
-          ("enable_adaptive_verification", (False,)),
+          (ADAPTIVE_KEY, (False,)),
           ("rejection_sample_method", ("standard", "synthetic")),
           ("kv_cache_dtype", ("auto", "bfloat16", "fp8_ds_mla")),
       )),

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from pydantic import Field
 
+from specctl.checks.rules import can_turn_on
+from specctl.checks.view import CandidateView
 from specctl.common import paths, secrets
 from specctl.common.errors import InputError
 from specctl.common.model import Model
@@ -18,6 +20,7 @@ from specctl.lock.hub import Hub, split_revision
 from specctl.lock.model import Lock
 from specctl.lock.resolved import Resolved, server_of
 from specctl.methods.memory import estimate
+from specctl.methods.schedules import ADAPTIVE_KEY
 from specctl.planning.command import server_env
 from specctl.recipe.secrets import placeholder
 from specctl.record.store import new_id
@@ -39,7 +42,8 @@ class ServerKit(Conduct):
     engine: Engine  # the lock's own, or if it has none, the first variant's
     other_engines: dict[str, Engine] = {}  # by `Setting.engine`
     inputs: dict[str, Path]  # the lock's names for weights and files, and where they are
-    estimated_weights: dict[str, int]  # by `_weights_key`
+    estimated_weights: dict[str, int]  # by `_candidate_key`
+    adaptable: list[str] = []  # the candidates that can have adaptive verification, likewise
     secrets: dict[str, str] = Field({}, exclude=True)
 
     def engine_of(self, setting: Setting) -> Engine:
@@ -50,7 +54,10 @@ class ServerKit(Conduct):
         return [self.engine, *self.other_engines.values()]
 
     def weights_of(self, setting: Setting) -> int | None:
-        return self.estimated_weights.get(_weights_key(setting.candidate, setting.variant))
+        return self.estimated_weights.get(_candidate_key(setting.candidate, setting.variant))
+
+    def is_adaptable(self, setting: Setting) -> bool:
+        return _candidate_key(setting.candidate, setting.variant) in self.adaptable
 
 
 class Session(Model):
@@ -85,6 +92,7 @@ def fetch_kit(
         inputs=fetch_inputs(resolved, options.offline, download),
         private=resolved.lock.private,
         estimated_weights=_estimated_weights(resolved),
+        adaptable=_adaptable(resolved),
         timeouts=options.timeouts,
         profile=options.profile,
         stops_collapse="acceptance-collapse" not in resolved.lock.waive,
@@ -125,14 +133,23 @@ def weights_of(lock: Lock) -> list[str]:
 
 def _estimated_weights(resolved: Resolved) -> dict[str, int]:
     estimates = {
-        _weights_key(one.name, part.name): estimate(server_of(part, one))
+        _candidate_key(one.name, part.name): estimate(server_of(part, one))
         for part in resolved.variants
         for one in part.lock.candidates
     }
     return {name: int(need.weights) for name, need in estimates.items() if need}
 
 
-def _weights_key(candidate: str, variant: str | None) -> str:
+def _adaptable(resolved: Resolved) -> list[str]:
+    return [
+        _candidate_key(one.name, part.name)
+        for part in resolved.variants
+        for index, one in enumerate(part.lock.candidates)
+        if can_turn_on(CandidateView.of(part, index), ADAPTIVE_KEY)
+    ]
+
+
+def _candidate_key(candidate: str, variant: str | None) -> str:
     return f"{candidate} under {variant}" if variant else candidate
 
 

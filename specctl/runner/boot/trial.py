@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
-from specctl.analysis.guards import collapse, has_collapsed
+from specctl.analysis.guards import can_collapse, collapse, has_collapsed
 from specctl.analysis.pass_guards import disturbances
 from specctl.analysis.quality.graders import Grading
 from specctl.common.errors import InputError
@@ -27,7 +27,6 @@ from specctl.measure import passes, untimed
 from specctl.measure.client import Client, RequestFailed
 from specctl.measure.divergence import NotANumber
 from specctl.measure.passes import Abandoned, Hopeless
-from specctl.methods.catalog import METHODS
 from specctl.methods.schedules import tier_at
 from specctl.planning.boots import Boot
 from specctl.planning.command import PROFILES
@@ -40,7 +39,6 @@ from specctl.runner.boot.output_check import OutputCheck
 from specctl.runner.boot.references import References
 
 _TRIES = 3
-_ADAPTIVE = "enable_adaptive_verification"
 
 
 def prompts_for(folder: Path, workload: Workload) -> list[Request]:
@@ -184,7 +182,7 @@ class Trial:
     def _tier(self) -> tuple[int | None, float | None]:
         """What tells this load's drafts from another's, and the largest batch that has the same."""
         speculative, batch = self.boot.setting.speculative, self.workload.concurrency
-        if batch and speculative.get(_ADAPTIVE):
+        if batch and self.boot.setting.is_adaptive:
             return batch, batch
         return (batch and tier_at(speculative, batch)) or (None, None)
 
@@ -255,14 +253,8 @@ class Trial:
         return timed, answers
 
     def _hopeless(self, number: int, concurrency: int) -> Hopeless | None:
-        """Only a trained draft can collapse: ngram may just find nothing in these prompts."""
-        method = METHODS.get(self.boot.setting.method)
-        if (
-            number > 1
-            or not method
-            or method.draft == "never"
-            or not self.invocation.kit.stops_collapse
-        ):
+        is_watched = number == 1 and self.invocation.kit.stops_collapse
+        if not (is_watched and can_collapse(self.boot.setting, self.workload)):
             return None
         return partial(has_collapsed, concurrency=concurrency)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from specctl.analysis.choose import Choice
-from specctl.analysis.tune.steps import scheduled
 from specctl.common import limits, outlet
 from specctl.common.errors import InputError
 from specctl.common.files import hash_file
@@ -97,13 +96,20 @@ def _server_file(setting: Setting, flag: str, path: Path) -> ServerFile:
     return ServerFile(setting.file_name(flag), setting.serve[flag], own_path, text)
 
 
+def _name_in_lock(setting: Setting, lock: Lock) -> str:
+    """Its candidate's, or that of the candidate from which the run derived it."""
+    for stated in settings_of(lock):
+        if any(one.candidate == setting.candidate for one in stated.derived_like(setting)):
+            return stated.candidate
+    return setting.candidate
+
+
 def _without_measuring_keys(setting: Setting, lock: Lock) -> tuple[Setting, list[str]]:
     """Drop the speculative keys that the lock set only so that passes stay independent."""
     defaults = METHODS[setting.method].defaults if setting.method in METHODS else {}
     derived = {one.key for one in lock.pins.derived}
-    plain = (one for one in settings_of(lock) if scheduled(one, []).candidate == setting.candidate)
-    candidates = {setting.candidate, *(one.candidate for one in plain)}
-    keys = [k for k in defaults if any(f"{c}.speculative.{k}" in derived for c in candidates)]
+    candidate = _name_in_lock(setting, lock)
+    keys = [key for key in defaults if f"{candidate}.speculative.{key}" in derived]
     kept = {key: value for key, value in setting.speculative.items() if key not in keys}
     dropped = [key for key in keys if key in setting.speculative]
     return setting.model_copy(update={"speculative": kept}), dropped
@@ -113,9 +119,10 @@ def _for_another_engine(
     setting: Setting, lock: Lock, platform: Platform | None
 ) -> tuple[Setting, list[str]]:
     """Less what the lock derived for specctl's CPU build, or for another maker's GPUs."""
+    candidate = _name_in_lock(setting, lock)
 
     def is_foreign(section: str, key: str, value: Any) -> bool:
-        names = (f"{section}.{key}", f"{setting.candidate}.{section}.{key}")
+        names = (f"{section}.{key}", f"{candidate}.{section}.{key}")
         if not any(old.key in names and old.value == value for old in lock.pins.derived):
             return False
         if key == BACKEND_KEY:

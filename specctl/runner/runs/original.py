@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from specctl.analysis.recorded import given_up
 from specctl.analysis.trials import pairs_by_unit
-from specctl.analysis.tune.steps import scheduled
 from specctl.common.errors import InputError
 from specctl.experiment.setting import Setting
 from specctl.lock.model import Lock
-from specctl.methods.schedules import SCHEDULE_KEY
 from specctl.planning.matrix import TrialMatrix
 from specctl.recipe.source import Source, read_source
 from specctl.record import store
@@ -32,7 +31,9 @@ def as_measured(original: RunFolder, lock: Lock) -> TrialMatrix:
     They are built from the lock, since that is what the user has consented to.
     """
     matrix = TrialMatrix.of(lock)
-    pairs = pairs_by_unit(original.measurements())
+    measurements = original.measurements()
+    failed = given_up(original.lock(), measurements)
+    pairs = pairs_by_unit(m for m in measurements if m.boot.setting.key not in failed)
     # A variant that --set has added gets whatever any other had.
     added = {one.variant for one in matrix.settings}
     added -= {pair.measured.boot.setting.variant for pair in pairs.values()}
@@ -40,12 +41,11 @@ def as_measured(original: RunFolder, lock: Lock) -> TrialMatrix:
     rounds: Counter[str] = Counter()
     for (_, _, number), pair in pairs.items():
         old = pair.measured.boot.setting
-        ranges = old.speculative.get(SCHEDULE_KEY)
         for variant in (old.variant, *sorted(added, key=str)):
             like = [
                 s.model_copy(update={"n": old.n}) for s in matrix.settings if s.variant == variant
             ]
-            like += [scheduled(setting, ranges) for setting in like if ranges]
+            like += [derived for setting in like for derived in setting.derived_like(old)]
             wanted = (old.candidate, old.is_baseline)
             if not (
                 setting := next((s for s in like if (s.candidate, s.is_baseline) == wanted), None)

@@ -125,7 +125,7 @@ def _only(lock: Lock, setting: Setting) -> Candidate:
         if setting.is_baseline and own.without_speculation().key == setting.key:
             plain: dict[str, Any] = {"method": "none", "draft": None, "n": None, "speculative": {}}
             return candidate.model_copy(update=plain)
-        if own.key in (setting.key, setting.without_schedule().key):
+        if own.key in setting.lineage:
             return candidate.model_copy(
                 update={"n": [setting.n], "speculative": setting.speculative}
             )
