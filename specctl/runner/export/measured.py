@@ -93,14 +93,19 @@ def setting_to_deploy(recorded: Recorded, choice: Choice) -> tuple[Setting, list
     if not any(choice.admits(result.setting) for result in run.results):
         labels = ", ".join(dict.fromkeys(result.label for result in run.results)) or "nothing"
         raise InputError(f"Run {run.id} has no such setting.", f"It measured: {labels}.")
-    if all(r.measured_on == "scan" for r in run.results if choice.admits(r.setting)):
-        message = f"Run {run.id} measured that setting only in a scan, with other flags."
-        raise InputError(message, "Apply the recipe with that N alone, and export that run.")
+    require_booted(run, choice)
     decision = choose(recorded.trials, run.variants, choice)
     decided = with_decision(run, decision, recorded.lock)
     if decision.best is None or (decision.verdict == "undecided" and choice == Choice()):
         raise _refusal(decided, can_be_chosen=decision.best is not None)
     return decision.best.setting, export_remarks(decided, decision.best.results)
+
+
+def require_booted(run: Run, choice: Choice) -> None:
+    """A scan's server has other flags, so it vouches for no setting."""
+    if {r.measured_on for r in run.results if choice.admits(r.setting)} == {"scan"}:
+        message = f"Run {run.id} measured that setting only in a scan, with other flags."
+        raise InputError(message, "Apply the recipe with that N alone, and use that run.")
 
 
 def _refusal(run: Run, can_be_chosen: bool) -> SpecctlError:

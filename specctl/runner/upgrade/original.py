@@ -19,6 +19,7 @@ from specctl.recipe.source import Source
 from specctl.record.folder import RunFolder
 from specctl.record.run import Run
 from specctl.record.store import new_id
+from specctl.runner.export.measured import require_booted
 from specctl.runner.runs.lookup import RunLike, find_run
 from specctl.runner.runs.original import stored_lock
 from specctl.runner.runs.results import recorded
@@ -45,14 +46,12 @@ class Original:
             message = "`upgrade` starts servers itself, and this run measured running ones."
             fix = "Start the new version yourself, and `apply` it with the old one as `baseline`."
             raise InputError(message, fix)
+        require_booted(found.run, choice)
         run, decision = found.run, choose(found.trials, found.run.variants, choice)
         # The original's times are not used, so a disturbed or undecided run will do.
         contender, best = decision.contender, decision.best
         checked = contender if contender and contender.has_succeeded else best
         if checked is None:
-            if any(r.measured_on == "scan" and choice.admits(r.setting) for r in run.results):
-                message = f"Run {run.id} measured that setting only in a scan, with other flags."
-                raise InputError(message, "Apply the recipe with that N alone first.")
             labels = dict.fromkeys(t.result.label for t in found.trials if t.result.status == "ok")
             message = f"Run {run.id} has no such setting that succeeded on every workload."
             others = f"These settings have a trial that succeeded: {', '.join(labels)}."
