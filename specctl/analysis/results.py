@@ -1,7 +1,7 @@
 """Each trial's result: its figures, its speed-up, and the findings on it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from specctl.analysis import guards
 from specctl.analysis.compare import compare
@@ -68,7 +68,23 @@ def assess(
         status = "ok" if trial.id in sound else "failed"
         return Result(**fields, status=status, findings=tidy(findings, waive))
 
-    return [Assessed(trial.boots, trial.baseline, result=result(trial)) for trial in trials]
+    return _baselines_once([Assessed(t.boots, t.baseline, result=result(t)) for t in trials])
+
+
+def _baselines_once(trials: Sequence[Assessed]) -> list[Assessed]:
+    """A baseline's trial with further rounds stands for its shorter ones, unless it is in doubt.
+
+    A speed-up still rests on the rounds that its candidate has.
+    """
+    baselines = [t for t in trials if t.setting.is_baseline and t.result.is_trusted]
+    by_rounds = sorted(baselines, key=lambda trial: len(trial.boots))
+    longest = {t.id: other.id for t in baselines for other in by_rounds if other.extends(t)}
+
+    def redirected(trial: Assessed) -> Assessed:
+        listed = longest.get(str(trial.result.baseline), trial.result.baseline)
+        return replace(trial, result=trial.result.model_copy(update={"baseline": listed}))
+
+    return [redirected(trial) for trial in trials if trial.id not in longest]
 
 
 def by_workload(trials: Iterable[Assessed]) -> dict[str, list[Assessed]]:

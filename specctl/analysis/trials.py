@@ -91,6 +91,11 @@ class Trial:
             for index, boot in enumerate(self.boots)
         ]
 
+    def extends(self, other: "Trial") -> bool:
+        """Whether it is that trial with further rounds."""
+        first = Trial(self.boots[: len(other.boots)])
+        return len(self.boots) > len(other.boots) and first.id == other.id
+
     def took_turns_with(self, other: "Trial") -> bool:
         """Whether the two were booted alternately, on the same GPUs, in every round."""
         ours, theirs = (
@@ -116,7 +121,7 @@ def pairs_by_unit(measurements: Iterable[Measurement]) -> dict[Unit, Pair]:
 def trials_of(measurements: Iterable[Measurement]) -> list[Trial]:
     """Baselines first. A baseline is one trial for each set of its boots that a candidate uses.
 
-    A baseline may go on alone, to narrow its count of GPUs. Then all its boots are one more trial.
+    Where it went on alone, all its boots are one more trial.
     """
     rounds: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for unit, pair in sorted(pairs_by_unit(measurements).items()):
@@ -124,10 +129,5 @@ def trials_of(measurements: Iterable[Measurement]) -> list[Trial]:
     trials = [Trial.of(pairs) for pairs in rounds.values()]
     baselines = {trial.baseline.id: trial.baseline for trial in trials if trial.baseline}
     paired = {boot.unit for trial in baselines.values() for boot in trial.boots}
-
-    def is_listed(trial: Trial) -> bool:
-        is_paired = [boot.unit in paired for boot in trial.boots]
-        return all(is_paired) if trial.load.is_capacity else any(is_paired)
-
-    own = [trial for trial in trials if not is_listed(trial)]
+    own = [trial for trial in trials if not all(boot.unit in paired for boot in trial.boots)]
     return [*baselines.values(), *sorted(own, key=lambda trial: not trial.setting.is_baseline)]

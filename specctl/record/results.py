@@ -183,7 +183,7 @@ class Result(Resources, Output, Kinds, Sizing, Service, Speedup, Figures, Identi
 
 
 def most_booted(results: Sequence[Result]) -> list[Result]:
-    """Of a baseline's several trials of one workload, only the one with the most boots."""
+    """Where several commands each booted the baseline, only its trial with the most boots."""
     by_boots = sorted(results, key=lambda result: len(result.boot_ids))
     kept = {(result.setting.key, result.workload.key): result for result in by_boots}
     return [r for r in results if kept[r.setting.key, r.workload.key] is r]

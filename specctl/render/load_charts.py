@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from specctl.experiment.service import RatePoint
 from specctl.experiment.slo import LIMIT_LABELS, USUAL_PERCENTILE, Slo
-from specctl.record.results import Result
+from specctl.record.results import Result, most_booted
 from specctl.render.charts import MUTED, chart, speedup_by_concurrency
 from specctl.render.figures import unit_of
 
@@ -21,7 +21,8 @@ def load_charts(results: Sequence[Result], slo: Slo | None) -> Iterator[tuple[st
         yield "Speed-up against concurrency", svg
     # The baseline comes last, so that a setting keeps the colour that it has in other charts.
     settings: dict[str, list[Result]] = {}
-    for result in sorted((r for r in results if r.is_trusted), key=lambda r: r.is_baseline):
+    trusted = most_booted([result for result in results if result.is_trusted])
+    for result in sorted(trusted, key=lambda r: r.is_baseline):
         settings.setdefault(result.label, []).append(result)
     lines = {label: sorted(_trade_offs(own)) for label, own in settings.items()}
     if any(len(line) > 1 for line in lines.values()):

@@ -47,7 +47,7 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
         machine=machine,
         folder=folder,
         findings=[*info.findings, *remarks],
-        results=[_counted_once(result, decision) for result in results],
+        results=results,
         recommendations=[
             _recommendation(group, variants, lock, is_search=info.kind == "tune" and not scans)
             for group in by_workload(trials).values()
@@ -109,14 +109,6 @@ def _with_scanned(lock: Lock, trials: Sequence[Assessed], scans: Sequence[Scan])
         return trial.result.model_copy(update={"step_ms": steps.ms, "in_graph": steps.in_graph})
 
     return [result(trial) for trial in in_order(lock, [*trials, *added])]
-
-
-def _counted_once(result: Result, decision: Decision) -> Result:
-    """A baseline that is to be deployed has one count of GPUs: that of all its rounds."""
-    deployed = decision.best.results if decision.best and decision.verdict == "plain" else ()
-    alike = (one for one in deployed if one.workload == result.workload)
-    is_superseded = any(set(result.boot_ids) < set(one.boot_ids) for one in alike)
-    return result.model_copy(update={"gpus_needed": None}) if is_superseded else result
 
 
 def _recommendation(

@@ -34,6 +34,18 @@ def test_diff_names_the_cause_and_splits_the_effect(cli, scripted, tmp_path):
     assert "| speculative.prompt\\_lookup\\_max |" in cli("diff", "--markdown").out
 
 
+def test_rounds_that_a_baseline_had_alone_are_reproduced(cli, scripted, monkeypatch):
+    def next_round(trials):
+        return 2, [trials[0].setting]
+
+    monkeypatch.setattr("specctl.runner.follow_ups.next_round", next_round)
+    run = cli("apply", scripted(n=2, load={"rounds": None}), "--json").json
+    cli("reproduce")
+
+    assert [len(result["boot_ids"]) for result in run["results"]] == [2, 1]
+    assert [boot["n"] for boot in scripted.boots()] == [0, 2, 0] * 2
+
+
 def test_other_prompts_are_not_comparable_and_cannot_pass_a_gate(cli, scripted):
     cli("apply", scripted(n=[2, 3]))
     cli("apply", scripted(n=2, load={"prompts": 2}))

@@ -56,7 +56,7 @@ def test_the_report_orders_speed_ups_as_numbers_and_counts_gpus_for_the_heaviest
     assert [figure for _, figure, _ in key_figures(run, recorded.lock)] == ["2.00x to 12.00x", "4"]
 
 
-def test_a_baseline_that_went_on_alone_has_one_count_of_gpus():
+def test_a_baseline_that_went_on_alone_is_listed_once():
     queue = CASES["8 slots"]
     load = search_load(queue, max_seconds=60)
     plain, slower = (passes_on(one, load) for one in (queue, queue.slowed(2)))
@@ -64,8 +64,9 @@ def test_a_baseline_that_went_on_alone_has_one_count_of_gpus():
     measured = [measurement(setting(n), n or 0, number, load, own) for n, number, own in boots]
     run = run_of(measured, cost={"requests_per_s": 1000}).run
 
-    counted = [r for r in run.results if r.is_baseline and r.gpus_needed]
-    assert (run.verdict, len(run.results), counted) == ("plain", 3, run.chosen_results)
+    baseline, candidate = run.results
+    assert (run.verdict, run.chosen_results, len(baseline.boot_ids)) == ("plain", [baseline], 2)
+    assert baseline.gpus_needed and candidate.baseline == baseline.trial
 
 
 def test_a_loss_is_not_also_called_a_small_gain():

@@ -39,18 +39,19 @@ def as_measured(original: RunFolder, lock: Lock) -> TrialMatrix:
     added -= {pair.measured.boot.setting.variant for pair in pairs.values()}
     settings: dict[str, Setting] = {}
     rounds: Counter[str] = Counter()
+    stated = matrix.by_key.values()
     for (_, _, number), pair in pairs.items():
         old = pair.measured.boot.setting
         for variant in (old.variant, *sorted(added, key=str)):
-            like = [
-                s.model_copy(update={"n": old.n}) for s in matrix.settings if s.variant == variant
-            ]
+            like = [s.model_copy(update={"n": old.n}) for s in stated if s.variant == variant]
             like += [derived for setting in like for derived in setting.derived_like(old)]
             wanted = (old.candidate, old.is_baseline)
-            if not (
-                setting := next((s for s in like if (s.candidate, s.is_baseline) == wanted), None)
-            ):
-                continue  # A baseline, which comes with its candidates.
-            settings[setting.key] = setting
-            rounds[setting.key] = max(rounds[setting.key], number)
+            if setting := next((s for s in like if (s.candidate, s.is_baseline) == wanted), None):
+                settings[setting.key] = setting
+                rounds[setting.key] = max(rounds[setting.key], number)
+    # A baseline comes with its candidates, unless it is one itself or has gone on alone.
+    for setting in [one for one in settings.values() if not one.is_baseline]:
+        plain = setting.without_speculation().key
+        if rounds[plain] <= rounds[setting.key] and plain not in matrix.rounds:
+            settings.pop(plain, None)
     return replace(matrix, settings=list(settings.values()), rounds=rounds) if settings else matrix
