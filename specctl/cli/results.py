@@ -230,14 +230,14 @@ def ui(port: int) -> None:
 
     from specctl.runner.doctor.machine import ui_command
     from specctl.tracking.connection import store_name
+    from specctl.tracking.download import run_list_path
 
-    # MLflow opens on its pages for traces, and only the browser remembers the choice.
-    where = 'Runs are under "Model training", at the top left.'
     if store_name().startswith("http"):
-        click.echo(f"MLflow is at {store_name()}\n{where}")
+        click.echo(f"The runs are at {store_name().rstrip('/')}{run_list_path()}")
         return
     command, env = ui_command(port)
-    click.echo(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.\n{where}")
+    click.echo("MLflow is starting. Ctrl-C stops it.")
+    click.echo(f"The runs are at http://127.0.0.1:{port}{run_list_path()}")
     os.execve(command[0], command, env)
 
 

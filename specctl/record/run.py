@@ -1,5 +1,6 @@
 """A run with all its figures: what `apply` and `show` print, and results.json."""
 
+from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 from typing import Any, Literal
@@ -143,8 +144,12 @@ class Listing(Model):
 
     @property
     def speedups(self) -> str:
-        ends = (f"{end:.2f}x" for end in (self.least_speedup, self.speedup) if end)
-        return " to ".join(dict.fromkeys(ends))
+        return speedup_range((self.least_speedup, self.speedup))
+
+
+def speedup_range(speedups: Iterable[float | None]) -> str:
+    known = sorted(filter(None, speedups))
+    return " to ".join(dict.fromkeys(f"{end:.2f}x" for end in known[:1] + known[-1:]))
 
 
 def listing_of(run: Run, methods: list[str]) -> Listing:

@@ -1,5 +1,6 @@
 """Runs that only MLflow has: listing them, and fetching one's folder."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
 
 from pydantic import ValidationError
 
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _PARENTS = f"tags.`{ROLE_TAG}` = 'run'"
+_RECENT_RUNS = 20
 
 
 def list_remote(wanted: Callable[[Listing], bool], most: int) -> list[Listing]:
@@ -35,6 +38,18 @@ def list_remote(wanted: Callable[[Listing], bool], most: int) -> list[Listing]:
     with mlflow_client() as client:
         listings = filter(None, map(_listing, _parents(client)))
         return list(islice(filter(wanted, listings), most))
+
+
+def run_list_path() -> str:
+    """The page of MLflow's web interface that lists the experiments of the latest runs.
+
+    Without `workflowType`, MLflow 3 opens on its pages for traces, which list no runs.
+    """
+    with mlflow_client() as client:
+        runs = islice(_parents(client), _RECENT_RUNS)
+        latest = dict.fromkeys(run.info.experiment_id for run in runs)
+    query = {"experiments": json.dumps(list(latest)), "workflowType": "machine_learning"}
+    return f"/#/compare-experiments/s?{urlencode(query, quote_via=quote)}" if latest else "/"
 
 
 def fetch(reference: str) -> RunFolder | None:

@@ -11,7 +11,7 @@ from specctl.experiment.figures import Place, flattened
 from specctl.lock.model import Lock
 from specctl.record.quality import quality_figures
 from specctl.record.results import Result
-from specctl.record.run import Run, listing_of
+from specctl.record.run import Run, listing_of, speedup_range
 
 ID_TAG, ROLE_TAG, TRIAL_TAG = "specctl.id", "specctl.role", "specctl.trial"
 LISTING_TAG, COMPLETE_TAG = "specctl.listing", "specctl.complete"
@@ -22,12 +22,13 @@ _LONGEST_VALUE = 5000
 
 
 def run_name(run: Run, has_ended: bool = True) -> str:
-    """MLflow's list of runs shows only names at first, so the name starts with the verdict."""
+    """MLflow's run list shows no metric until asked, and only about 16 characters of a name."""
     if not (has_ended and run.decision):
         return f"{run.name} {run.id}"
-    listing = listing_of(run, [])
-    verdict = f"{listing.best or run.verdict} {listing.speedups}".strip()
-    return f"{verdict}: {run.name} {run.id}"
+    results = run.contender_results
+    speedups = speedup_range(result.speedup for result in results if result.is_trusted)
+    gain = f" {speedups} with {results[0].label}" if speedups else ""
+    return f"{run.verdict}{gain}: {run.name} {run.id}"
 
 
 def run_params(run: Run, lock: Lock) -> dict[str, str]:

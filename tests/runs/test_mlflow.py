@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -55,12 +56,22 @@ def test_the_description_gives_the_answer_and_an_edit_to_it_survives(cli, script
     run = cli("apply", scripted(n=2), "--json").json
     (parent,), _ = stored("recipe")
     assert "Deploy ngram N=2." in parent.data.tags["mlflow.note.content"]
-    assert parent.info.run_name == f"ngram N=2 2.00x: recipe {run['id']}"
+    assert parent.info.run_name == f"speculate 2.00x with ngram N=2: recipe {run['id']}"
 
     with mlflow_client() as client:
         client.set_tag(run["run_id"], "mlflow.note.content", "Deployed on Monday")
     assert cli("upload", run["id"]).status == 0
     assert stored("recipe")[0][0].data.tags["mlflow.note.content"] == "Deployed on Monday"
+
+
+def test_ui_links_to_the_list_of_runs(cli, scripted, monkeypatch):
+    cli("apply", scripted(n=2))
+    (parent,), _ = stored("recipe")
+    monkeypatch.setattr("os.execve", lambda *_: None)
+
+    link = unquote(cli("ui", "--port", 5001).out.split()[-1])
+    page = f'compare-experiments/s?experiments=["{parent.info.experiment_id}"]'
+    assert link == f"http://127.0.0.1:5001/#/{page}&workflowType=machine_learning"
 
 
 def test_measuring_goes_on_while_mlflow_is_down(cli, scripted, monkeypatch, mlflow_url):
