@@ -67,6 +67,7 @@ def test_the_decision_comes_first_and_every_chart_and_table_fits(page_file, widt
         assert decision.inner_text().startswith(f"Deploy {NAME} N=3.")
         assert "For 500 requests/s you need" in decision.inner_text()
         assert decision.bounding_box()["y"] + decision.bounding_box()["height"] < 800
+        assert "TPOT: time per output token" in page.locator(".terms").inner_text()
         assert pareto.get_by_text("Pareto front").is_visible()
         for chart, limit in zip(latencies, (100, 12), strict=True):
             assert chart.get_by_text(f"limit: {limit} ms").is_visible()

@@ -15,4 +15,6 @@ def one_line(text: str) -> str:
 
 
 def sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:]}."
+    """For a clause that begins with an ordinary word, and so not with a user's own name."""
+    start = clause[:1] if clause.startswith(("vLLM", "specctl")) else clause[:1].upper()
+    return f"{start}{clause[1:].removesuffix('.')}."

@@ -122,7 +122,7 @@ _TABLE = (
            "higher", by_turn, title="Tokens per step, by turn"),
     Figure("acceptance_by_context", "by prompt tokens", "tokens", _slices_text, Place(0),
            "higher", by_context),
-    Figure("mean_accepted_length_by_request", "acceptance length by request", "tokens",
+    Figure("mean_accepted_length_by_request", "tokens/step by request", "tokens",
            "{:.2f}".format, DETAIL | MLFLOW, "higher", by_request),
     Figure("tokens_per_step", "tokens/step", "tokens", "{:.2f}".format, Place(0), "higher",
            lambda s: s.tokens_per_step),

@@ -46,6 +46,10 @@ def quality_columns(results: Sequence[Result]) -> dict[str, list[str]]:
     }
 
 
+def output_of(result: Result) -> str:
+    return "near-ties" if result.fidelity == "ties" else result.fidelity or "-"
+
+
 def verdict_of(result: Result) -> str:
     return (result.quality and result.quality.verdict) or "-"
 

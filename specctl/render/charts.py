@@ -108,7 +108,7 @@ def acceptance_by_category(results: Sequence[Result]) -> str | None:
     def draw(axes: Axes) -> list[str]:
         name = _label(fastest.label if fastest else "")
         axes.barh(range(len(kinds)), [kind.mean_accepted_length or 0 for kind in kinds], 0.6)
-        _name_bars(axes, [kind.name for kind in kinds], f"tokens a step, with {name}")
+        _name_bars(axes, [kind.name for kind in kinds], f"tokens per step, with {name}")
         return []
 
     return chart(draw) if len(kinds) > 1 else None

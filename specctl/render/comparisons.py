@@ -46,7 +46,7 @@ def diff_page(diff: Diff) -> Page:
     for side, alone in (("A", diff.only_in_a), ("B", diff.only_in_b)):
         if alone:
             trials = "; ".join(f"{result.label} on {result.workload_label}" for result in alone)
-            page.line(f"Only in {side}: {trials}.")
+            page.line(f"Only {side} has these trials: {trials}.")
     within = f"{100 * diff.margin:g}%, with an interval that rules out {200 * diff.margin:g}%"
     page.line(f"`same` means within {within}. Intervals cover prompts and boots.")
     if diff.gate:

@@ -10,11 +10,12 @@ from specctl.lock.model import Lock
 from specctl.record.decision import Reason, ReasonKind
 from specctl.record.results import Result
 from specctl.record.run import Run, listing_of
-from specctl.render.figures import by_workload, load_name, speedup_text, unit_of
+from specctl.render.figures import by_workload, cell, load_name, speedup_text, unit_of
 
 HOURS_A_MONTH = 730
 # Rules of thumb. A good draft has 75% of its first tokens accepted, and takes a fifth of a step.
 _POOR_DRAFT, _LARGE_SHARE = 0.5, 1 / 3
+_SAME_TOKENS = ("identical", "ties")
 _MORE_ROUNDS = "More rounds may settle it: measure again with `--set load.rounds={}`."
 
 
@@ -35,7 +36,8 @@ def key_figures(run: Run, lock: Lock) -> Iterator[tuple[str, str, str]]:
     """For the report's first page: a heading, a figure, and the baseline's beside it."""
     chosen = run.chosen_results
     if speedups := listing_of(run, []).speedups:
-        yield "Speed-up", speedups, "over the loads that were measured" if len(chosen) > 1 else ""
+        interval = f"95% interval: {cell(chosen[0], 'speedup_ci')}"
+        yield "Speed-up", speedups, "over the measured loads" if len(chosen) > 1 else interval
     sized = [result for result in chosen if result.gpus_needed]
     if best := max(sized, key=lambda result: result.gpus_needed or 0, default=None):
         ours, baseline = best.gpus_needed or 0, run.result(best.baseline)
@@ -58,7 +60,24 @@ def quality_evidence(run: Run) -> list[str]:
     )
     lines = [f"greedy decoding: {greedy}"] if greedy else []
     lines += [check.detail for check in checks if check.name != "tokens"]
-    return [sentence(line) for line in lines]
+    return [_are_answers_as_good(run), *map(sentence, lines)] if lines else []
+
+
+def _are_answers_as_good(run: Run) -> str:
+    results = run.contender_results
+    verdicts = {result.quality.verdict for result in results if result.quality}
+    if "worse" in verdicts or any(result.fidelity == "mismatch" for result in results):
+        return f"No. The answers of {results[0].label} failed a check against the baseline's."
+    passed = (
+        result
+        for result in results
+        if (result.quality.verdict == "same" if result.quality else result.fidelity in _SAME_TOKENS)
+    )
+    is_doubted = any(r.kind == "answers_unproven" and r.trial in run.contender for r in run.reasons)
+    unproven = {r.workload.traffic for r in results} - {r.workload.traffic for r in passed}
+    if not (unproven or is_doubted):
+        return f"Yes. The answers of {results[0].label} passed the checks against the baseline's."
+    return f"That is not shown yet for {results[0].label}."
 
 
 def export_remarks(run: Run, results: Sequence[Result]) -> list[str]:
@@ -93,10 +112,11 @@ def evidence(run: Run) -> Iterator[str]:
     results = run.contender_results
     reasons = [reason for reason in run.reasons if reason.trial in run.contender]
     gains = [reason for reason in reasons if reason.kind == "faster"]
-    if gains:
+    is_ruled_out = run.verdict == "plain"  # Then what rules it out comes before its gains.
+    if gains and not is_ruled_out:
         yield _gains(gains, run)
     said: set[ReasonKind] = {"faster"} if gains else {"faster", "possible_loss"}
-    if run.verdict == "plain":  # The setting is ruled out, whatever its answers are.
+    if is_ruled_out:  # whatever its answers are
         said.add("answers_unproven")
     losses = {reason.trial for reason in reasons if reason.kind == "slower"}
     reasons = [one for one in reasons if not (one.kind == "no_gain" and one.trial in losses)]
@@ -104,6 +124,8 @@ def evidence(run: Run) -> Iterator[str]:
         if reason.kind not in said and (result := run.result(reason.trial)):
             said.add(reason.kind)
             yield _explain(reason, result, run)
+    if gains and is_ruled_out:
+        yield _gains(gains, run)
     if run.verdict != "undecided":
         yield from _why(results, run)
     is_limited = gains and said & {"slower", "tail_latency"} and run.verdict != "speculate"
@@ -114,6 +136,8 @@ def evidence(run: Run) -> Iterator[str]:
         if safe := [concurrency for concurrency in loads if concurrency < first_loss]:
             command = f"specctl export {run.id} --concurrency {max(safe)}"
             yield f"If your load stays at or below concurrency {max(safe)}, use `{command}`."
+            if is_ruled_out and any(reason.kind == "answers_unproven" for reason in reasons):
+                yield "Before you do, note that its answers are not yet shown to be as good."
 
 
 def _headline(run: Run) -> str:
@@ -168,7 +192,10 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
         case "slower":
             return f"{label} is slower than the baseline {where}: {ratio}."
         case "tail_latency":
-            return f"Its p{reason.percentile} latency is {ratio} the baseline's {where}."
+            return (
+                f"{label} makes the slowest requests slower {where}: p{reason.percentile} "
+                f"latency is {ratio} the baseline's."
+            )
         case "misses_limits":
             return f"{label} does not meet your limits {where}, and the baseline does."
         case "only_it_copes":
@@ -200,7 +227,7 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
 def _answers_unproven(result: Result, run: Run) -> str:
     open_codes = ("quality-inconclusive", "output-inconclusive", "answers-cut")
     for found in (found for found in result.findings if found.code in open_codes):
-        return f"{sentence(found.message.rstrip('.'))} {found.fix}"
+        return f"{sentence(found.message)} {found.fix}"
     return f"Its answers could not be compared with the baseline's {_where(result, run)}."
 
 
@@ -217,8 +244,8 @@ def _why(results: Sequence[Result], run: Run) -> Iterator[str]:
         f"{(r.tokens_per_step or 1) / (r.speedup or 1):.2f}x {_where(r, run)}" for r in ends
     )
     yield (
-        f"Each step yields {ends[-1].tokens_per_step:.2f} tokens. Compared with a baseline step, "
-        f"its time is {' and '.join(costs)}."
+        f"Each step yields {ends[-1].tokens_per_step:.2f} tokens instead of one. Compared with a "
+        f"baseline step, its time is {' and '.join(costs)}."
     )
     weakest = min(closed, key=lambda result: result.speedup or 0)
     if remedy := next(_remedies(weakest), None):

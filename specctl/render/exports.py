@@ -92,6 +92,7 @@ def export(deployment: Deployment, form: str) -> str:
         env=env,
         from_host=list(dict.fromkeys([*from_host, *(["HF_TOKEN"] if in_container else [])])),
         weights=weights,
+        downloads=len(weights) < 1 + bool(deployment.setting.draft),
         mounts={places[role]: source for role, source in weights.items()}
         | {f"/files/{file.name}": str(file.path) for file in distinct if file.path},
         files=distinct,
@@ -135,7 +136,10 @@ def variables(
     dropped = [name for name in deployment.env if allots_gpus and _GPU_NUMBERS.fullmatch(name)]
     env = {name: value for name, value in deployment.env.items() if name not in dropped}
     from_host = [name for name, value in env.items() if value == placeholder(name)]
-    remark = f"Left out {', '.join(dropped)}: GPU numbers are valid only on the measured machine."
+    remark = (
+        "These variables are left out, because GPU numbers are valid only on the measured "
+        f"machine: {', '.join(dropped)}."
+    )
     return {n: env[n] for n in env if n not in from_host}, from_host, [remark] if dropped else []
 
 

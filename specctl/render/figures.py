@@ -1,7 +1,7 @@
 """Figures as text. One that was not measured is a dash."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from specctl.common.findings import Finding
 from specctl.experiment.figures import FIGURES, Percentiles, Place, figures_in
@@ -10,6 +10,7 @@ from specctl.record.results import Kind, Result
 from specctl.record.run import Run
 
 _LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "itl_ms": "ITL", "latency_ms": "latency"}
+_NEARLY_EQUAL = 0.95
 
 
 def number(value: float | None, digits: int = 2, unit: str = "") -> str:
@@ -132,13 +133,23 @@ def turning_point(result: Result) -> str | None:
     return f"{result.label} gains on short prompts, and loses from {tokens:,} prompt tokens."
 
 
+def steps_without_drafts(result: Result) -> Iterator[str]:
+    """Why two figures that are usually equal differ, as they do for `ngram`."""
+    every_step, drafted_steps = result.tokens_per_step, result.mean_accepted_length
+    if every_step and drafted_steps and every_step < _NEARLY_EQUAL * drafted_steps:
+        yield (
+            f"{result.label} yields {every_step:.2f} tokens per step. Its acceptance length of "
+            f"{drafted_steps:.2f} counts only the steps that had a draft."
+        )
+
+
 def interval_scope(run: Run) -> str | None:
     if not (judged := [result for result in run.results if result.speedup_ci]):
         return None
-    between = "rounds" if run.is_of_running_servers else "boots"
-    scope = f"Intervals (95%) cover the choice of prompts, noise, and drift between {between}."
+    between = "rounds" if run.is_of_running_servers else "boots (starts of a server)"
+    scope = f"The 95% intervals cover the choice of prompts, noise, and drift between {between}."
     if any(len(result.boot_ids) == 1 for result in judged):
-        return f"{scope} One round cannot measure that drift, so a large one is assumed."
+        return f"{scope} They are wide, because one round cannot measure that drift."
     return scope
 
 

@@ -63,7 +63,8 @@ def _pareto(lines: dict[str, list[Point]], unit: str) -> str:
         front = pareto_front(point for line in drawn.values() for point in line)
         axes.plot(*zip(*front, strict=True), color=MUTED, alpha=0.3, lw=6, markersize=8, zorder=1)
         axes.set(xlabel="tokens/s per user", ylabel=f"tokens/s per {unit}")
-        axes.set(xlim=(0, None), ylim=(0, None))
+        right, top = (max(values) for values in zip(*front, strict=True))
+        axes.set(xlim=(0, 1.08 * right), ylim=(0, 1.08 * top))
         return [*drawn, "Pareto front"]
 
     return chart(draw)

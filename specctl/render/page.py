@@ -20,7 +20,7 @@ COLOURS = {
     **dict.fromkeys(("missed", "regressed"), "red"),
     **dict.fromkeys(("warning", "inconclusive", "interrupted"), "yellow"),
     **dict.fromkeys(("identical", "faster", "reproduced", "finished", "agrees", "met"), "green"),
-    **dict.fromkeys(("same", "ties", "safe"), "green"),
+    **dict.fromkeys(("same", "ties", "near-ties", "safe"), "green"),
     "note": "cyan",
 }
 _WIDTH = 100

@@ -86,7 +86,7 @@ def plan_page(plan: Plan) -> Page:
         page.line(f"Variant {variant.name} runs on {short(variant.engine)}")
         page.blocks += (f"  {_derived_text(derived)}" for derived in variant.derived)
     if plan.unpinned:
-        page.line(f"Not pinned: {'; '.join(plan.unpinned)}.")
+        page.line(f"These could not be pinned, so they may change: {'; '.join(plan.unpinned)}.")
     variables, flags = _shared(fresh)
     if fresh:
         page.heading("Every boot runs")
@@ -135,7 +135,7 @@ def _turns_page(plan: Plan, turns: PlannedTurns) -> Page:
     page.line(
         f"That takes up to about {duration(plan.estimate.seconds)}. Nothing was sent to them."
     )
-    page.line(f"Not pinned: {'; '.join(plan.unpinned)}.")
+    page.line(f"These could not be pinned, so they may change: {'; '.join(plan.unpinned)}.")
     return page
 
 

@@ -1,5 +1,7 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,6 +25,17 @@ from specctl.render.runs import expected_table, workload_page
 from specctl.render.templates import render
 
 _MOST_CHARTED = 24  # workloads, or trials of a comparison
+_TERMS = {
+    "Baseline": "the same server without speculation.",
+    "N": "how many tokens the draft guesses ahead in each step. The model then checks them.",
+    "Concurrency": "the number of requests that the server works on at once.",
+    "Highest rate": "the most requests per second that one server handles within your limits.",
+    "Speed-up": "speed as a multiple of the baseline's, with its 95% confidence interval.",
+    "TTFT": "time to first token, or how long a user waits for an answer to begin.",
+    "TPOT": "time per output token, or how slowly the rest of the answer arrives.",
+    "Acceptance length": "the tokens gained from one check of a draft. At 1, no guess was right.",
+    "SLO": "your limits on latency.",
+}
 
 
 def report(
@@ -38,18 +51,19 @@ def report(
 
 def _view(run: Run, lock: Lock, command: str | None) -> dict[str, Any]:
     groups = figures.by_workload(run.results)
-    table = summary.curve_table(run)
+    table, drawn = summary.curve_table(run), set[str]()
     return {
         "run": run,
         "cards": list(key_figures(run, lock)),
         "table": table,
         "caption": table and summary.curve_caption(run),
+        "terms": _terms(run, table),
         "quality": quality_evidence(run),
         "caveats": summary.caveats(run),
         "is_on_cpu": lock.pins.platform == "cpu",
         "command": command,
         "workloads": [
-            _workload(run, results, charted=place < _MOST_CHARTED)
+            _workload(run, results, drawn if place < _MOST_CHARTED else None)
             for place, results in enumerate(groups)
         ],
         "under_load": _under_load(run.results, lock.slo),
@@ -60,17 +74,33 @@ def _view(run: Run, lock: Lock, command: str | None) -> dict[str, Any]:
     }
 
 
-def _workload(run: Run, results: list[Result], charted: bool) -> dict[str, Any]:
+def _terms(run: Run, table: Table | None) -> dict[str, str]:
+    """Those that the first page uses."""
+    text = " ".join([*run.decision, *(table.fitted(sys.maxsize)[0].columns if table else ())])
+    return {
+        term: meaning
+        for term, meaning in _TERMS.items()
+        if re.search(rf"\b{term}\b", text, re.IGNORECASE)
+    }
+
+
+def _workload(run: Run, results: list[Result], drawn: set[str] | None) -> dict[str, Any]:
+    """`drawn` holds the charts of earlier workloads, which are not repeated. None draws none."""
     drawings = (
         ("Speed-up against N", charts.speedup_by_n),
         ("Acceptance by position", charts.acceptance_by_position),
-        ("Acceptance length by category", charts.acceptance_by_category),
+        ("Tokens per step, by category", charts.acceptance_by_category),
         ("The parts of a step", charts.parts_of_a_step),
         ("TPOT", charts.time_per_token),
     )
+    titled = []
+    for title, draw in drawings:
+        if drawn is not None and (svg := draw(results)) and svg not in drawn:
+            drawn.add(svg)
+            titled.append((title, svg))
     return {
         "results": results,
-        "charts": [(title, svg) for title, draw in drawings if charted and (svg := draw(results))],
+        "charts": titled,
         "page": workload_page(run, results, Place.REPORT),
     }
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from specctl.common.text import sentence
 from specctl.experiment.figures import Place
 from specctl.record.results import Result
 from specctl.record.run import Listing, Run
 from specctl.render import figures
-from specctl.render.answers import passed_checks, quality_columns, verdict_of
+from specctl.render.answers import output_of, passed_checks, quality_columns, verdict_of
 from specctl.render.figures import number
 from specctl.render.page import Page, Table
 from specctl.render.summary import summary_page, verdict_page
@@ -36,7 +37,7 @@ def workload_page(run: Run, results: Sequence[Result], *places: Place) -> Page:
     pick = run.recommendation_on(workload)
     best = next((at for at, one in enumerate(results) if pick and one.trial == pick.trial), None)
     first, *others = (figures.columns(results, place) for place in places)
-    first |= {"output": [result.fidelity or "-" for result in results], **quality_columns(results)}
+    first |= {"output": list(map(output_of, results)), **quality_columns(results)}
     first["quality"] = list(map(verdict_of, results))
     first["status"] = ["failed" * (result.status == "failed") for result in results]
     for columns in (first, figures.latency_columns(results, run.slo), *others):
@@ -44,8 +45,9 @@ def workload_page(run: Run, results: Sequence[Result], *places: Place) -> Page:
     for result in results:
         page.blocks += _splits(result)
     for result in results:
-        remarks = [result.fidelity_detail] if result.fidelity == "ties" else []
-        remarks += [*passed_checks(result), *(f"its trace is in {one}" for one in result.traces)]
+        remarks = [str(result.fidelity_detail)] if result.fidelity == "ties" else []
+        remarks = [sentence(remark) for remark in (*remarks, *passed_checks(result))]
+        remarks += (f"Its trace is in {trace}" for trace in result.traces)
         page.blocks += (f"{names[result.trial]}: {remark}" for remark in remarks)
     page.findings(figures.findings_of(results))
     if variants := run.variants_on(workload):
@@ -129,8 +131,10 @@ def _splits(result: Result) -> Iterator[str | Table]:
             table = {
                 heading: [kind.name for kind in kinds],
                 "requests": [str(kind.requests) for kind in kinds],
-                "acceptance length": [number(kind.mean_accepted_length) for kind in kinds],
+                "tokens/step": [number(kind.mean_accepted_length) for kind in kinds],
                 "by request": [number(kind.mean_accepted_length_by_request) for kind in kinds],
                 "speed-up (95%)": list(map(figures.speedup_text, kinds)),
             }
             yield from (caption, Table.of(table), "")
+    if result.by_category or result.by_context:
+        yield from figures.steps_without_drafts(result)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
+from markupsafe import Markup, escape
 
 from specctl.common import paths
 from specctl.common.text import one_line, printable
@@ -27,10 +28,16 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters["printable"] = printable
+    environment.filters["prose"] = _prose
     environment.filters["shell"] = shell_word
     environment.filters["yaml"] = yaml_string
     environment.filters["comment"] = lambda text: one_line(" ".join(str(text).split()))
     return environment
+
+
+def _prose(text: str) -> Markup:
+    """HTML in which what stood between backticks is code. The rest stays text."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 def shell_word(value: object) -> str:

@@ -77,7 +77,7 @@ def test_rounds_interleave_boots_and_widen_what_the_interval_covers(cli, scripte
 
     assert [boot["n"] for boot in scripted.boots()] == [0, 2, 4, 0, 4, 2]
     assert [result["speedup_ci_covers"] for result in run["results"]] == [None, "boots", "boots"]
-    assert "and drift between boots." in cli("show").out
+    assert "and drift between boots" in cli("show").out
 
 
 def test_one_drained_pass_is_inconclusive_rather_than_narrow(cli, scripted):

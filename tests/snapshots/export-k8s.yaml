@@ -8,7 +8,7 @@ metadata:
   name: vllm-target
 spec:
   replicas: 1
-  # A rolling update would wait for ever for the GPUs that the old pod holds.
+  # A rolling update would wait forever for the GPUs that the old pod holds.
   strategy: {type: Recreate}
   selector:
     matchLabels: {app: vllm-target}
@@ -50,7 +50,6 @@ spec:
       volumes:
         - name: shm
           emptyDir: {medium: Memory}
-        # Each new pod downloads its weights. Put a persistentVolumeClaim here to keep them.
         - name: hub-cache
           emptyDir: {}
         - name: models

@@ -61,7 +61,7 @@ def test_a_far_longer_tail_is_a_loss_although_throughput_gains(slowest, verdict)
     run = run_of(measurements).run
 
     assert run.verdict == verdict
-    assert ("Its p99 latency is 4.50x" in " ".join(run.decision)) == (verdict == "plain")
+    assert ("p99 latency is 4.50x" in " ".join(run.decision)) == (verdict == "plain")
 
 
 def test_a_slow_first_boot_gives_no_winner_and_asks_for_another_round():

@@ -15,7 +15,7 @@ from tests.units.results import boot, run_of
 CODE, CHAT = ("code", 100, 3.0, 400, 100), ("chat", 5000, 0.6, 100, 100)
 
 
-def measured(kinds, chunks_per_step=1):
+def measured(kinds, chunks_per_step=1, drafted_share=1):
     labels, lengths, speedups, decoded, steps = map(list, zip(*kinds * 8, strict=True))
     tokens = [count + 1 for count in decoded]
     boots = [boot(None, prompts=len(labels)), boot(3, prompts=len(labels))]
@@ -26,7 +26,8 @@ def measured(kinds, chunks_per_step=1):
         timed.seconds = sum(timed.latency)
     timed.chunks = [round((count + 1) * chunks_per_step) for count in steps]
     accepted = sum(decoded) - sum(steps)
-    timed.counters = Counters(drafts=sum(steps), drafted=3 * sum(steps), accepted=accepted)
+    drafts = round(drafted_share * sum(steps))
+    timed.counters = Counters(drafts=drafts, drafted=3 * drafts, accepted=accepted)
     return run_of([replace(side, categories=labels) for side in boots]).run
 
 
@@ -39,6 +40,14 @@ def test_each_category_has_its_own_acceptance_and_speedup():
     assert (code.name, code.requests, code.mean_accepted_length) == ("code", 8, 4)
     assert (chat.speedup, code.speedup) == pytest.approx((0.6, 3))
     assert chat.speedup_ci[1] < 1 < code.speedup_ci[0]
+
+
+def test_steps_without_a_draft_are_not_called_an_acceptance_length():
+    shown = run_page(measured([CODE, CHAT], drafted_share=0.5)).markdown()
+
+    assert "| category | requests | tokens/step |" in shown
+    assert "yields 2.49 tokens per step. Its acceptance length of 4.00 counts only" in shown
+    assert "counts only" not in run_page(measured([CODE, CHAT])).markdown()
 
 
 def test_the_length_at_which_a_gain_turns_into_a_loss_is_named():
