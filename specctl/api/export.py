@@ -165,4 +165,7 @@ def _requests(source: Source, setting: Setting) -> list[str]:
     }
     recipe = source.recipe.under(setting.variant)
     exported = replace(source, recipe=recipe.model_copy(update=keys))
-    return [f"{source.origin} asks to {request}." for request in requests_of(source, exported)]
+    return [
+        f"The setting comes from {source.origin}, which asks to {request}."
+        for request in requests_of(source, exported)
+    ]

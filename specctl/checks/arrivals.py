@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from specctl.checks.view import CandidateView
 from specctl.common.findings import Finding, Findings, KeyPath, error, warning
+from specctl.common.text import sentence
 from specctl.methods import versions
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.options import arrives_in, known
@@ -73,7 +74,7 @@ def _unregistered(view: CandidateView, checkpoint: Checkpoint, prefix: str) -> F
         return
     yield view.refusal(
         "draft-unsupported",
-        f"vLLM looks this draft up as `{names[0]}`, and has no such architecture",
+        f"vLLM looks this draft up as `{names[0]}`, and has no such architecture.",
         "Use a vLLM build that implements it, or another draft. If only its name is unusual, set "
         f'"architectures" in its config.json to ["{_USUAL_NAMES[prefix]}"].',
         view.at("draft"),
@@ -85,13 +86,13 @@ def _whole_model(view: CandidateView, role: str, model: Checkpoint, needs_native
     first = _first_with(model.architectures, view.version)
     if not first or implementation == "transformers":
         return
-    what = f"the {role}'s architecture `{model.architectures[0]}`"
+    what = f"The {role}'s architecture `{model.architectures[0]}`"
     if needs_native or (role == "target" and implementation == "vllm"):
         yield _too_old(view, what, first)
     else:
         message = (
-            f"{what} was added in vLLM {first}, so {view.version} refuses it "
-            "or falls back to the implementation in Transformers"
+            f"{what} was added in vLLM {first}, so {view.version} refuses it or falls back to the "
+            "implementation in Transformers."
         )
         yield warning("engine-too-old", message, f"Use vLLM {first} or later.", _at(view))
 
@@ -107,7 +108,8 @@ def _first_with(architectures: list[str], version: Version | None) -> Version | 
 
 def _too_old(view: CandidateView, what: str, first: object, advised: object = None) -> Finding:
     message = f"{what} needs vLLM {first} or later, but the recipe uses {view.version}"
-    return error("engine-too-old", message, f"Use vLLM {advised or first} or later.", _at(view))
+    fix = f"Use vLLM {advised or first} or later."
+    return error("engine-too-old", sentence(message), fix, _at(view))
 
 
 def _at(view: CandidateView) -> KeyPath:

@@ -24,12 +24,12 @@ def backends_serve(view: CandidateView) -> Findings:
         )
         if is_inherited and view.objection(backend, "target"):
             continue
-        whose = "the target's" if side == "target" else f"the {view.method.name} draft's"
+        whose = "The target's" if side == "target" else f"The {view.method.name} draft's"
         how = ", which it inherits," if is_inherited else ""
         yield finding(
             "error" if view.version_is_known or foreign(backend, view.platform) else "warning",
             "backend-unsupported",
-            f"{whose} attention backend {backend}{how} {reason}",
+            f"{whose} attention backend {backend}{how} {reason}.",
             _advice(view, side),
             _at(view, "target" if is_inherited else side),
         )
@@ -38,7 +38,7 @@ def backends_serve(view: CandidateView) -> Findings:
 def draft_backend_is_used(view: CandidateView) -> Findings:
     named, used = view.named_backend("draft"), view.backend("draft")
     if named and "draft" in view.sides and view.ignores_draft_backend and named != used:
-        message = f"vLLM ignores {named} for this draft, and gives it the target's backend"
+        message = f"vLLM ignores {named} for this draft, and gives it the target's backend."
         fix = "Remove the key. The one under `serve` applies to both models."
         report = warning if foreign(named, view.platform) else note
         yield report("no-effect", message, fix, _at(view, "draft"))
@@ -48,7 +48,7 @@ def kv_layout(view: CandidateView) -> Findings:
     if fault := view.layout_fault:
         sides = [side for side in view.sides if view.backend(side) == KEYS_FIRST]
         at = next((_at(view, side) for side in sides if view.named_backend(side)), None)
-        message = f"on the V2 model runner of vLLM {view.version}, {fault}"
+        message = f"On the V2 model runner of vLLM {view.version}, {fault}."
         yield error("kv-layout", message, _advice(view, *sides), at or view.at("method"))
     on_aiter = "ROCM_AITER_FA" in map(view.backend, view.sides)
     if on_aiter and view.ns and view.is_on(_SHUFFLE_VARIABLE):
@@ -56,8 +56,8 @@ def kv_layout(view: CandidateView) -> Findings:
         yield finding(
             "error" if is_certain else "warning",
             "kv-layout",
-            f"with a shuffled KV cache, ROCM_AITER_FA {'stops' if is_certain else 'may stop'} "
-            "at the first step that verifies a draft",
+            f"With a shuffled KV cache, ROCM_AITER_FA {'stops' if is_certain else 'may stop'} at "
+            "the first step that verifies a draft.",
             f"Remove {_SHUFFLE_VARIABLE}.",
             view.at("env", _SHUFFLE_VARIABLE),
         )
@@ -76,8 +76,8 @@ def draft_kv_dtype(view: CandidateView) -> Findings:
         return
     yield view.refusal(
         "draft-kv-dtype",
-        f"the draft {'is given' if is_own else 'inherits'} the KV cache type {dtype}, "
-        f"which works only with sparse MLA, but the draft has {kind} attention",
+        f"The draft {'is given' if is_own else 'inherits'} the KV cache type {dtype}, which works "
+        f"only with sparse MLA, but the draft has {kind} attention.",
         "Remove kv_cache_dtype."
         if view.version in versions.NO_DRAFT_KV_DTYPE
         else "Set `speculative: {kv_cache_dtype: auto}`.",
@@ -102,10 +102,10 @@ def batched_acceptance(view: CandidateView) -> Findings:
     )
     collapse = "the acceptance rate is reported to collapse when requests are batched"
     if is_reported_case:
-        message = f"for a sliding-window draft on {KEYS_FIRST} and a hybrid target, {collapse}"
+        message = f"For a sliding-window draft on {KEYS_FIRST} and a hybrid target, {collapse}."
         yield warning("draft-backend-default", message, fix, at)
     elif is_default:
-        message = f"the draft uses ROCm's default attention backend, with which {collapse}"
+        message = f"The draft uses ROCm's default attention backend, with which {collapse}."
         yield note("draft-backend-default", message, fix, at)
 
 

@@ -2,6 +2,7 @@
 
 from specctl.checks.view import CandidateView
 from specctl.common.findings import Findings, error, finding, note
+from specctl.common.text import sentence
 from specctl.methods import versions
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.flags import parallel_size, whole_number
@@ -14,22 +15,22 @@ def runner(view: CandidateView) -> Findings:
     env, needed = view.env, view.needed_runner
     is_cpu_build = view.resolved.engine.is_cpu_build
     if needed == "V2" and is_cpu_build:
-        what = "DSpark" if name == "dspark" else f"this `{name}` draft"
+        what = "DSpark" if name == "dspark" else f"This `{name}` draft"
         message = (
-            f"{what} cannot run on the CPU engine, because it needs the V2 model runner and Triton"
+            f"{what} cannot run on the CPU engine, because it needs the V2 model runner and Triton."
         )
         yield error("cpu-unsupported", message, "Use a GPU image.", at)
     elif needed and env.get(RUNNER_VARIABLE) == ("0" if needed == "V2" else "1"):
         yield finding(
             "error" if view.version in versions.TWO_RUNNERS else "warning",
             "runner-conflict",
-            f"{RUNNER_VARIABLE} is {env[RUNNER_VARIABLE]}, but `{name}` needs the "
-            f"{needed} model runner here",
+            f"{RUNNER_VARIABLE} is {env[RUNNER_VARIABLE]}, but `{name}` needs the {needed} model "
+            "runner here.",
             "Remove the variable. specctl sets it for the candidate and its baseline.",
             view.at("env", RUNNER_VARIABLE),
         )
     if name == "suffix" and view.version in versions.SUFFIX_NEEDS_ARCTIC:
-        message = f"`suffix` in vLLM {view.version} needs the package arctic-inference"
+        message = f"`suffix` in vLLM {view.version} needs the package arctic-inference."
         fix = f"Use vLLM {versions.SUFFIX_NEEDS_ARCTIC.before} or later, or an engine that has it."
         yield finding("error" if is_cpu_build else "note", "needs-package", message, fix, at)
 
@@ -42,10 +43,10 @@ def schedule(view: CandidateView) -> Findings:
         view.method.name, max(view.ns), min(ns), view.serve, view.runner, view.version, view.drafter
     ):
         fix = f"Use vLLM {versions.SCHEDULE_SHRINKS_DRAFT.before} or later, or remove the schedule."
-        yield error("schedule-unsupported", fault, fix, at)
+        yield error("schedule-unsupported", sentence(fault), fix, at)
     elif handicap := schedule_handicap(view.serve, view.runner):
         fix = f"Use vLLM {versions.ONLY_V2_RUNNER.since} or later to compare them on equal terms."
-        yield note("schedule-slowed", handicap, fix, at)
+        yield note("schedule-slowed", sentence(handicap), fix, at)
 
 
 def tensor_parallelism(view: CandidateView) -> Findings:
@@ -57,21 +58,21 @@ def tensor_parallelism(view: CandidateView) -> Findings:
         return
     if own != 1:
         message = (
-            f"the draft's tensor parallel size is {own}, but vLLM accepts only 1 or the target's, "
-            f"which is {tensor}"
+            f"The draft's tensor parallel size is {own}, but vLLM accepts only 1 or the target's, "
+            f"which is {tensor}."
         )
         yield error("draft-parallelism", message, "Remove the key.", at)
     elif name == "draft_model":
         on_v1 = view.runner == "V1" or view.resolved.engine.is_cpu_build
         message = (
             "`draft_model` on the V1 model runner needs the target's tensor parallel size of "
-            f"{tensor}, not {own}"
+            f"{tensor}, not {own}."
         )
         yield finding(
             "error" if on_v1 else "note", "draft-parallelism", message, "Remove the key.", at
         )
     elif "draft" in view.sides:
-        message = f"`draft_tensor_parallel_size` has no effect, as `{name}` uses all {tensor} GPUs"
+        message = f"`draft_tensor_parallel_size` has no effect, as `{name}` uses all {tensor} GPUs."
         yield note("no-effect", message, "Remove the key.", at)
 
 
@@ -85,7 +86,7 @@ def pipeline_parallelism(view: CandidateView) -> Findings:
         message = (
             f"`{view.method.name}` supports pipeline parallelism only from vLLM "
             f"{versions.DRAFT_INHERITS_PIPELINE.before}, and only for some targets; the recipe "
-            f"uses {view.version or 'an unknown version'}"
+            f"uses {view.version or 'an unknown version'}."
         )
         fix = "Use tensor parallelism" + (", or a later vLLM." if lacks else " if it is refused.")
         at = view.at("serve", "pipeline_parallel_size")
@@ -103,8 +104,8 @@ def _heads_divide(view: CandidateView, size: int) -> Findings:
             legal = [n for n in range(1, 17) if all(_splits(one, n) for one in models.values())]
             yield error(
                 "heads-not-divisible",
-                f"the {role}'s {model.heads} attention heads cannot be divided evenly among "
-                f"{size} GPUs",
+                f"The {role}'s {model.heads} attention heads cannot be divided evenly among "
+                f"{size} GPUs.",
                 f"Set tensor_parallel_size to one of {', '.join(map(str, legal))}.",
                 view.at("serve", "tensor_parallel_size"),
             )

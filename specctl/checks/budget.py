@@ -28,12 +28,12 @@ def legal_n(view: CandidateView) -> Findings:
     for n in (n for n in view.ns if not rule.divides(n)):
         below, above = n // unit * unit, -(-n // unit) * unit
         nearest, other = (below, above) if n - below < above - n else (above, below)
-        message = f"vLLM refuses N={n}, because an N above {what} must be a multiple of {unit}"
+        message = f"vLLM refuses N={n}, because an N above {what} must be a multiple of {unit}."
         yield error("n-not-multiple", message, f"Use N={nearest} (or {other}).", at)
     if (least := min(view.ns, default=rule.least)) < rule.least:
         message = (
             f"vLLM {view.version} refuses N={least}, because it is below the drafter's block of "
-            f"{rule.least} tokens"
+            f"{rule.least} tokens."
         )
         yield error("n-below-block", message, f"Use N={rule.least} or more.", at)
 
@@ -43,7 +43,7 @@ def within_block(view: CandidateView) -> Findings:
     if block and (beyond := [str(n) for n in view.ns if n > block]):
         message = (
             f"N={', '.join(beyond)} is more than the {block} tokens that the draft was trained to "
-            "propose, so the extra tokens will rarely be accepted"
+            "propose, so the extra tokens will rarely be accepted."
         )
         fix = f"Keep N at {block} or below."
         yield warning("n-beyond-block", message, fix, view.at("n"))
@@ -67,7 +67,7 @@ def token_budget(view: CandidateView) -> Findings:
     if sequences and sequences < concurrency and not view.load.curve:
         message = (
             f"`max_num_seqs` is {sequences}, so at concurrency {concurrency} some requests will "
-            "wait in the queue"
+            "wait in the queue."
         )
         fix = f"Set max_num_seqs to {concurrency}"
         if tokens and (tokens < concurrency or tokens <= reserved_for(concurrency)):
@@ -77,7 +77,7 @@ def token_budget(view: CandidateView) -> Findings:
     if tokens and sequences and tokens < sequences:
         message = (
             f"vLLM refuses a `max_num_batched_tokens` of {tokens}, which is below the "
-            f"`max_num_seqs` of {sequences}"
+            f"`max_num_seqs` of {sequences}."
         )
         yield error("token-budget", message, f"Set it to {enough_for(sequences)} or more.", at)
         return
@@ -86,9 +86,9 @@ def token_budget(view: CandidateView) -> Findings:
     if tokens and slots and tokens <= reserved:
         yield view.refusal(
             "token-budget",
-            f"a `max_num_batched_tokens` of {tokens} leaves no room for requests, because vLLM "
+            f"A `max_num_batched_tokens` of {tokens} leaves no room for requests, because vLLM "
             f"reserves {reserved} tokens for drafting at N={n}"
-            + (f" ({slots} for each of {sequences} sequences)" if per_sequence else ""),
+            + (f" ({slots} for each of {sequences} sequences)." if per_sequence else "."),
             f"Set max_num_batched_tokens to {enough_for(sequences)}"
             + (", or lower max_num_seqs." if per_sequence else "."),
             at,
@@ -118,8 +118,9 @@ def graphs(view: CandidateView) -> Findings:
     yield finding(
         "note" if view.load.curve and batch > 1 else "warning",
         "beyond-graphs",
-        f"at N={n}, a batch of {batch} has {tokens} tokens, but the largest CUDA graph "
-        f"has {limit}, so it runs without graphs and looks slower than it could be",
+        f"At N={n}, a batch of {batch} has {tokens} tokens, but the largest CUDA graph has "
+        f"{limit}. With speculation, that batch runs without graphs, so it is slower than it "
+        "could be.",
         f"Add {tokens} to `{SIZES_FLAG}`."
         if SIZES_FLAG in str(serve)
         else f"Set {LIMIT_FLAG} to {size} under `serve`.",
@@ -138,7 +139,7 @@ def context_length(view: CandidateView) -> Findings:
     if (view.load.max_tokens or 0) >= limit and not is_replayed:
         message = (
             f"`load.max_tokens` is {view.load.max_tokens}, which leaves no room for a prompt in a "
-            f"context of {limit} tokens"
+            f"context of {limit} tokens."
         )
         fix = f"Lower load.max_tokens, or {other}."
         yield error("prompt-too-long", message, fix, ("load", "max_tokens"))
@@ -151,9 +152,9 @@ def context_length(view: CandidateView) -> Findings:
         own_answer = longest.sampling.get("max_tokens")
         answer = own_answer or view.load.max_tokens
         message = (
-            f"a prompt of `{name}` has {longest.characters} characters, and "
+            f"A prompt of `{name}` has {longest.characters} characters, and "
             + (f"with {answer} output tokens it " if answer else "")
-            + f"{'does' if surely else 'may'} not fit in a context of {limit} tokens"
+            + f"{'does' if surely else 'may'} not fit in a context of {limit} tokens."
         )
         key = "the rows' own max_tokens" if own_answer else "load.max_tokens"
         fix = f"Lower {key}, or {other}." if answer else f"{other.capitalize()}."
@@ -177,8 +178,8 @@ def draft_context(view: CandidateView) -> Findings:
     yield finding(
         "error" if asserts and surely else "warning",
         "draft-context",
-        f"requests reach about {tokens} tokens, and beyond the draft's context length of "
-        f"{limit}, {outcome}",
+        f"Requests reach about {tokens} tokens, and beyond the draft's context length of {limit}, "
+        f"{outcome}.",
         f"Keep the prompt plus `load.max_tokens` within {limit} tokens."
         + (" From vLLM 0.27, longer requests only lower the acceptance rate." if asserts else ""),
         view.at("draft") if view.draft else view.at("serve", "hf_overrides"),

@@ -14,14 +14,14 @@ def native_mtp(view: CandidateView) -> Findings:
     if view.method.name != "mtp" or not drafter or is_head:
         return
     if drafter.config.get("model_type") == "deepseek_v41":
-        message = "DeepSeek-V4.1 has a DSpark drafter instead of MTP layers"
+        message = "DeepSeek-V4.1 has a DSpark drafter instead of MTP layers."
         yield error("no-mtp-layers", message, "Use `method: dspark`.", at)
     elif drafter.number("dspark_block_size") and not drafter.has_classic_mtp:
         yield finding(
             "warning" if drafter.tensors is None else "error",
             "no-mtp-layers",
-            "the model's own drafter is DSpark (it has `dspark_block_size`), "
-            "whose weights `mtp` cannot load",
+            "The model's own drafter is DSpark (it has `dspark_block_size`), whose weights `mtp` "
+            "cannot load.",
             "Use `method: dspark`.",
             at,
         )
@@ -34,10 +34,10 @@ def dfly(view: CandidateView) -> Findings:
     if view.method.name != "dfly":
         return
     if view.candidate.draft:
-        message = "`dfly` uses only the drafter that is built into the model, but a draft is given"
+        message = "`dfly` uses only the drafter that is built into the model, but a draft is given."
         yield error("draft-unused", message, "Remove `draft`.", view.at("draft"))
     if target and "dfly" not in built_in_methods(target):
-        message = "the model has no DFly drafter: its config has no `dfly_num_hidden_layers`"
+        message = "The model has no DFly drafter: its config has no `dfly_num_hidden_layers`."
         fix = f"Use `method: {next(iter(built_in_methods(target)), 'ngram')}`."
         yield error("draft-missing", message, fix, at)
 
@@ -46,18 +46,18 @@ def _mtp_weights(view: CandidateView, target: Checkpoint) -> Findings:
     if not target.mtp_layers:
         yield from _undeclared_mtp(view, target)
     elif target.tensors is None:
-        message = "the target does not list its tensors, so its MTP weights could not be checked"
+        message = "The target does not list its tensors, so its MTP weights could not be checked."
         fix = "Add model.safetensors.index.json to the folder."
         yield note("unchecked", message, fix, view.at("method"))
     elif not target.mtp_tensors:
         layers = count(target.mtp_layers, "MTP layer")
-        message = f"the config declares {layers}, but the checkpoint has no MTP weights"
+        message = f"The config declares {layers}, but the checkpoint has no MTP weights."
         fix = "Use a checkpoint that kept them. Many fine-tuned and quantized copies do not."
         yield error("mtp-weights-missing", message, fix, ("model",))
     elif mtp_quantized_by_mistake(target):
         message = (
-            f"the MTP tensors (such as `{target.mtp_tensors[0]}`) are not quantized, but they are "
-            "missing from the target's exclude list, so vLLM may load them as if they were"
+            f"The MTP tensors (such as `{target.mtp_tensors[0]}`) are not quantized, but they are "
+            "missing from the target's exclude list, so vLLM may load them as if they were."
         )
         yield warning("mtp-not-excluded", message, how_to_exclude_mtp(target), ("model",))
 
@@ -67,7 +67,9 @@ def _undeclared_mtp(view: CandidateView, target: Checkpoint) -> Findings:
     # For a few families vLLM assumes a number of layers that the config does not state.
     assumed = model_type.startswith(("mimo_v2", "minimax_m3", "longcat", "step3p", "inkling"))
     if target.mtp_tensors or (assumed and not target.rules_out_mtp):
-        message = "the target's config does not state its number of MTP layers, so N is not checked"
+        message = (
+            "The target's config does not state its number of MTP layers, so N is not checked."
+        )
         yield note("unchecked", message, None, at)
         return
     fix = "Give a `draft`, or use another method."
@@ -75,7 +77,7 @@ def _undeclared_mtp(view: CandidateView, target: Checkpoint) -> Findings:
         fix = "Gemma 4 drafts with a separate model. Give its `-assistant` checkpoint as `draft`."
     elif own := built_in_methods(target):
         fix = f"Use `method: {own[0]}`."
-    message = "`mtp` cannot run, because the target has no MTP layers and no draft is given"
+    message = "`mtp` cannot run, because the target has no MTP layers and no draft is given."
     yield error("no-mtp-layers", message, fix, at)
 
 

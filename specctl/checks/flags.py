@@ -58,13 +58,13 @@ def names(view: CandidateView) -> Findings:
             name, at = key.partition(".")[0], view.at(section, key)
             is_start = section == "serve" and len(flags_starting(name, real)) == 1
             if name in managed and value is not False:
-                message = f"`{key}` cannot be set under `{section}`"
+                message = f"`{key}` cannot be set under `{section}`."
                 yield error("misplaced-key", message, managed[name], at)
             elif name not in real and not is_start:
                 yield finding(
                     "error" if is_certain else "warning",
                     "unknown-flag" if section == "serve" else "unknown-speculative-key",
-                    f"`{name}` is not an option of `{section}` in {engine}",
+                    f"`{name}` is not an option of `{section}` in {engine}.",
                     _instead(view, section, name, value, real - set(managed), managed),
                     at,
                 )
@@ -108,7 +108,7 @@ def variables(view: CandidateView) -> Findings:
     for name, value in recipe.env_for(recipe.all_candidates()[view.index]).items():
         is_unread = name.startswith("VLLM_") and name not in (*real, *_COMPILED)
         if is_unread and (view.version_is_known or name in _REPLACED):
-            message = f"{view.vllm} does not read {name}, so the variable has no effect"
+            message = f"{view.vllm} does not read {name}, so the variable has no effect."
             fix = _instead_of_variable(view, name, value)
             yield warning("unknown-variable", message, fix, view.at("env", name))
 
@@ -130,7 +130,7 @@ def _instead_of_variable(view: CandidateView, name: str, value: str) -> str:
 
 def dotted_keys(view: CandidateView) -> Findings:
     for name, dotted in replaced_flags(view.serve).items():
-        message = f"vLLM ignores everything under `{name}`, because `{dotted}` replaces it"
+        message = f"vLLM ignores everything under `{name}`, because `{dotted}` replaces it."
         fix = "Write all its keys in one mapping, or all of them dotted."
         yield warning("flag-ignored", message, fix, view.at("serve", name))
 

@@ -28,8 +28,8 @@ def eagle3_inputs(view: CandidateView, draft: Draft) -> Findings:
         place = f"under `{section}` in" if draft.algorithm else "at the top of"
         yield view.refusal(
             "aux-count-mismatch",
-            f"the draft reads the hidden states of {count} layers, but vLLM builds its `fc` for "
-            f"{built}, so the weights will not load",
+            f"The draft reads the hidden states of {count} layers, but vLLM builds its `fc` for "
+            f"{built}, so the weights will not load.",
             f'Put `"{key}": {count}` {place} its config.json.',
             view.at("draft"),
         )
@@ -46,7 +46,7 @@ def dspark_name(view: CandidateView) -> Findings:
     name = next(iter(names), "none")
     message = (
         f"mistakes a {model_type} DSpark draft with the architecture `{name}` for DeepSeek-V4's, "
-        "and cannot load it"
+        "and cannot load it."
     )
     rename = 'set "architectures" to ["Qwen3DSparkModel"] in its config.json'
     if (name, model_type) != ("DSparkDraftModel", "qwen3"):
@@ -62,8 +62,8 @@ def n_fits_weights(view: CandidateView) -> Findings:
     if view.draft and legal and (refused := [str(n) for n in view.ns if n not in legal]):
         yield view.refusal(
             "method-unsupported",
-            f"vLLM refuses N={', '.join(refused)} for a draft with {view.draft.evidence}, "
-            f"which drafts blocks of {legal[-1]} tokens",
+            f"vLLM refuses N={', '.join(refused)} for a draft with {view.draft.evidence}, which "
+            f"drafts blocks of {legal[-1]} tokens.",
             f"Use N={legal[-1]}{' or less' if len(legal) > 1 else ''}.",
             view.at("n"),
         )
@@ -78,8 +78,8 @@ def partial_rotary(view: CandidateView) -> Findings:
     shares = (as_mapping(part).get("partial_rotary_factor") for part in parts)
     if (share := next((one for one in shares if isinstance(one, int | float)), 1)) < 1:
         message = (
-            f"the draft's config has partial_rotary_factor {share}, which speculators is reported "
-            "to ignore in training; vLLM applies it, so few tokens will be accepted"
+            f"The draft's config has partial_rotary_factor {share}, which speculators is reported "
+            "to ignore in training; vLLM applies it, so few tokens will be accepted."
         )
         fix = "Remove the key from its config.json, unless the draft was trained with it."
         yield warning("draft-rotary", message, fix, view.at("draft"))
@@ -97,7 +97,7 @@ def inherited_float16(view: CandidateView) -> Findings:
         "warning" if draft.is_dflash2 else "note",
         "draft-dtype",
         f"vLLM casts the draft to the target's float16, in which {outcome}; no drafted token "
-        "would then be accepted",
+        "would then be accepted.",
         "Set `dtype: bfloat16` under `serve`.",
         ("model",) if asked == "auto" else view.at("serve", "dtype"),
     )

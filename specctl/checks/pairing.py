@@ -17,10 +17,10 @@ _MOST_EAGLE_LAYERS = 4
 def draft_presence(view: CandidateView) -> Findings:
     method, candidate = view.method, view.candidate
     if candidate.method and method.draft == "never" and candidate.draft:
-        message = f"`{method.name}` uses no draft, but one is given"
+        message = f"`{method.name}` uses no draft, but one is given."
         yield error("draft-unused", message, "Remove `draft` or `method`.", view.at("draft"))
     if candidate.method == BASELINE and (candidate.n or candidate.speculative):
-        message = "`n` and `speculative` have no effect, as `method: none` is only the baseline"
+        message = "`n` and `speculative` have no effect, as `method: none` is only the baseline."
         yield warning("draft-unused", message, "Remove them.", view.at("n"))
     in_target = view.target is None or view.target.number("dspark_block_size")
     lacks_drafter = method.draft == "required" or (method.name == "dspark" and not in_target)
@@ -28,20 +28,20 @@ def draft_presence(view: CandidateView) -> Findings:
         return
     if view.target is None and view.version in SUBFOLDER_BY_METHOD:
         message = (
-            "the recipe has no `draft`, and specctl could not check whether the model has one in "
-            f"its `{method.name}` subfolder"
+            "The recipe has no `draft`, and specctl could not check whether the model has one in "
+            f"its `{method.name}` subfolder."
         )
         fix = "Add `draft:` if the model does not include one."
         yield note("unchecked", message, fix, view.at("method"))
     elif "subfolder" not in candidate.speculative:  # One that is still there has its own finding.
-        message = f"`{method.name}` needs a draft, and none is given"
+        message = f"`{method.name}` needs a draft, and none is given."
         yield error("draft-missing", message, f"Add `draft:`. {_TRAINED_FOR_IT}", view.at("method"))
 
 
 def target_is_a_model(view: CandidateView) -> Findings:
     own = read_draft(view.target) if view.target and not built_in_method(view.target) else None
     if own and own.method != "draft_model":
-        message = f"`model` is a draft for {own.method}, not a target: it has {own.evidence}"
+        message = f"`model` is a draft for {own.method}, not a target: it has {own.evidence}."
         meant = f"`{own.verifier}`" if own.verifier else "its target"
         fix = f"Give it as `draft`, and {meant} as `model`."
         yield error("target-is-draft", message, fix, ("model",))
@@ -60,7 +60,7 @@ def method_matches(view: CandidateView) -> Findings:
     yield finding(
         "warning" if unsure and draft.checkpoint.tensors is None else "error",
         "method-mismatch",
-        f"`method` is {asked.name}, but the draft is for {draft.method}: it has {draft.evidence}",
+        f"`method` is {asked.name}, but the draft is for {draft.method}: it has {draft.evidence}.",
         f"Write `method: {draft.method}`, or leave `method` out."
         if draft.method in METHODS
         else f"specctl does not run {draft.method}. {_TRAINED_FOR_IT}",
@@ -74,12 +74,12 @@ def sizes(view: CandidateView) -> Findings:
         return
     theirs, ours = draft.checkpoint.number("vocab_size"), target.number("vocab_size")
     if theirs and ours and theirs != ours:
-        message = f"the draft's vocabulary has {theirs} tokens, but the target's has {ours}"
+        message = f"The draft's vocabulary has {theirs} tokens, but the target's has {ours}."
         if view.method.name != "draft_model":
             # Padding and added tokens change the size; only another tokenizer also moves BOS.
             starts = {draft.checkpoint.number("bos_token_id"), target.number("bos_token_id")}
             if len(starts - {None}) == 2 and abs(theirs - ours) > ours // 20:
-                message += ", and their BOS tokens differ, so they use different tokenizers"
+                message += " Their BOS tokens differ too, so they use different tokenizers."
                 yield error("vocabulary-mismatch", message, _TRAINED_FOR_IT, at)
             else:
                 yield warning("vocabulary-differs", message, _TRAINED_FOR_IT, at)
@@ -89,12 +89,12 @@ def sizes(view: CandidateView) -> Findings:
         return
     theirs, ours = draft.target_hidden_size, target.hidden_size
     if not (theirs and ours):
-        message = "the hidden sizes were not compared, because a config does not state one"
+        message = "The hidden sizes were not compared, because a config does not state one."
         yield note("unchecked", message, None, at)
     elif theirs != ours:
         message = (
-            f"the draft was built for a hidden size of {theirs}, so it cannot run with this "
-            f"target, whose hidden size is {ours}"
+            f"The draft was built for a hidden size of {theirs}, so it cannot run with this "
+            f"target, whose hidden size is {ours}."
         )
         yield error("hidden-size-mismatch", message, _TRAINED_FOR_IT, at)
 
@@ -107,23 +107,23 @@ def taps(view: CandidateView) -> Findings:
     if draft.taps and layers and max(draft.taps) > layers:
         layer = max(draft.taps) - draft.tap_offset
         message = (
-            f"the draft reads the hidden states of layer {layer}, but the target has only "
-            f"{layers} layers"
+            f"The draft reads the hidden states of layer {layer}, but the target has only "
+            f"{layers} layers."
         )
         yield error("layer-out-of-range", message, _TRAINED_FOR_IT, at)
     stated = len(draft.taps) if draft.taps else draft.checkpoint.number("num_aux_hidden_states")
     count = stated or (_DEFAULT_EAGLE3_TAPS if draft.method == "eagle3" else None)
     width, hidden = draft.fc_width, draft.target_hidden_size
     if width is None:
-        message = "the shape of the draft's `fc` weight is not available, so it was not checked"
+        message = "The shape of the draft's `fc` weight is not available, so it was not checked."
         fix = "To check it, use a copy of the draft with safetensors weights."
         yield note("unchecked", message, fix, at)
     elif count and hidden and width != count * hidden:
         yield finding(
             "error" if stated or width > hidden else "warning",  # One state may be by design.
             "aux-count-mismatch",
-            f"the draft's config has {count} auxiliary layers of size {hidden}, "
-            f"but its `fc` weight takes {width / hidden:g} (it is {width} wide)",
+            f"The draft's config has {count} auxiliary layers of size {hidden}, but its `fc` "
+            f"weight takes {width / hidden:g} (it is {width} wide).",
             "Set the layer ids in its config.json to those it was trained with.",
             at,
         )
@@ -141,13 +141,13 @@ def provenance(view: CandidateView) -> Findings:
     )
     if draft.target_layers and target.layers and draft.target_layers != target.layers:
         message = (
-            f"the draft was trained on a target with {draft.target_layers} layers, "
-            f"but this target has {target.layers}"
+            f"The draft was trained on a target with {draft.target_layers} layers, but this "
+            f"target has {target.layers}."
         )
         yield warning("other-target", message, fix, view.at("draft"))
     name = model if paths.is_local(model) else model.partition("@")[0]
     if draft.verifier and _last_part(draft.verifier) != _last_part(name):
-        message = f"the draft was trained for `{draft.verifier}`, but the target is `{name}`"
+        message = f"The draft was trained for `{draft.verifier}`, but the target is `{name}`."
         yield warning("other-target", message, fix, view.at("draft"))
 
 
@@ -158,18 +158,18 @@ def hidden_states(view: CandidateView) -> Findings:
     gives, at = gives_hidden_states(architecture, view.version), view.at("method")
     needs = f"the hidden states that {view.method.name} needs"
     if gives is False and view.version_is_known and "model_impl" not in view.serve:
-        message = f"in vLLM {view.version}, `{architecture}` does not provide {needs}"
+        message = f"In vLLM {view.version}, `{architecture}` does not provide {needs}."
         fix = "Use `ngram` with no `draft`, or `draft_model` with a small model as the draft."
         yield error("no-hidden-states", message, fix, at)
     elif not gives:
-        message = f"it is not known whether `{architecture}` provides {needs}"
+        message = f"It is not known whether `{architecture}` provides {needs}."
         yield note("unchecked", message, "If it does not, vLLM stops while it loads the model.", at)
 
 
 def ngram_on_hybrid(view: CandidateView) -> Findings:
     name = view.method.name
     if name in ("ngram", "ngram_gpu") and view.target and view.target.has_linear_attention:
-        message = f"`{name}` is reported to corrupt the output of such a linear-attention model"
+        message = f"`{name}` is reported to corrupt the output of such a linear-attention model."
         better = "`mtp`" if view.target.mtp_layers else "a trained draft"
         fix = (
             f"Use {better} instead. If you continue, measure at temperature 0, where the output "
@@ -180,7 +180,7 @@ def ngram_on_hybrid(view: CandidateView) -> Findings:
 
 def gpu_only(view: CandidateView) -> Findings:
     if view.method.needs_gpu and view.resolved.engine.is_cpu_build:
-        message = f"`{view.method.name}` cannot run on the CPU engine, as it needs CUDA or Triton"
+        message = f"`{view.method.name}` cannot run on the CPU engine, as it needs CUDA or Triton."
         yield error("cpu-unsupported", message, "Use `ngram`, or a GPU image.", view.at("method"))
 
 

@@ -61,7 +61,7 @@ def tool_parser(view: CandidateView) -> Findings:
         if calling := sum("tools" in one and one.get("tool_choice") != "none" for one in shapes):
             message = (
                 f"`{name}` has {count(calling, 'request')} with tools, which vLLM "
-                f"{'refuses' if surely else 'refuses for most models'} without a tool parser"
+                f"{'refuses' if surely else 'refuses for most models'} without a tool parser."
             )
             yield finding("error" if surely else "warning", "tool-parser-missing", message, fix, at)
 
@@ -77,8 +77,8 @@ def min_p(view: CandidateView) -> Findings:
         )
         if refused:
             message = (
-                f"`{name}` has {count(refused, 'request')} with `min_p`, "
-                "which vLLM refuses with speculative decoding"
+                f"`{name}` has {count(refused, 'request')} with `min_p`, which vLLM refuses with "
+                "speculative decoding."
             )
             fix = "Remove `min_p` from the rows, from your clients and from the generation config."
             yield error("sampling-unsupported", message, fix, at)
@@ -89,8 +89,8 @@ def sampling_on_a_cpu(view: CandidateView) -> Findings:
     own = (one.sampling.get("temperature") for rows in view.resolved.sent.values() for one in rows)
     if is_faulty and view.method.name != BASELINE and any((*view.load.temperature, *own)):
         message = (
-            f"on a CPU, vLLM {view.version} verifies drafts incorrectly above temperature 0, "
-            "which changes the output distribution"
+            f"On a CPU, vLLM {view.version} verifies drafts incorrectly above temperature 0, "
+            "which changes the output distribution."
         )
         fix = "Measure at temperature 0, or on a GPU."
         yield error("cpu-sampling", message, fix, ("load", "temperature"))

@@ -9,6 +9,7 @@ from typing import Any
 from specctl.checks.view import CandidateView
 from specctl.common.errors import closest, suggest
 from specctl.common.findings import Finding, Findings, KeyPath, error, warning
+from specctl.common.text import sentence
 from specctl.methods.flags import MANAGED_FLAGS, REPEATED_FLAGS, lookup, to_arguments
 from specctl.methods.options import known, known_options, later_releases
 
@@ -101,12 +102,12 @@ def backend_names(view: CandidateView) -> Findings:
 
 def _invalid(view: CandidateView, message: str, fix: str, at: KeyPath) -> Finding:
     if _RECKONED.fullmatch(str(at[-1])):
-        return error("invalid-value", message, fix, at)
+        return error("invalid-value", sentence(message), fix, at)
     # An installed vLLM whose names are not its release's was changed, and may take more.
     is_stock = view.resolved.engine.options in (None, known_options(view.version))
     if view.version_is_known and is_stock:
-        return error("invalid-value", f"in vLLM {view.version}, {message}", fix, at)
-    return warning("invalid-value", f"in the vLLM releases that specctl knows, {message}", fix, at)
+        return error("invalid-value", f"In vLLM {view.version}, {message}.", fix, at)
+    return warning("invalid-value", f"In the vLLM releases that specctl knows, {message}.", fix, at)
 
 
 def _flag_fault(name: str, value: Any, takes: Takes) -> str | None:

@@ -18,8 +18,8 @@ def one_platform(resolved: Resolved) -> Findings:
     for index, name, platform in known:
         if platform != known[0][2]:
             message = (
-                f"{name} is a {platform} build of vLLM and {known[0][1]} is a {known[0][2]} "
-                "build, but all variants run on the same devices"
+                f"The variant {name} is a {platform} build of vLLM and {known[0][1]} is a "
+                f"{known[0][2]} build, but all variants run on the same devices."
             )
             fix = "Make a separate run of each, and compare them with `specctl diff`."
             yield error("invalid-value", message, fix, ("vary", index))
@@ -29,7 +29,10 @@ def same_gpus(resolved: Resolved) -> Findings:
     for at, variant in _variants(resolved):
         for name in variant.env:
             if name.endswith("_VISIBLE_DEVICES") or name == "GPU_DEVICE_ORDINAL":
-                message = f"{variant.name} sets {name}, but all variants must run on the same GPUs"
+                message = (
+                    f"The variant {variant.name} sets {name}, but all variants must run on the "
+                    "same GPUs."
+                )
                 fix = "Move it to the top-level `env`, or use --gpus."
                 yield error("invalid-value", message, fix, (*at, "env", name))
 
@@ -38,14 +41,14 @@ def without_effect(resolved: Resolved) -> Findings:
     recipe = resolved.source.recipe
     if (recipe.image or recipe.engine) and not (resolved.lock.image or resolved.lock.engine):
         key = "image" if recipe.image else "engine"
-        message = f"every variant has its own engine, so the top-level `{key}` is not measured"
+        message = f"Every variant has its own engine, so the top-level `{key}` is not measured."
         yield note("no-effect", message, "Remove it, or add a variant with only a `name`.", (key,))
     for at, variant in _variants(resolved):
         for name in variant.env:
             if variant.env[name] is None and name not in recipe.env:
                 message = (
                     f"{name} has no value, which removes a variable, but the top-level `env` does "
-                    "not set it"
+                    "not set it."
                 )
                 yield warning("no-effect", message, "Give it a value.", (*at, "env", name))
         for candidate in resolved.lock.candidates:
@@ -53,8 +56,8 @@ def without_effect(resolved: Resolved) -> Findings:
                 own, laid = getattr(candidate, section), getattr(variant, section)
                 for key in (key for key in laid if own.get(key, laid[key]) != laid[key]):
                     message = (
-                        f"{candidate.name} has its own `{key}`, which overrides the value of "
-                        f"{variant.name}"
+                        f"The candidate {candidate.name} has its own `{key}`, which overrides the "
+                        f"value of {variant.name}."
                     )
                     fix = "Move it from the candidate to the top level."
                     yield warning("no-effect", message, fix, (*at, section, key))
@@ -69,7 +72,10 @@ def same_server(resolved: Resolved) -> Findings:
     named = [(at, one.name, servers(resolved.under(one.name))) for at, one in _variants(resolved)]
     for (_, first, ours), (at, second, theirs) in combinations(named, 2):
         if ours == theirs:
-            message = f"{first} and {second} start identical servers, and both will be measured"
+            message = (
+                f"The variants {first} and {second} start identical servers, and both will be "
+                "measured."
+            )
             fix = "Keep both to measure this machine's noise. Otherwise, change one."
             yield note("same-variant", message, fix, at)
 

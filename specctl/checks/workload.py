@@ -19,7 +19,7 @@ def engine(resolved: ResolvedVariant) -> Findings:
     if image and "@" not in image and not (resolved.image_was_locked or is_file):
         tag = image.rpartition("/")[2].partition(":")[2] or "latest"
         if "latest" in tag or "nightly" in tag:
-            message = f"the image tag `{tag}` changes often, so this run may not be reproducible"
+            message = f"The image tag `{tag}` changes often, so this run may not be reproducible."
             fix = "Use a release tag, or run `specctl lock RECIPE` to pin its digest."
             yield warning("floating-image", message, fix, ("image",))
     if not was_read(resolved.version):
@@ -29,14 +29,14 @@ def engine(resolved: ResolvedVariant) -> Findings:
 
 
 def _what_is_unchecked(resolved: ResolvedVariant) -> str:
-    which = f"vLLM {resolved.engine.version}" if resolved.engine.version else "this vLLM"
+    which = f"vLLM {resolved.engine.version}" if resolved.engine.version else "This vLLM"
     oldest, *_, newest = releases_read()
     off = " and ".join(f"`{code}`" for code in NEED_THE_TABLES)
     if resolved.version is None:
         off += ", and those for the faults of particular releases,"
     return (
         f"{which} is not in specctl's tables, which cover {oldest} to {newest}. The checks {off} "
-        "are off, and a setting that other releases refuse gets a warning instead of an error"
+        "are off, and a setting that other releases refuse gets a warning instead of an error."
     )
 
 
@@ -46,19 +46,19 @@ def hardware(resolved: ResolvedVariant) -> Findings:
         return
     card, platform, gpu = card_named(named), resolved.engine.platform, resolved.engine.gpu
     if card is None:
-        message = f"specctl does not know the GPU `{named}`, so memory use was not estimated"
+        message = f"specctl does not know the GPU `{named}`, so memory use was not estimated."
         yield note("unchecked", message, suggest(named.upper(), CARDS), at)
     elif platform and platform != card.platform:
         message = (
             f"{card.name} needs a {card.platform} build of vLLM, but the recipe uses a {platform} "
-            "build"
+            "build."
         )
         yield warning("hardware-differs", message, "Change `hardware` or the engine.", at)
     elif gpu and gpu.label != card.label:
         has = f"a {gpu.label}" if gpu.is_partition else gpu.label
         message = (
-            f"the recipe is meant for {card.label}, but this machine has {has}, so the results "
-            "will differ"
+            f"The recipe is meant for {card.label}, but this machine has {has}, so the results "
+            "will differ."
         )
         yield warning("hardware-differs", message, "Change `hardware`, or run on that GPU.", at)
 
@@ -68,7 +68,7 @@ def enough_prompts(resolved: ResolvedVariant) -> Findings:
     for name, prompts in resolved.prompts.items():
         if len(prompts) < concurrency and not resolved.lock.load.curve:
             has = count(len(prompts), "prompt")
-            message = f"`{name}` has only {has}, which is too few for concurrency {concurrency}"
+            message = f"`{name}` has only {has}, which is too few for concurrency {concurrency}."
             fix = "Use more prompts. About four times the concurrency keeps the server loaded."
             yield warning("concurrency-capped", message, fix, ("load", "concurrency"))
 
@@ -77,7 +77,7 @@ def empty_flags(resolved: ResolvedVariant) -> Findings:
     for flag in (flag for flag, value in resolved.lock.serve.items() if value is None):
         fix = f"Write `{flag}: true` to turn it on, give it a value, or remove it."
         yield warning(
-            "empty-flag", f"`{flag}` has no value, so it is left out", fix, ("serve", flag)
+            "empty-flag", f"`{flag}` has no value, so it is left out.", fix, ("serve", flag)
         )
 
 
@@ -85,12 +85,12 @@ def references(resolved: ResolvedVariant) -> Findings:
     lock = resolved.lock
     for index, code in enumerate(lock.waive):
         if code not in CODES:
-            message = f"`waive` names `{code}`, which is not a finding code"
+            message = f"`waive` names `{code}`, which is not a finding code."
             yield warning("unknown-name", message, suggest(code, CODES), ("waive", index))
     names = {candidate.name for candidate in lock.candidates}
     for index, expected in enumerate(lock.expect):
         if expected.candidate and expected.candidate not in names:
-            message = f"`expect` names `{expected.candidate}`, which is not one of the candidates"
+            message = f"`expect` names `{expected.candidate}`, which is not one of the candidates."
             fix = suggest(expected.candidate, names)
             yield warning("unknown-name", message, fix, ("expect", index, "candidate"))
 
@@ -99,8 +99,8 @@ def idle_keys(resolved: ResolvedVariant) -> Findings:
     load, cost = resolved.source.recipe.load, resolved.lock.cost
     if cost and cost.requests_per_s and not resolved.lock.load.finds_capacity:
         message = (
-            "the number of GPUs for this traffic cannot be calculated, because the recipe does "
-            "not measure capacity"
+            "The number of GPUs for this traffic cannot be calculated, because the recipe does "
+            "not measure capacity."
         )
         fix = "Add an `slo`, and add `max` to `load.rate`. Or remove `requests_per_s`."
         yield warning("no-effect", message, fix, ("cost", "requests_per_s"))
@@ -109,7 +109,7 @@ def idle_keys(resolved: ResolvedVariant) -> Findings:
         "repeats": load.repeats and load.finds_capacity and len(load.rates) == 1,
     }
     for key in (key for key, is_idle in has_no_use.items() if is_idle and not load.concurrency):
-        message = f"`load.{key}` has no effect with this `load.rate`"
+        message = f"`load.{key}` has no effect with this `load.rate`."
         yield note("no-effect", message, "Remove it.", ("load", key))
 
 

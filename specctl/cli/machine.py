@@ -64,7 +64,9 @@ def clean(dry_run: bool, as_json: bool) -> None:
         print_json({"removed": not dry_run, "leftovers": [one.description for one in found]})
     else:
         verb = "Would remove" if dry_run else "Removed"
-        click.echo("\n".join(f"{verb} {one.description}" for one in found) or "Nothing to clean.")
+        click.echo(
+            "\n".join(f"{verb} {one.description}" for one in found) or "There is nothing to clean."
+        )
 
 
 @click.command()

@@ -150,7 +150,7 @@ def lock(
     source = open_source(recipe, overrides)
     path, resolved = write_lock(source, output, update=update, offline=offline, trust=trust)
     if unpinned := resolved.pins.unpinned:
-        log.warning("Not pinned: %s.", "; ".join(unpinned))
+        log.warning("These could not be pinned, so they may change: %s.", "; ".join(unpinned))
     data = {"path": str(path), "unpinned": unpinned, "lock": lock_data(resolved.lock)}
     print_result(data, Page([f"Wrote {path}"]), as_json)
 

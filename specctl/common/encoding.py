@@ -39,10 +39,12 @@ def read_text(path: Path, limit: int = limits.RECIPE_BYTES) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
         if len(data) > limit:
-            message = f"{path} is larger than the limit of {limits.size(limit)}"
+            message = f"{path} is larger than the limit of {limits.size(limit)}."
             raise InputError(message, "Check that this is the right file.")
         return decode(data)
     except OSError as failure:
-        raise InputError(f"cannot read {path}: {failure.strerror}", "Check the path.") from None
+        raise InputError(
+            f"specctl cannot read {path}: {failure.strerror}.", "Check the path."
+        ) from None
     except UnicodeError as failure:
-        raise InputError(f"cannot read {path}: {failure}", "Save it as UTF-8.") from None
+        raise InputError(f"specctl cannot read {path}: {failure}.", "Save it as UTF-8.") from None

@@ -38,7 +38,7 @@ class Offline(Unreachable):
     severity = "note"
 
     def __init__(self, what: str) -> None:
-        message = f"{what} is not in the cache, so it could not be checked or pinned"
+        message = f"{what} is not in the cache, so it could not be checked or pinned."
         super().__init__("unchecked", message, "Run once without --offline or HF_HUB_OFFLINE.")
 
 

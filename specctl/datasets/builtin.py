@@ -107,7 +107,7 @@ def builtin_file(dataset: Builtin, offline: bool) -> Path:
         if file.is_file() and file.stat().st_size < _LARGEST and hash_file(file) == dataset.sha256:
             return file
     if offline:
-        raise Offline(f"the dataset `{dataset.name}`")
+        raise Offline(f"The dataset `{dataset.name}`")
     _download(dataset, dataset.url, cached)
     return cached
 
@@ -122,10 +122,10 @@ def _download(dataset: Builtin, url: str, target: Path) -> None:
         with urlopen(url, timeout=30) as response:
             data = response.read(_LARGEST)
     except (OSError, HTTPException) as failure:
-        message = f"cannot download `{dataset.name}`: {getattr(failure, 'reason', failure)}"
+        message = f"specctl cannot download `{dataset.name}`: {getattr(failure, 'reason', failure)}"
         raise Unreachable("dataset-unreachable", message, fix) from None
     if (found := hashlib.sha256(data).hexdigest()) != dataset.sha256:
-        message = f"the download of `{dataset.name}` has sha256 {found}, not {dataset.sha256}"
+        message = f"The download of `{dataset.name}` has sha256 {found}, not {dataset.sha256}."
         raise Unreachable("dataset-unreachable", message, fix)
     with replacing(target) as file:
         file.write(data)

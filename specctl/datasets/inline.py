@@ -29,7 +29,7 @@ def with_prompts_in_files(dataset: Any) -> Any:
         return [with_prompts_in_files(item) for item in dataset]
     if named := next(filter(_is_a_dataset, dataset), None):
         raise InputError(
-            f"`dataset` has both prompts and the dataset `{named}`",
+            f"`dataset` has both prompts and the dataset `{named}`.",
             'Give the prompts as one item: {"source": [PROMPT, ...]}.',
         )
     return store_as_file(dataset)

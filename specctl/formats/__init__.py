@@ -57,7 +57,7 @@ class Migrations:
             return []
         if version > FORMAT:
             message = (
-                f"{where} has format {version}, but this specctl reads only formats 1 to {FORMAT}"
+                f"{where} has format {version}, but this specctl reads only formats 1 to {FORMAT}."
             )
             raise LaterFormat(message, "Upgrade specctl to the version that wrote it.")
         notes = []

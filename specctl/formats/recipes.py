@@ -35,7 +35,7 @@ def _drop_messages_only(recipe: Data) -> Finding | None:
         return None
     message = (
         "`messages_only` is no longer a key, so rows that are read from the file are sent whole, "
-        "with their tools, response format and system prompt"
+        "with their tools, response format and system prompt."
     )
     return note("migrated", message, "Remove the key. To send less, remove fields from the rows.")
 
@@ -89,7 +89,9 @@ def _isolate_conversations(lock: Data) -> Finding | None:
     if not any(dataset.get("group_by") for dataset in lock["dataset"]):
         return None
     lock["pins"]["isolates_conversations"] = True
-    message = "this lock is from a release in which conversations share nothing in the prefix cache"
+    message = (
+        "This lock is from a release in which conversations share nothing in the prefix cache."
+    )
     return note("migrated", message, "To let them share it, run `specctl lock RECIPE --update`.")
 
 
@@ -97,5 +99,5 @@ def _isolate_conversations(lock: Data) -> Finding | None:
 def _note_the_new_search(lock: Data) -> Finding | None:
     if "max" not in lock["load"]["rate"]:
         return None
-    message = "`rate: max` is now found by another search, so its earlier results are not reused"
+    message = "`rate: max` is now found by another search, so its earlier results are not reused."
     return note("migrated", message)

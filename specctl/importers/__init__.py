@@ -30,7 +30,7 @@ def import_recipe(
     try:
         found = server_in(text, Given(file, variables, arguments, hardware, server))
     except RecursionError:
-        raise InputError("the text nests too deeply", "Paste only the command.") from None
+        raise InputError("The text nests too deeply.", "Paste only the command.") from None
     found.hardware = hardware
     speculates = found.speculates
     try:

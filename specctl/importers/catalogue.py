@@ -25,7 +25,7 @@ def from_catalogue(data: Section, hardware: str | None) -> Server:
     try:
         return _read(data, _Hardware(hardware))
     except (KeyError, TypeError, AttributeError, ValueError):
-        message = "the file has a `model_id`, but is not laid out like a recipes.vllm.ai file"
+        message = "The file has a `model_id`, but is not laid out like a recipes.vllm.ai file."
         raise InputError(message, "Paste the command that it stands for.") from None
 
 

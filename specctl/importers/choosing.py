@@ -34,7 +34,7 @@ def chosen_launch(reading: Reading, wanted: str | None) -> tuple[Launch, int, st
         found = [at for at in places if wanted in (str(at + 1), launches[at].place.name)]
         if len(found) != 1:
             raise InputError(
-                f"`{wanted}` is not one of the servers", f"Give the number of one: {listed}."
+                f"`{wanted}` is not one of the servers.", f"Give the number of one: {listed}."
             )
     else:
         found = sorted(
@@ -54,7 +54,7 @@ def chosen_server(reading: Reading, wanted: str | None) -> Server:
     for what in reading.operated:
         server.leave_out(what, "an operator builds its command")
     for unread in reading.failures:
-        server.leave_out("another container", unread.message)
+        server.notes.append(f"specctl leaves out another container. {unread.message}")
     if others and not wanted:
         server.notes.append(f"{others} This recipe is for number {number}.")
     if reading.required:

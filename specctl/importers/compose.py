@@ -54,7 +54,7 @@ class _Project:
         """A service, laid over the one that it extends."""
         self._reading.spend(STEP)
         if name not in services:
-            raise InputError(f"there is no service `{name}` to extend", "Check `extends`.")
+            raise InputError(f"There is no service `{name}` to extend.", "Check `extends`.")
         service = dict(mapping(services[name], f"the service {name}"))
         service["environment"] = _environment(service.get("environment"))
         for key in ("env_file", "volumes"):  # Their paths start from their own file's folder.
@@ -66,7 +66,9 @@ class _Project:
         if keys.get("file"):
             path = joined_path(folder, self._filled(keys["file"]))
             if (source := self._host.read(path, anywhere=True)) is None:
-                raise InputError(f"{name} extends {shown(path)}, which is not here", _MERGE)
+                raise InputError(
+                    f"The service {name} extends {shown(path)}, which is not here.", _MERGE
+                )
             other = [
                 mapping(node.plain(as_typed=True), path)
                 for node in documents_in(source, path).values()
@@ -134,7 +136,7 @@ class _Project:
             words = shlex.split(self._filled(service[key]))
         except ValueError:
             fix = "Check its quotes, or write it as a list."
-            raise InputError(f"a quote in the {key} of {name} is never closed", fix) from None
+            raise InputError(f"A quote in the {key} of {name} is never closed.", fix) from None
         # A `\` at the end of a line leaves white space before the next word.
         return [word.lstrip() for word in words if word.strip() or not word]
 
@@ -188,7 +190,7 @@ def _up_to_brace(rest: str, name: str) -> tuple[str, str]:
         depth += 1 if brace[0] == "{" else -1
         if not depth:
             return rest[: brace.start()], rest[brace.end() :]
-    raise InputError(f"`${{{name}` is never closed", "Add its `}`.")
+    raise InputError(f"`${{{name}` is never closed.", "Add its `}`.")
 
 
 def _environment(value: Any) -> dict[str, Any]:

@@ -28,7 +28,10 @@ def documents_in(text: str, name: str) -> dict[int, tree.Node]:
         if _HELM.search(text) and "{{" in line:
             return _helm_template(name)
         if re.search(r"(: |^|[-\[,]) *\{[{%]", line):
-            return InputError(f"{name} is a template (line {failure.line})", "Render it first.")
+            return InputError(
+                f"specctl cannot import {name}, because it is a template (line {failure.line}).",
+                "Render it first.",
+            )
         where = f"{name}:{failure.line}" if failure.line else name
         return InputError(f"{where}: {failure.message}", failure.fix)
 
@@ -46,7 +49,11 @@ def documents_in(text: str, name: str) -> dict[int, tree.Node]:
 
 def _helm_template(name: str) -> InputError:
     fix = "Render it first: `helm template CHART | specctl import -`."
-    return InputError(f"{name} is a Helm template, so it does not hold its values", fix)
+    return InputError(
+        f"specctl cannot import {name}, because it is a Helm template and does not hold its "
+        "values.",
+        fix,
+    )
 
 
 def require_sound(value: Any) -> None:
@@ -65,7 +72,7 @@ def _require_not_faulty(value: Any) -> None:
 def mapping(value: Any, what: str) -> dict[str, Any]:
     _require_not_faulty(value)
     if not isinstance(value or {}, dict):
-        raise InputError(f"{what} is not a YAML mapping", "Check its indentation.")
+        raise InputError(f"In this file, {what} is not a YAML mapping.", "Check its indentation.")
     return value or {}
 
 
@@ -76,7 +83,7 @@ def mappings(value: Any, what: str) -> Iterator[dict[str, Any]]:
 def listed(value: Any, what: str) -> list[Any]:
     _require_not_faulty(value)
     if not isinstance(value or [], list):
-        raise InputError(f"{what} is not a list", "Start each item with `- `.")
+        raise InputError(f"In this file, {what} is not a list.", "Start each item with `- `.")
     return value or []
 
 
@@ -87,5 +94,5 @@ def texts(value: Any, what: str) -> list[str]:
 def text(value: Any, what: str) -> str:
     _require_not_faulty(value)
     if isinstance(value, dict | list):
-        raise InputError(f"{what} is not text", "Put it in quotes.")
+        raise InputError(f"In this file, {what} is not text.", "Put it in quotes.")
     return value or ""

@@ -61,4 +61,4 @@ def code_blocks(page: str) -> list[tuple[str, int, str]]:
 
 def _not_read(what: str) -> InputError:
     fix = "Paste the command that it starts, with its variables: `NAME=VALUE vllm serve ...`."
-    return InputError(f"{what}, which `specctl import` does not read", fix)
+    return InputError(f"It seems that {what}, which `specctl import` does not read.", fix)

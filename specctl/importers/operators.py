@@ -37,5 +37,5 @@ def may_start_a_server(item: dict[str, Any]) -> bool:
 
 
 def refusal(what: str) -> InputError:
-    message = f"an operator builds the command of {what}, so the file does not show all of it"
+    message = f"An operator builds the command of {what}, so the file does not show all of it."
     return InputError(message, IMPORT_THE_POD)

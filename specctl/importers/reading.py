@@ -50,7 +50,7 @@ class Reading:
     def spend(self, work: int) -> None:
         self.work += work
         if self.work > _MOST_WORK:
-            message = "the script's variables or loops grow without bound"
+            message = "The script's variables or loops grow without bound."
             raise InputError(message, "Paste only the command that starts vLLM.")
 
 

@@ -54,7 +54,7 @@ class Server:
     def take_arguments(self, arguments: Sequence[str], place: Place | None = None) -> None:
         """Later flags win, and all of them win over a --config file, as in vLLM."""
         for word in filter(_TYPOGRAPHIC.match, arguments):
-            message = f"`{shown(word)[:40]}` has a curly quote or a long dash"
+            message = f"`{shown(word)[:40]}` has a curly quote or a long dash."
             raise InputError(message, "A shell reads it as text. Retype it as ', \" or --.")
         groups = grouped(arguments)
         own = [values for flag, values in groups if flag in (None, "model") and values]
@@ -83,23 +83,24 @@ class Server:
         text = place.read(name, anywhere=True)
         if text is None:
             fix = "Run specctl in the folder that has it, or import that file itself."
-            raise InputError(f"there is no --config file {shown(name)}", fix)
+            raise InputError(f"There is no --config file {shown(name)}.", fix)
         if not is_known(without_unset(text)):
             message = (
-                f"{shown(name)} holds {first_unknown(without_unset(text))}, which is not known"
+                f"The file {shown(name)} holds {first_unknown(without_unset(text))}, which is not "
+                "known."
             )
             raise InputError(message, "Import that file itself, once it is written.")
         documents = list(documents_in(text, shown(name)).values())
         if len(documents) != 1 or not isinstance(documents[0].value, dict):
             fix = "Write `flag: value` on each line."
-            raise InputError(f"{shown(name)} is not a YAML mapping of flags", fix)
+            raise InputError(f"The file {shown(name)} is not a YAML mapping of flags.", fix)
         self.take_config(documents[0].plain())
 
     def _take_model(self, words: list[str]) -> None:
         word = words[-1]
         if is_mark(word) and SPECULATION.search(shown(word)):
             fix = "Give that variable, as in `specctl import NAME=VALUE FILE`."
-            raise InputError(f"the server may speculate, but {shown(word)} is not known", fix)
+            raise InputError(f"The server may speculate, but {shown(word)} is not known.", fix)
         if self.model and is_mark(word):
             why = "it is not known" if without_unset(word) else "it is not set"
             self.leave_out(shown(word), why)
@@ -107,7 +108,7 @@ class Server:
             fix = "Check its quotes and line continuations."
             if re.match(r"--[\w.-]+\s", word):
                 fix = "A flag and its value are two items of a list, or one with `=` between them."
-            raise InputError(f"the command has a stray word, `{shown(word)[:40]}`", fix)
+            raise InputError(f"The command has a stray word, `{shown(word)[:40]}`.", fix)
         else:
             self.model = word
 

@@ -56,11 +56,16 @@ class Given:
 
 def server_in(text: str, given: Given) -> Server:
     if re.search(f"[\0{MARKS}\ud800-\udfff]", text):
-        raise InputError(f"{given.name} is binary, not text", _WHAT_IS_READ)
+        raise InputError(
+            f"specctl cannot import {given.name}, because it is binary, not text.", _WHAT_IS_READ
+        )
     form = format_of(text, given.file)
     limit = limits.RECIPE_BYTES if form == "shell" else limits.IMPORT_BYTES
     if len(text) > limit:
-        message = f"{given.name} is larger than the limit of {limits.size(limit)}"
+        message = (
+            f"specctl cannot import {given.name}, because it is larger than the limit of "
+            f"{limits.size(limit)}."
+        )
         raise InputError(message, "Give only the part that starts vLLM.")
     try:
         if form == "yaml":
@@ -68,7 +73,7 @@ def server_in(text: str, given: Given) -> Server:
         is_page = form == "markdown" and (given.file or not _only_quotes_fences(text, given))
         reading = _from_page(text, given) if is_page else _from_script(text, given)
     except Unclosed:
-        raise InputError("a `${`, `$(` or quote is never closed", "Close it.") from None
+        raise InputError("A `${`, `$(` or quote is never closed.", "Close it.") from None
     if not reading.launches:
         raise _nothing_found(text, reading, given)
     return chosen_server(reading, given.server)
@@ -86,13 +91,17 @@ def _from_yaml(text: str, given: Given) -> Server:
     reading = Reading(given.variables)
     data = read_deployment(text, given, reading)
     if given.arguments:
-        raise InputError(f"{given.name} takes no arguments", "Put options before the file's name.")
+        raise InputError(
+            f"Only a script can be given arguments, and {given.name} takes no arguments.",
+            "Put options before the file's name.",
+        )
     if data is None:
         require_launch(text, given, reading)
         return chosen_server(reading, given.server)
     if "dataset" in data and set(data) <= set(Recipe.model_fields):
         raise InputError(
-            f"{given.name} is a recipe already", f"Run `specctl validate {given.file or 'FILE'}`."
+            f"There is nothing to import, because {given.name} is a recipe already.",
+            f"Run `specctl validate {given.file or 'FILE'}`.",
         )
     if isinstance(data.get("model"), dict) and "model_id" in data["model"]:
         return from_catalogue(data, given.hardware)
@@ -116,7 +125,7 @@ def require_launch(text: str, given: Given, reading: Reading) -> None:
         "If an image's entry point, a wrapper or an operator builds the command, paste the command "
         "of the running server, or import the YAML of its running pod."
     )
-    raise InputError(f"no container in {given.name} starts vLLM itself{unread}", fix)
+    raise InputError(f"No container in {given.name} starts vLLM itself{unread}.", fix)
 
 
 def _require_flags(data: dict[str, Any], given: Given) -> None:
@@ -137,7 +146,9 @@ def _require_flags(data: dict[str, Any], given: Given) -> None:
         "If another program builds a command from it, paste that command, or import the YAML of "
         "the running pod or the output of `helm template`."
     )
-    raise InputError(f"{given.name} is not a --config file: {reason}", fix)
+    raise InputError(
+        f"specctl cannot import {given.name}, because it is not a --config file: {reason}.", fix
+    )
 
 
 def read_deployment(text: str, given: Given, reading: Reading) -> dict[str, Any] | None:
@@ -150,12 +161,20 @@ def read_deployment(text: str, given: Given, reading: Reading) -> dict[str, Any]
     projects = [at for at, keys in documents.items() if "services" in keys and at not in manifests]
     if projects[1:] or (len(documents) > 1 and not manifests):
         fix = "Keep one, or import the output of `docker compose config`."
-        raise InputError(f"{given.name} holds {len(documents)} YAML documents", fix)
+        raise InputError(
+            f"specctl cannot import {given.name}, because it holds {len(documents)} YAML "
+            "documents.",
+            fix,
+        )
     if not nodes:
-        raise InputError(f"{given.name} is empty", _WHAT_IS_READ)
+        raise InputError(
+            f"There is nothing to import, because {given.name} is empty.", _WHAT_IS_READ
+        )
     if not documents:
         require_sound([node.value for node in nodes.values()])
-        raise InputError(f"{given.name} is not a YAML mapping", _WHAT_IS_READ)
+        raise InputError(
+            f"specctl cannot import {given.name}, because it is not a YAML mapping.", _WHAT_IS_READ
+        )
     read_manifests(manifests, given.host, reading)
     for at in projects:
         read_compose(documents[at], given.file, replace(given.host, at=(at,)), reading)
@@ -204,16 +223,25 @@ def _nothing_found(text: str, reading: Reading, given: Given) -> InputError:
     named = [n for n, line in lines if SERVES.search(line) and not line.lstrip().startswith("#")]
     if named and reading.stop:
         without = names_of(set(reading.assumed))
-        message = f"{given.name} stops on {reading.stop[0]} before it starts vLLM"
-        message += f", when it is run without {without}" if without else ""
+        message = (
+            f"There is nothing to import, because {given.name} stops on {reading.stop[0]} before "
+            "it starts vLLM"
+        )
+        message += f", when it is run without {without}." if without else "."
         return InputError(message, f"Give what it needs, as in {WITH_INPUTS}.")
     if named:
-        message = f"line {named[0]} of {given.name} names vLLM, but specctl finds no server there"
+        message = f"Line {named[0]} of {given.name} names vLLM, but specctl finds no server there."
         return InputError(message, f"Paste the command, or give its inputs: {WITH_INPUTS}.")
     if reading.unread and (given.file or len(text.split()) > 1):
-        message = f"{given.name} does not start vLLM itself, and {reading.unread[0]} cannot be read"
+        message = (
+            f"There is nothing to import, because {given.name} does not start vLLM itself, and "
+            f"{reading.unread[0]} cannot be read."
+        )
         return InputError(message, "Import that file.")
     if given.file:
-        return InputError(f"{given.name} holds no command that starts vLLM", _WHAT_IS_READ)
-    message = f"`{text[:80]}` is neither a file nor a command that starts vLLM"
+        return InputError(
+            f"There is nothing to import, because {given.name} holds no command that starts vLLM.",
+            _WHAT_IS_READ,
+        )
+    message = f"`{text[:80]}` is neither a file nor a command that starts vLLM."
     return InputError(message, _WHAT_IS_READ)

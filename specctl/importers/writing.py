@@ -41,7 +41,7 @@ def recipe_text(server: Server) -> str:
     if not isinstance(server.model, str):
         fix = "Put it after `vllm serve`, or under `model:` in a --config file."
         wrapper = f" An entry point or an operator may add it. {IMPORT_THE_POD}"
-        raise InputError("no model is named in the command", fix + wrapper * bool(server.image))
+        raise InputError("No model is named in the command.", fix + wrapper * bool(server.image))
     flags = dict(server.flags)
     for name in replaced_flags(flags):
         del flags[name]
@@ -81,7 +81,8 @@ def _alternatives(server: Server, model: str) -> dict[str, dict[str, Any]]:
         try:
             keys = _speculation(mode.flags, server, model)
         except InputError as failure:
-            server.leave_out(f"the mode `{name}`" if name else "speculation", failure.message)
+            what = f"the mode `{name}`" if name else "speculation"
+            server.notes.append(f"specctl leaves out {what}. {failure.message}")
             continue
         own = {"serve": _kept_flags(mode.flags, server), "env": _kept_variables(mode.env, server)}
         candidates[name] = keys | {key: value for key, value in own.items() if value}
@@ -95,7 +96,7 @@ def _speculation(flags: dict[str, Any], server: Server, model: str) -> dict[str,
     config = {} if config in _NOT_SET else config
     if not isinstance(config, dict):
         fix = "Use double quotes inside the JSON, and in a shell, single quotes around it."
-        raise InputError("--speculative-config is not a JSON object, so vLLM would refuse it", fix)
+        raise InputError("--speculative-config is not a JSON object, so vLLM would refuse it.", fix)
     config = dict(config)
     for flag in list(flags):
         head, _, key = flag.partition(".")
@@ -108,7 +109,7 @@ def _speculation(flags: dict[str, Any], server: Server, model: str) -> dict[str,
     n = config.pop("num_speculative_tokens", None)
     if n is not None and not re.fullmatch(r"[1-9]\d*", str(n)):
         fix = "Give 1 or more. For a server without speculation, leave --speculative-config out."
-        raise InputError(f"num_speculative_tokens is {shown(n)}, which vLLM refuses", fix)
+        raise InputError(f"`num_speculative_tokens` is {shown(n)}, which vLLM refuses.", fix)
     if n is None:
         server.notes.append("The file gives no N, so the recipe tries several. Set `n` for one.")
     for key in [key for key, value in config.items() if holds_secret(key, value)]:
@@ -120,9 +121,9 @@ def _speculation(flags: dict[str, Any], server: Server, model: str) -> dict[str,
         method, draft = method or str(draft).strip("[]"), None
     if method and (method not in METHODS or method == BASELINE):
         fix = f"Use one of {', '.join(name for name in METHODS if name != BASELINE)}."
-        raise InputError(f"specctl does not run the method `{method}`", fix)
+        raise InputError(f"specctl does not run the method `{method}`.", fix)
     if not (method or draft or config.get("subfolder")):
-        message = "the speculative config names neither a method nor a draft model"
+        message = "The speculative config names neither a method nor a draft model."
         raise InputError(message, "Add `method` or `model` to it.")
     if draft or revision:
         draft = _pinned(draft or server.model, revision, server)
@@ -148,7 +149,7 @@ def _pinned(model: object, revision: object, server: Server) -> str:
 def _require_filled(name: str) -> None:
     _require_set(name)
     if found := _LEFT_TO_FILL.search(name):
-        raise InputError(f"the value of {found[0]} is not known", "Replace it with its value.")
+        raise InputError(f"The value of {found[0]} is not known.", "Replace it with its value.")
 
 
 def _require_set(value: object) -> None:
@@ -156,7 +157,7 @@ def _require_set(value: object) -> None:
         variable = re.match(r"\$[{(]?([A-Z_][A-Z0-9_]*|[a-z_]\w*(?=$| \())\b", what)
         fix = f", or give it: `specctl import {variable[1]}=VALUE FILE`" if variable else ""
         fix = ", or give the script's arguments after its name" if what[1:2].isdigit() else fix
-        raise InputError(f"the value of {what} is not known", f"Replace it with its value{fix}.")
+        raise InputError(f"The value of {what} is not known.", f"Replace it with its value{fix}.")
 
 
 def _kept_flags(flags: dict[str, Any], server: Server) -> dict[str, Any]:

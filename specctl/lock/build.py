@@ -288,13 +288,13 @@ class _Builder:
         elif before and before.by_earlier_reader and self._is_read_anew(dataset, before, pin):
             message = (
                 f"`{name}` now gives different prompts than when an earlier specctl locked it. "
-                "Rows are now sent whole, with their tools, images and later turns, or left out"
+                "Rows are now sent whole, with their tools, images and later turns, or left out."
             )
             fix = "Run `specctl lock RECIPE`, and do not compare new results with the old ones."
             self.problems.findings.append(warning("migrated", message, fix, at))
         given = self.given.prompts.get(name)
         if asked and pin.count < asked and (not given or given.sha256 != pin.sha256):
-            message = f"`{name}` has {pin.count} prompts, but `load.prompts` asks for {asked}"
+            message = f"`{name}` has {pin.count} prompts, but `load.prompts` asks for {asked}."
             fix = f"All {pin.count} are used. Add rows, or lower load.prompts."
             self.problems.findings.append(warning("too-few-rows", message, fix, at))
 

@@ -54,12 +54,12 @@ def _infer_method(
     fix = f"Add `method:` with one of {', '.join(METHODS)}."
     if draft:
         fix = "Use another draft. `specctl drafts MODEL` lists the known ones."
-        message = f"the draft is for `{draft.method}`, which specctl does not run"
+        message = f"The draft is for `{draft.method}`, which specctl does not run."
         findings.append(error("method-unknown", message, fix, (*at, "draft")))
     elif candidate.draft or resolved.target is None:
-        message = "the method could not be detected, because the checkpoint's config was not read"
+        message = "The method could not be detected, because the checkpoint's config was not read."
         findings.append(note("unchecked", message, fix, at))
     else:
-        message = "the recipe has no `method` or `draft`, and the model has no built-in drafter"
+        message = "The recipe has no `method` or `draft`, and the model has no built-in drafter."
         findings.append(error("method-unknown", message, fix, at))
     return None

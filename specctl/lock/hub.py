@@ -66,7 +66,7 @@ class Hub:
     def commit(self, repository: str, revision: str, kind: str = "model") -> str:
         if not _REPOSITORY.fullmatch(repository) or ".." in repository:
             fix = "Write OWNER/NAME, or start a folder with ./ (relative to the recipe) or /."
-            message = f"`{repository}` is not a valid Hugging Face repository id"
+            message = f"`{repository}` is not a valid Hugging Face repository id."
             raise Unresolved("repo-missing", message, fix)
         if is_commit(revision):
             return revision
@@ -119,8 +119,8 @@ class Hub:
                 return folder
             if not self.offline:
                 raise
-            message = f"the weights of `{name}` are not cached"
-            message += f" completely: {missing[0]} is missing" if folder.is_dir() else ""
+            message = f"The weights of `{name}` are not cached"
+            message += f" completely: {missing[0]} is missing." if folder.is_dir() else "."
             raise Unreachable("unchecked", message, str(failure.fix)) from None
 
     def is_open_dataset(self, repository: str) -> bool:

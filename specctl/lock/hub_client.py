@@ -113,7 +113,7 @@ def _no_config(repository: str, prefix: str, subfolders: list[str]) -> Unresolve
     if subfolders:
         drafts = " or ".join(f"`{repository}/{name}`" for name in subfolders[:5])
         fix = f"If the draft is in a subfolder, write {drafts} as `draft`."
-    return Unresolved("checkpoint-unreadable", f"`{repository}` has no {prefix}{CONFIG}", fix)
+    return Unresolved("checkpoint-unreadable", f"`{repository}` has no {prefix}{CONFIG}.", fix)
 
 
 def _header(repository: str, commit: str, name: str) -> Shapes:
@@ -135,7 +135,7 @@ def _explained(repository: str, revision: str) -> Iterator[None]:
     except (httpx2.HTTPError, errors.OfflineModeIsEnabled, ConnectionError) as failure:
         raise _explain(failure, repository, revision) from None
     except (errors.SafetensorsParsingError, ValueError) as failure:
-        message = f"cannot read `{repository}`: {redact(str(failure))}"
+        message = f"specctl cannot read `{repository}`: {redact(str(failure))}"
         raise Unresolved(
             "checkpoint-unreadable",
             message,
@@ -144,32 +144,34 @@ def _explained(repository: str, revision: str) -> Iterator[None]:
     except RuntimeError as failure:  # All that Xet, the hub's storage client, raises.
         cause = re.sub(r"\?\S+", "", redact(str(failure)).partition("\n")[0])  # A URL is signed.
         fix = "Try again, or set HF_HUB_DISABLE_XET=1 to download over plain HTTP."
-        message = f"cannot download `{repository}`: {cause[:300]}"
+        message = f"specctl cannot download `{repository}`: {cause[:300]}"
         raise Unreachable("hub-unreachable", message, fix) from None
 
 
 def _explain(failure: BaseException, repository: str, revision: str) -> Unresolved:
     if isinstance(failure, errors.GatedRepoError):
-        message = f"`{repository}` is gated, and you do not have access to it"
+        message = f"`{repository}` is gated, and you do not have access to it."
         fix = f"Accept its terms at https://huggingface.co/{repository}, then set HF_TOKEN."
         return Unresolved("repo-gated", message, fix)
     if isinstance(failure, errors.RevisionNotFoundError):
         fix = "Name one that it has. To renew a pinned commit, run `specctl lock RECIPE --update`."
-        return Unresolved("revision-missing", f"`{repository}` has no revision `{revision}`", fix)
+        return Unresolved("revision-missing", f"`{repository}` has no revision `{revision}`.", fix)
     if isinstance(failure, errors.RepositoryNotFoundError):
         fix = "Check the spelling. If it is private, set HF_TOKEN. Start a folder with ./ or /."
-        return Unresolved("repo-missing", f"the hub has no repository `{repository}`", fix)
+        return Unresolved("repo-missing", f"The hub has no repository `{repository}`.", fix)
     if isinstance(failure, errors.EntryNotFoundError) and isinstance(failure, httpx2.HTTPError):
-        return Unresolved("file-missing", f"`{repository}` has no such file", "Check its name.")
+        return Unresolved("file-missing", f"`{repository}` has no such file.", "Check its name.")
     status = failure.response.status_code if isinstance(failure, errors.HfHubHTTPError) else None
     if status == 429:
-        message = f"`{repository}` could not be read, because the hub's rate limit was reached"
+        message = f"`{repository}` could not be read, because the hub's rate limit was reached."
         fix = "Wait a few minutes, set HF_TOKEN for a higher limit, or use --offline."
         return Unreachable("hub-rate-limited", message, fix)
     if status in (401, 403):
-        message = f"the hub denied access to `{repository}` (HTTP {status})"
+        message = f"The hub denied access to `{repository}` (HTTP {status})."
         fix = "Check HF_TOKEN and its permissions, and any proxy or mirror in between."
         return Unreachable("hub-denied", message, fix)
     cause = f"HTTP {status}" if status else redact(str(failure)).partition("\n")[0]
     fix = "Check the network and HF_ENDPOINT, or use --offline to work from the cache."
-    return Unreachable("hub-unreachable", f"cannot reach the hub for `{repository}`: {cause}", fix)
+    return Unreachable(
+        "hub-unreachable", f"specctl cannot reach the hub for `{repository}`: {cause}", fix
+    )

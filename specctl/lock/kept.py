@@ -42,8 +42,8 @@ def as_sampled(
 
 def edited(dataset: Dataset) -> Unresolved:
     message = (
-        f"the keys of `{default_name(dataset)}` have changed since its stored prompts were "
-        f"sampled, and there is no file {dataset.source} to sample them from again"
+        f"The keys of `{default_name(dataset)}` have changed since its stored prompts were "
+        f"sampled, and there is no file {dataset.source} to sample them from again."
     )
     return Unresolved("dataset-changed", message, "Undo the change, or name the file in `source`.")
 

@@ -31,7 +31,7 @@ def keep_locked_load(lock: Lock, kept: dict[str, Any] | None) -> Iterator[Findin
     if used:
         lock.load = Load.model_validate(stated | used)
         values = ", ".join(f"{key}: {shown(value)}" for key, value in used.items())
-        message = f"the lock is from an earlier specctl, and keeps that release's load ({values})"
+        message = f"The lock is from an earlier specctl, and keeps that release's load ({values})."
         fix = "Run `specctl lock RECIPE --update` to use the current defaults."
         yield note("migrated", message, fix, ("load",))
 
@@ -64,7 +64,7 @@ def complete_load(lock: Lock, platform: Platform | None) -> Iterator[Finding]:
         fixed_by = "drain" if load.drain else "repeats"
         for key in ("precision", "max_seconds"):
             if getattr(load, key) is not None:
-                message = f"`load.{key}` has no effect, as `load.{fixed_by}` sets how long to run"
+                message = f"`load.{key}` has no effect, as `load.{fixed_by}` sets how long to run."
                 yield note("passes-fixed", message, "Remove one of them.", ("load", key))
         load.precision = load.max_seconds = None
         load.repeats = load.repeats or _DRAINED_PASSES

@@ -22,11 +22,11 @@ Shapes = Mapping[str, list[int] | None]
 def read_folder(folder: Path) -> Checkpoint:
     if not folder.is_dir():
         fix = "Give a path relative to the recipe. For a Hugging Face id, leave out the ./ or /."
-        raise Unresolved("folder-missing", f"there is no folder {folder}", fix)
+        raise Unresolved("folder-missing", f"There is no folder {folder}.", fix)
     sizes = {file.name: file.stat().st_size for file in sorted(folder.iterdir()) if file.is_file()}
     if CONFIG not in sizes:
         fix = f"Name the folder that holds {CONFIG}."
-        raise Unresolved("checkpoint-unreadable", f"{folder} has no {CONFIG}", fix)
+        raise Unresolved("checkpoint-unreadable", f"{folder} has no {CONFIG}.", fix)
     return read_checkpoint(
         sizes,
         lambda name, limit: read_json(folder / name, limit),
@@ -81,7 +81,10 @@ def read_json(path: Path, limit: int) -> dict[str, Any]:
 
 def require_within(what: str, size: int, limit: int) -> None:
     if size > limit:
-        message = f"{what} is {limits.size(size)}, which is over the limit of {limits.size(limit)}"
+        message = (
+            f"The size of {what} is {limits.size(size)}, which is over the limit of "
+            f"{limits.size(limit)}."
+        )
         raise Unresolved("limit-exceeded", message, "Check that this is a model checkpoint.")
 
 
@@ -107,5 +110,5 @@ def _object(text: str) -> dict[str, Any]:
 
 
 def _unreadable(path: Path, failure: Exception) -> Unresolved:
-    message = f"cannot read {path}: {failure}"
+    message = f"specctl cannot read {path}: {failure}"
     return Unresolved("checkpoint-unreadable", message, "Download or write the file again.")

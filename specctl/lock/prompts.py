@@ -92,7 +92,7 @@ def sample_dataset(
     sha256 = hash_content(file)
     if dataset.sha256 not in (None, sha256):
         message = (
-            f"{source} has changed: its sha256 is {sha256}, but the recipe pins {dataset.sha256}"
+            f"{source} has changed: its sha256 is {sha256}, but the recipe pins {dataset.sha256}."
         )
         fix = "Use the file that has the pinned hash. To measure other prompts, update the hash."
         raise Unresolved("dataset-changed", message, fix)
@@ -103,7 +103,8 @@ def sample_dataset(
     try:
         sample = take_sample(file, read, size, seed, builtin_with_hash(sha256), may_be_fewer)
     except BadData as failure:
-        raise Unresolved(failure.code, f"{source}: {failure.problem}", failure.fix) from None
+        message = f"{source} cannot be used: {failure.problem.removesuffix('.')}."
+        raise Unresolved(failure.code, message, failure.fix) from None
     # The lock states `images` only where that has changed the sample.
     locked = read if HAS_IMAGE in sample.skipped else dataset
     locked = locked.model_copy(update={"column": sample.column})
@@ -120,7 +121,7 @@ def _require_own_copy(dataset: Dataset, at: KeyPath) -> None:
         key = f"dataset.{dataset.name or at[-1]}.source"  # --set knows only stated names.
         raise Unresolved(
             "dataset-missing",
-            f"the prompts of `{name}` are not included, and there is no file {source}",
+            f"The prompts of `{name}` are not included, and there is no file {source}.",
             "Prompts are shared only with `dataset.public: true`, so you need your own copy of "
             f"the file. Name it with --set {shlex.quote(f'{key}=PATH')}. "
             f"It is checked by its hash: its sha256 must be {dataset.sha256}.",
@@ -142,13 +143,13 @@ def _find(source: str, hub: Hub) -> Path:
         return hub.dataset_file(file.repository, file.revision, file.name)
     if "://" in source:
         fix = "Download the file, or write hf://datasets/OWNER/NAME/FILE for one on the hub."
-        raise Unresolved("dataset-missing", f"{source} is not a hub dataset file", fix)
+        raise Unresolved("dataset-missing", f"{source} is not a hub dataset file.", fix)
     if not Path(source).is_file():
         meant = closest(Path(source).name.lower(), BUILTINS)
         fix = (
             "Give a path relative to the recipe, or hf://datasets/OWNER/NAME/FILE. "
             f"The built-in datasets are {', '.join(BUILTINS)}."
         )
-        message = f"there is no dataset file {source}"
+        message = f"There is no dataset file {source}."
         raise Unresolved("dataset-missing", message, f"Did you mean `{meant}`?" if meant else fix)
     return Path(source)

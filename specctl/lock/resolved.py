@@ -156,7 +156,7 @@ def merge_findings(recipe: Recipe, by_variant: list[list[Finding]]) -> Iterator[
             key = _key_in_variant(recipe, variant, found.at)
             if key is not None or not all(found in others for others in by_variant):
                 at = ("vary", index, *(key or ()))
-                message = f"under {variant.name}: {found.message}"
+                message = f"Under {variant.name}: {found.message}"
                 named = {"message": message, "without_variant": found.message, "at": at}
                 yield found.model_copy(update=named)
             else:

@@ -45,8 +45,8 @@ def assumed_sampling(resolved: ResolvedVariant) -> Iterator[Finding]:
         is_open = resolved.lock.model == AS_SERVED and not resolved.source.recipe.pins
         unless = " unless their model is on the hub" * is_open
         message = (
-            f"the servers do not report their sampling defaults, so{unless} a row without a "
-            f"temperature is sent at {resolved.lock.load.temperature[0]:g}"
+            f"The servers do not report their sampling defaults, so{unless} a row without a "
+            f"temperature is sent at {resolved.lock.load.temperature[0]:g}."
         )
         fix = "Temperature changes acceptance. Set load.temperature, or give a hub id as `model`."
         yield warning("unchecked", message, fix, ("servers",))

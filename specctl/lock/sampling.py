@@ -26,7 +26,7 @@ def complete_sampling(resolved: ResolvedVariant, known: Pins) -> Iterator[Findin
         return
     source = lock.serve.get("generation_config") or "auto"
     if source not in ("auto", "vllm") and "temperature" not in stated:
-        message = f"specctl cannot read the sampling defaults in {source}, and assumes vLLM's own"
+        message = f"specctl cannot read the sampling defaults in {source}, and assumes vLLM's own."
         yield warning("unchecked", message, "Set load.temperature.", ("serve", "generation_config"))
     generation = resolved.target.generation if resolved.target and source == "auto" else None
     overrides = {key: lookup(lock.serve, f"override_generation_config.{key}") for key in _KEYS}
@@ -40,7 +40,7 @@ def complete_sampling(resolved: ResolvedVariant, known: Pins) -> Iterator[Findin
         resolved.engine.platform == "cpu" and resolved.version in versions.CPU_SAMPLES_WRONGLY
     )
     if is_faulty and values.pop("temperature", None) is not None:
-        message = "the temperature is set to 0, because vLLM on a CPU mishandles drafts above 0"
+        message = "The temperature is set to 0, because vLLM on a CPU mishandles drafts above 0."
         yield note("cpu-sampling", message, "To measure sampling, use a GPU.", ("load",))
     if "temperature" in values:
         load.temperature = [values["temperature"]]

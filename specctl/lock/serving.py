@@ -125,5 +125,5 @@ def _find_file(source: Source, spelling: str, known: Pins) -> Path:
         file = stored
     if not file.is_file():
         fix = "Give a path relative to the recipe, or an absolute path for a file in the image."
-        raise Unresolved("file-missing", f"there is no file {file}", fix)
+        raise Unresolved("file-missing", f"There is no file {file}.", fix)
     return file

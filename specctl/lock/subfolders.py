@@ -44,9 +44,9 @@ def follow_subfolder(
     parent = candidate.draft or model
     if not is_subfolder(subfolder):
         fix = "Name a folder inside the model, such as `eagle3`. Give any other folder as `draft`."
-        findings.append(error("invalid-value", f"`subfolder` cannot be {given!r}", fix, key))
+        findings.append(error("invalid-value", f"`subfolder` cannot be {given!r}.", fix, key))
     elif not paths.is_local(parent) and "/" not in parent.partition("@")[0]:
-        message = f"`{parent}` has no owner, so a subfolder of it cannot be named"
+        message = f"`{parent}` has no owner, so a subfolder of it cannot be named."
         findings.append(error("invalid-value", message, "Write OWNER/NAME.", key))
     else:
         candidate.draft = inside(parent, subfolder)

@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 from specctl.common.errors import closest, suggest
 from specctl.common.findings import Finding, KeyPath, error
 from specctl.common.secrets import redact
+from specctl.common.text import sentence
 from specctl.common.values import PATTERN_MEANINGS
 from specctl.experiment.slo import Slo
 from specctl.methods.flags import MANAGED_FLAGS
@@ -62,19 +63,22 @@ def _finding(problem: ErrorDetails) -> Finding:
     context = problem.get("ctx", {})
     if problem["type"] == "extra_forbidden":
         return error(
-            "unknown-key", f"there is no key `{_dotted(at)}` in a recipe", _where_it_belongs(at), at
+            "unknown-key",
+            f"There is no key `{_dotted(at)}` in a recipe.",
+            _where_it_belongs(at),
+            at,
         )
     if problem["type"] == "missing":
         fix = f"Add it, as in `{at[-1]}: {_EXAMPLES.get(str(at[-1]), '...')}`."
-        return error("missing-key", f"the required key `{_dotted(at)}` is missing", fix, at)
+        return error("missing-key", f"The required key `{_dotted(at)}` is missing.", fix, at)
     if problem["type"] == "mistake":
         at = (*at, context["key"]) if context["key"] else at
         subject = f"`{_dotted(at)}`: " if at else ""
-        return error("invalid-value", subject + context["text"], context["fix"], at)
+        return error("invalid-value", subject + sentence(context["text"]), context["fix"], at)
     expected = _EXPECTED.get(problem["type"]) or PATTERN_MEANINGS.get(context.get("pattern", ""))
     fix = f"Give {expected.format(**context)}." if expected else problem["msg"]
     given = redact(repr(problem["input"]))[:80]
-    return error("invalid-value", f"`{_dotted(at)}` cannot be {given}", fix, at)
+    return error("invalid-value", f"`{_dotted(at)}` cannot be {given}.", fix, at)
 
 
 def _where_it_belongs(at: KeyPath) -> str:

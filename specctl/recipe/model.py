@@ -348,7 +348,7 @@ class Recipe(StrictModel):
         for key in BOOT_KEYS if self.servers else ():
             if getattr(self, key) and not (key == "candidates" and self.pins):
                 fix = f"Remove `{key}`: a running server is measured as it is."
-                raise mistake("it cannot be used together with `servers`", fix, key)
+                raise mistake("this key cannot be used together with `servers`", fix, key)
         if self.servers and self.all_candidates()[0].method == BASELINE:
             fix = "Name the method that the other servers use, or remove the key."
             raise mistake(f"only the server named `{BASELINE_SERVER}` has no method", fix, "method")

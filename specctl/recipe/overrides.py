@@ -18,9 +18,9 @@ def override(recipe: Node, assignment: str) -> None:
     keys = path.strip().split(".")
     if not equals or not keys[0] or not keys[-1]:
         fix = "Write it as in `--set load.repeats=5`, or in Python as `set={'load.repeats': 5}`."
-        raise InputError(f"--set {path}: the argument is not of the form key=value", fix)
+        raise InputError(f"--set {path}: The argument is not of the form key=value.", fix)
     if len(keys) > limits.RECIPE_DEPTH:
-        message = f"--set: the key nests deeper than the limit of {limits.RECIPE_DEPTH} levels"
+        message = f"--set: The key nests deeper than the limit of {limits.RECIPE_DEPTH} levels."
         raise InputError(message, "Use a key with fewer dots.")
     first = key_name(keys[0])
     owners = recipe.entries.get("candidates", recipe) if first in CANDIDATE_KEYS else recipe
@@ -58,11 +58,11 @@ def _assign(parent: Node, keys: list[str], value: Node, above: tuple[str, ...] =
             _assign(parent.value[0], keys, value, above)
         else:
             fix = "Give an item's `name`, or its position, counted from 0."
-            raise YamlError(f"`{place}` is a list with no item `{key}`", fix, None)
+            raise YamlError(f"`{place}` is a list with no item `{key}`.", fix, None)
         return
     if not isinstance(parent.value, dict):
         raise YamlError(
-            f"`{place}` is a single value, so it has no keys to set", "Set the whole value.", None
+            f"`{place}` is a single value, so it has no keys to set.", "Set the whole value.", None
         )
     if above[-1:] in (("serve",), ("speculative",)):
         key = flag_name(key)

@@ -63,7 +63,9 @@ def _hold_logins(root: Node, held: dict[str, str]) -> Iterator[Finding]:
             held[login_key(name)] = unquote(url[2])
             for login in (url[2], unquote(url[2])):
                 secrets.remember(login.partition(":")[2] or login)
-            message = f"the URL of `{name}` has a login, which is sent to the server but not stored"
+            message = (
+                f"The URL of `{name}` has a login, which is sent to the server but not stored."
+            )
             fix = f"To use the lock or repeat the run, give it again: `--set servers.{name}=URL`."
             yield warning("secret-in-recipe", message, fix, line=node.line)
 
@@ -76,10 +78,10 @@ def _hold_variables(env: dict[str, Node], held: dict[str, str]) -> Iterator[Find
         node.value = placeholder(name)
         fix = f"Write `{name}: {placeholder(name)}` and export it in your shell."
         if held.setdefault(name, str(value)) == str(value):
-            message = f"`{name}` holds a secret, which is not stored"
+            message = f"`{name}` holds a secret, which is not stored."
             yield warning("secret-in-recipe", message, fix, line=node.line)
         else:
-            message = f"`{name}` is set to two different secrets, but a run can use only one"
+            message = f"`{name}` is set to two different secrets, but a run can use only one."
             yield error("secret-in-recipe", message, fix, line=node.line)
 
 
@@ -90,7 +92,7 @@ def _drop_flags(serve: dict[str, Node]) -> Iterator[Finding]:
             fix = "Remove it. It is not needed, because the server listens on a private socket."
             if name != "api_key":
                 fix = "The whole flag is left out. Remove it, and pass the secret under `env`."
-            message = f"`{name}` holds a secret, which is not stored"
+            message = f"`{name}` holds a secret, which is not stored."
             yield warning("secret-in-recipe", message, fix, line=node.line, dropped_flag=name)
 
 
@@ -119,10 +121,10 @@ def _mask(node: Node, at: KeyPath) -> Iterator[Finding]:
 def _masked(at: KeyPath, line: int | None, text: str) -> Finding:
     key = ".".join(map(str, at))
     if at[0] in _PROSE:
-        message = f"`{key}` holds a secret, which is masked wherever the recipe is stored"
+        message = f"`{key}` holds a secret, which is masked wherever the recipe is stored."
         return warning("secret-in-recipe", message, "Remove it.", line=line)
     fix = "Remove it. Pass secrets to the server under `env`."
     if names := secrets.variables_in(text):
         fix += f" It is the value of {names[0]} in this shell. If that is not a secret, unset it."
-    message = f"`{key}` holds a secret, and this key is stored and shared"
+    message = f"`{key}` holds a secret, and this key is stored and shared."
     return error("secret-in-recipe", message, fix, line=line)

@@ -59,7 +59,9 @@ def _can_be_compared(servers: dict[str, str]) -> dict[str, str]:
     names: dict[str, str] = {}
     for name, url in servers.items():
         if (first := names.setdefault(url, name)) != name:
-            raise mistake(f"`{first}` has the same URL", "Give each server its own URL.", name)
+            raise mistake(
+                f"the server `{first}` has the same URL", "Give each server its own URL.", name
+            )
     return servers
 
 

@@ -160,7 +160,7 @@ def _sweep_over_limit(recipe: Recipe) -> Finding | None:
         ("trials", settings * workloads, limits.SWEEP_TRIALS),
     ):
         if size > limit:
-            message = f"the sweep has {size:,} {what}, which is over the limit of {limit:,}"
+            message = f"The sweep has {size:,} {what}, which is over the limit of {limit:,}."
             fix = "List fewer values, or split the recipe into several."
             return error("limit-exceeded", message, fix, ("candidates", 0, "n"))
     return None
@@ -172,7 +172,7 @@ def _tree(text: str, path: Path, overrides: Sequence[str]) -> tree.Node:
         if not isinstance(root.value, dict):
             what = "empty" if root.value is None else "not a YAML mapping of keys to values"
             fix = "A recipe starts with `model: NAME`. Run `specctl init` to write one."
-            raise tree.YamlError(f"the file is {what}", fix, root.line)
+            raise tree.YamlError(f"The file is {what}.", fix, root.line)
         normalize(root)
         for assignment in overrides:
             override(root, assignment)

@@ -78,7 +78,7 @@ def _rename(mapping: Node, name_of: Callable[[str], str]) -> None:
     entries, first = mapping.entries, dict[str, str]()
     for key, node in entries.items():
         if (earlier := first.setdefault(name_of(key), key)) != key:
-            message = f"`{earlier}` (line {entries[earlier].line}) and `{key}` mean the same key"
+            message = f"`{earlier}` (line {entries[earlier].line}) and `{key}` mean the same key."
             raise YamlError(message, "Keep one of them.", node.line, "duplicate-key")
     if first:
         mapping.value = {name: entries[key] for name, key in first.items()}
@@ -111,7 +111,7 @@ def _numbers(node: Node, ambiguous: str, fix: str) -> None:
     if not isinstance(node.value, str):
         return
     if re.fullmatch(ambiguous, node.value.strip()):
-        message = f"`{node.value}` could be one number or two"
+        message = f"`{node.value}` could be one number or two."
         raise YamlError(message, fix, node.line, "invalid-value")
     parts = re.split(r"[,;\s]+", node.value.strip("[] "))
     if len(parts) > 1:

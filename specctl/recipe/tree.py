@@ -94,7 +94,7 @@ def parse(
     documents = [document for document in documents if document.value is not None]
     if len(documents) > 1:
         fix = "Move it to a file of its own."
-        raise YamlError("a second YAML document starts here", fix, documents[1].line)
+        raise YamlError("A second YAML document starts here.", fix, documents[1].line)
     return documents[0] if documents else Node(None)
 
 
@@ -152,12 +152,12 @@ class _Converter:
         line = node.start_mark.line + 1
         self.values += 1 + (len(node.value) // 100 if isinstance(node.value, str) else 0)
         if self.values > limits.RECIPE_VALUES:
-            message = f"the file expands to more than the limit of {limits.RECIPE_VALUES:,} values"
+            message = f"The file expands to more than the limit of {limits.RECIPE_VALUES:,} values."
             raise YamlError(message, "Use fewer values and aliases.", line, "limit-exceeded")
         if depth > limits.RECIPE_DEPTH:
             raise _too_deep(line)
         if not re.fullmatch(r"tag:yaml.org,2002:\w+", str(node.tag)):
-            message = f"the tag `{node.tag}` is not supported"
+            message = f"The tag `{node.tag}` is not supported."
             return self._faulty(YamlError(message, "Remove the tag.", line))
         if isinstance(node, nodes.MappingNode):
             return self._mapping(node, depth)
@@ -166,7 +166,7 @@ class _Converter:
         if node.style:  # type: ignore[attr-defined]
             return Node(_whole_characters(node.value), line)
         if re.fullmatch("[\u2018\u201c].*[\u2019\u201d]", node.value):
-            message = "the value is in curly quotes, which YAML treats as part of the text"
+            message = "The value is in curly quotes, which YAML treats as part of the text."
             return self._faulty(YamlError(message, "Use straight quotes.", line))
         return Node(scalar(node.value), line, node.value)
 
@@ -176,7 +176,7 @@ class _Converter:
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, nodes.ScalarNode):
-                message = "YAML reads this line as having a list or a mapping for a key"
+                message = "YAML reads this line as having a list or a mapping for a key."
                 return self._faulty(YamlError(message, "Put the value in quotes.", line))
             self.values += len(key.value) // 100
             name, child = _whole_characters(key.value), self.convert(value, depth + 1)
@@ -185,10 +185,10 @@ class _Converter:
                 for source in child.items:
                     if not isinstance(source.value, dict):
                         fix = "Give it the alias of a mapping, as in `<<: *base`."
-                        raise YamlError("`<<` can merge only a mapping", fix, line)
+                        raise YamlError("`<<` can merge only a mapping.", fix, line)
                     merged = {**source.value, **merged}
             elif name in own and not (self._stand_in and own[name].plain() == child.plain()):
-                message = f"`{name}` is given twice, on lines {own[name].line} and {line}"
+                message = f"`{name}` is given twice, on lines {own[name].line} and {line}."
                 fault = YamlError(message, "Keep one of them.", line, "duplicate-key")
                 own[name] = self._faulty(fault)
             else:
@@ -207,7 +207,7 @@ def _whole_characters(text: str) -> str:
 
 
 def _too_deep(line: int | None) -> YamlError:
-    message = f"the file nests deeper than the limit of {limits.RECIPE_DEPTH} levels"
+    message = f"The file nests deeper than the limit of {limits.RECIPE_DEPTH} levels."
     return YamlError(
         message, "Flatten it, and check that no alias contains itself.", line, "limit-exceeded"
     )
@@ -216,15 +216,15 @@ def _too_deep(line: int | None) -> YamlError:
 def _explain(failure: Exception, lines: list[str]) -> YamlError:
     if not isinstance(failure, MarkedYAMLError) or failure.problem_mark is None:
         problem = str(failure).partition("\n")[0]
-        return YamlError(f"the file is not YAML: {problem}", "Save it as plain text.", None)
+        return YamlError(f"The file is not YAML: {problem}.", "Save it as plain text.", None)
     line = min(failure.problem_mark.line + 1, len(lines))
     if "\t" in lines[line - 1]:
-        message = "this line has a tab where YAML needs spaces"
+        message = "This line has a tab where YAML needs spaces."
         return YamlError(message, "Replace it with spaces.", line)
     start = failure.context_mark.line + 1 if failure.context_mark else line
     context = f" ({failure.context}, from line {start})" if start != line else ""
     fix = "Check the indentation and brackets. Quote a value that has `: ` or starts with a symbol."
-    return YamlError(f"the file is not valid YAML: {failure.problem}{context}", fix, line)
+    return YamlError(f"The file is not valid YAML: {failure.problem}{context}.", fix, line)
 
 
 class _Representer(RoundTripRepresenter):

@@ -243,4 +243,4 @@ def _damaged(path: Path, reason: object) -> InputError:
     fix = (
         "Restore the file. If an MLflow server has the run, move this copy away to fetch that one."
     )
-    return InputError(f"Cannot read {path}: {reason}", fix)
+    return InputError(f"specctl cannot read {path}: {reason}", fix)

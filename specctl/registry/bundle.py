@@ -115,4 +115,4 @@ def _warn_of_loose_ends(lock: Lock) -> None:
                 "%s is a local folder, so others need a copy with the same content.", weights
             )
     if unpinned := lock.pins.unpinned:
-        log.warning("Not pinned: %s.", "; ".join(unpinned))
+        log.warning("These could not be pinned, so they may change: %s.", "; ".join(unpinned))

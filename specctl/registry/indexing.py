@@ -33,7 +33,7 @@ def _published(manifest: Path) -> Summary:
     try:
         return read_manifest(manifest)
     except LaterFormat:
-        description = "Published by a later specctl."
+        description = "A later version of specctl published it."
         return Summary(model="", description=description, hardware=None, drafts=[], figures=[])
 
 

@@ -55,7 +55,11 @@ def publish(
                 continue
         registry.update()
         return placed
-    raise ObstacleError("Other people kept publishing at the same moment.", "Try again.")
+    raise ObstacleError(
+        "The version was not published, because others kept publishing to the registry at the "
+        "same moment.",
+        "Try again.",
+    )
 
 
 def publish_reproduction(

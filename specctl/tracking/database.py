@@ -56,7 +56,12 @@ def _migrate(file: Path, version: str) -> None:
         if _revision(copy) != before:
             _copy(file, backup := file.with_name(f"{file.name}.{before}.backup"))
             _copy(copy, file)
-            log.warning("Migrated %s to MLflow %s. The old one is %s.", file, version, backup.name)
+            log.warning(
+                "specctl migrated %s to MLflow %s. The old file is kept as %s.",
+                file,
+                version,
+                backup.name,
+            )
     _stamp(file, version)
 
 

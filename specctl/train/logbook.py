@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from specctl.common.errors import ObstacleError
 from specctl.common.progress import log as progress
+from specctl.common.text import sentence
 from specctl.lock.files import lock_text
 from specctl.tracking.connection import mlflow_client
 from specctl.tracking.entries import PARENT_TAG, ROLE_TAG, texts
@@ -38,7 +39,7 @@ class Logbook:
             if not self._has_warned:
                 again = "Nothing is lost: the next `specctl train` on this folder uploads it."
                 progress.warning(
-                    "The training was not uploaded. %s. %s", failure.message.rstrip("."), again
+                    "The training was not uploaded. %s %s", sentence(failure.message), again
                 )
             self._has_warned = True
 

@@ -65,7 +65,7 @@ def plan_page(training: Training) -> Page:
             page.line(f"# specctl writes {stage.folder.name} itself")
     if training.unpinned:
         page.line()
-        page.line(f"Not pinned: {'; '.join(training.unpinned)}.")
+        page.line(f"These could not be pinned, so they may change: {'; '.join(training.unpinned)}.")
     page.findings([found for found in training.findings if found.severity != "note"])
     return page
 

@@ -70,7 +70,9 @@ def _answer_part(
     if any(answer.error and answer.status != _REFUSED for answer in answers):
         raise server.failure(f"failed {count(len(errors), 'request')}{first}")
     if errors:
-        log.warning("  Left out %s that the server refused%s.", count(len(errors), "prompt"), first)
+        log.warning(
+            "  specctl left out %s that the server refused%s.", count(len(errors), "prompt"), first
+        )
     answered = [answer for answer in answers if not answer.error and answer.tokens]
     if not all(answer.prompt_ids and answer.token_ids for answer in answered):
         raise SpecctlError("The server does not return token ids.", "Use vLLM 0.10.2 or later.")

@@ -131,7 +131,7 @@ def test_what_is_not_sent_is_counted_without_its_text(project):
     message = only(findings(project, rows), "fields-unsent").message
     assert message.endswith(
         "not sent: `mood` (2 rows), `logit_bias` (1 row), `tools` in a form that vLLM does not "
-        "accept (1 row), (name not shown) (1 row), tools of type `web_search` (1 row)"
+        "accept (1 row), (name not shown) (1 row), tools of type `web_search` (1 row)."
     )
 
 
@@ -142,7 +142,7 @@ def test_a_few_bad_rows_are_skipped_by_line_and_mostly_bad_ones_refused(project)
     assert only(findings(project, rows), "rows-skipped").message.endswith(
         "left out 2 rows with text that is not valid JSON (lines 2, 3); 1 row with numbers or "
         "token ids instead of text (line 4); 1 row with an image, which the model does not take or "
-        "`images: false` excludes (line 5)"
+        "`images: false` excludes (line 5)."
     )
     assert read(project, rows).prompts == read(project, map(asks, (1, 2, 3))).prompts
     assert "most of its rows" in only(findings(project, rows[:-1]), "dataset-unreadable").message

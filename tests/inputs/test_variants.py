@@ -130,7 +130,7 @@ def test_what_only_one_release_refuses_names_that_variant(project):
     vary = [{"name": "new"}, {"name": "old", "image": image("0.23.0")}]
     found = project.findings(method="dspark", image=image("0.32.0"), vary=vary)
     too_old = only(found, "engine-too-old")
-    assert too_old.message.startswith("under old: ") and too_old.line == line_of(project, "0.23.0")
+    assert too_old.message.startswith("Under old: ") and too_old.line == line_of(project, "0.23.0")
 
 
 def test_what_holds_for_every_variant_is_said_once(project):

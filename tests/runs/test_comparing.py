@@ -112,7 +112,7 @@ def test_on_other_hardware_speed_is_not_judged_and_the_rest_is(cli, scripted, mo
 def test_reproduce_names_what_is_gone_and_never_substitutes(cli, scripted):
     cli("apply", scripted(n=2))
     moved = shutil.move(scripted.folder / "target", scripted.folder / "moved")
-    assert f"there is no folder {scripted.folder / 'target'}" in cli("reproduce").err
+    assert f"There is no folder {scripted.folder / 'target'}" in cli("reproduce").err
 
     scripted.script(version="0.33.0")
     assert (

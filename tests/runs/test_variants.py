@@ -86,6 +86,6 @@ def test_each_variants_own_engine_is_asked(recipe, package):  # noqa: F811
     path = recipe(engine=None, vary=vary)
     found = only(validate(path, engine=True).findings, "engine-refused")
 
-    assert found.message.startswith("under plain: vLLM refuses every setting")
+    assert found.message.startswith("Under plain: vLLM refuses every setting")
     lines = path.read_text().split("\n")
     assert "block_size" in found.excerpt and "seed" in lines[found.line - 2]

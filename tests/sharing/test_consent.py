@@ -61,7 +61,10 @@ def test_looking_at_a_recipe_runs_nothing_and_export_warns(cli, team):
     (team / "vllm").chmod(0o755)
     write_recipe(team / "a.yaml", engine="./vllm")
     assert cli("validate", "team/a", "--offline").status == 0
-    assert "# team/a asks to run the program ./vllm.\n" in cli("export", "team/a", "--offline").out
+    assert (
+        "# The setting comes from team/a, which asks to run the program ./vllm.\n"
+        in cli("export", "team/a", "--offline").out
+    )
     assert cli("registry", "publish", "team/a", "team/b", "--offline").status == 1
     assert not (team / "ran").exists()
 

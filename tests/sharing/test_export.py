@@ -224,6 +224,11 @@ def test_kubernetes_frees_the_gpus_first(cli, recipe):
     assert workload["spec"]["strategy"] == {"type": "Recreate"}
 
 
+def test_a_manifest_for_a_cpu_image_says_nothing_of_gpus(cli, recipe):
+    text = exported(cli, recipe, "--format", "k8s", "--image", "vllm/vllm-openai-cpu:v0.32.0")
+    assert "gpu" not in text.lower() and "Recreate" not in text
+
+
 def test_kubernetes_asks_for_nothing_that_the_baseline_level_forbids(cli, with_mounts, desk):
     (desk / "target").mkdir()
     (desk / "target/config.json").write_text(json.dumps(CONFIG))
@@ -269,7 +274,7 @@ def test_nothing_drives_the_terminal(cli, form):
 def test_gpu_numbers_are_left_out_where_the_platform_allots_devices(cli, form, image, is_kept):
     recipe = write_recipe("a.yaml", env={"CUDA_VISIBLE_DEVICES": "4,5"})
     text = exported(cli, recipe, "--format", form, "--image", image)
-    assert ("4,5" in text, "Left out CUDA_VISIBLE_DEVICES" in text) == (is_kept, not is_kept)
+    assert ("4,5" in text, "machine: CUDA_VISIBLE_DEVICES." in text) == (is_kept, not is_kept)
 
 
 def test_what_was_derived_for_the_cpu_stays_out_of_an_image(cli):
@@ -298,7 +303,7 @@ def test_someone_elses_run_lists_what_it_asks_for(cli, scripted, home, desk):
         file.write_text(json.dumps(boot))
     (copy / "results.json").unlink()
     text = exported(cli, "./copy", "-n", 2)
-    assert f"# run {run['id']} asks to pass trust_remote_code: true." in text
+    assert f"from run {run['id']}, which asks to pass trust_remote_code: true." in text
     assert "asks to set the variable PYTHONPATH to /srv/code." in text
 
 

@@ -188,7 +188,7 @@ def test_weights_and_files_on_a_volume_stay_there(desk):
         (MANIFEST.replace("ERROR", TOKEN), "Line 41 of f.yaml holds a secret"),
         (
             MANIFEST.replace("apps/v1\nkind: Deployment", "ray.io/v1\nkind: RayCluster"),
-            "an operator",
+            "An operator",
         ),
         (MANIFEST + "---\n" + pod("args: [a/c]"), "several servers"),
         (pod("args: [a/b, --nnodes, '2']"), "one of several servers"),

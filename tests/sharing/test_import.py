@@ -187,7 +187,7 @@ def test_a_site_file():
         {"name": "native", "method": "mtp", "n": 2},
         {"name": "block", "method": "dflash", "draft": "acme/block", "n": 7},
     ]
-    assert "`old`, because specctl does not run the method `medusa`." in " ".join(dropped)
+    assert "`old`. specctl does not run the method `medusa`." in " ".join(dropped)
 
 
 def test_a_site_file_for_one_gpu():
@@ -203,7 +203,7 @@ def test_a_site_file_for_one_gpu():
     ("text", "said"),
     [
         ("missing.sh", "neither a file nor a command"),
-        ("vllm serve -tp 2", "no model is named"),
+        ("vllm serve -tp 2", "No model is named"),
         ("vllm serve $MODEL", "$MODEL is not known"),
         (f"docker run $IMAGE acme/big {FLAGS}", "$IMAGE is not known"),
         ("vllm serve a/b -sc '{", "never closed"),

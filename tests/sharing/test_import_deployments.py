@@ -8,7 +8,7 @@ from tests.sharing.helpers import IMAGE, TOKEN, load
 
 CASES = Path(__file__).with_name("deployments")
 POD = "kubectl get pod"
-OPERATOR = "an operator builds the command of the LLMInferenceService chat"
+OPERATOR = "An operator builds the command of the LLMInferenceService chat"
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def manifest(container="", pod="", kind="Deployment", metadata=""):
             "",
         ),
         ("lost-unit-environment/chat.service", None, "is a systemd unit"),
-        ("lost-zero-or-null/zero.sh", None, "num_speculative_tokens is 0"),
+        ("lost-zero-or-null/zero.sh", None, "`num_speculative_tokens` is 0"),
         ("lost-zero-or-null/null-method.yaml", {"method": None, "draft": "acme/small"}, ""),
         ("refused-as-site-recipe/job.yaml", None, "vLLM has no flag name, backend"),
         ("refused-no-model-named/chat.yaml", None, OPERATOR),
@@ -107,7 +107,7 @@ def test_other_ways_to_change_the_engine(imported):
 )
 def test_what_an_operator_builds_is_refused(imported, text):
     recipe, said = imported(text)
-    assert recipe is None and "an operator builds the command" in said and POD in said
+    assert recipe is None and "An operator builds the command" in said and POD in said
 
 
 def test_what_an_operator_or_wrapper_may_add_is_named(imported):

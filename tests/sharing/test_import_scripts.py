@@ -144,7 +144,7 @@ def test_what_depends_on_the_machine_is_named_and_can_be_settled(imported):
 
 def test_speculation_in_doubt_is_refused(imported):
     status, said = imported(f'[ -d /draft ] && S=({NGRAM})\nvllm serve a/b "${{S[@]}}"')
-    assert status == 2 and "the server may speculate, but $S" in said and "line 1" in said
+    assert status == 2 and "The server may speculate, but $S" in said and "line 1" in said
 
 
 def test_a_script_is_read_past_its_checks(imported):
@@ -223,10 +223,10 @@ def test_launchers(imported, command):
     ("script", "said"),
     [
         ("vllm serve a/b --max-model-len 4096 keep", "stray word, `keep`"),
-        ("echo 1\nmy_wrapper vllm serve a/b", "line 2 of run.sh names vLLM"),
+        ("echo 1\nmy_wrapper vllm serve a/b", "Line 2 of run.sh names vLLM"),
         ("exit 3\nvllm serve a/b", "stops on line 1"),
         ("M=$(cat name)\nvllm serve $M", "$(cat name) is not known"),
-        ("if true; then\nvllm serve a/b", "has a shell syntax error"),
+        ("if true; then\nvllm serve a/b", "is a shell syntax error"),
         ("bash serve.sh", "serve.sh cannot be read"),
         ("f() { f; }; f; vllm serve a/b", "nests too deeply"),
         ("echo 'seed: 1' >c; sed -i s/1/2/ c; vllm serve a/b --config c", "`sed` changes it"),

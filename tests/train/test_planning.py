@@ -97,7 +97,7 @@ def test_the_example_plans_offline_and_says_what_is_unpinned(cli, monkeypatch, t
     assert shown.status == 0, shown.err
     assert "--speculator-type eagle3" in shown.out
     assert "extract_hidden_states" in shown.out
-    assert re.search(r"Not pinned: .*Qwen/Qwen3-8B", shown.out)
+    assert re.search(r"may change: .*Qwen/Qwen3-8B", shown.out)
 
 
 @pytest.mark.parametrize(

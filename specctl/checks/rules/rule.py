@@ -8,6 +8,7 @@ from typing import Any
 from specctl.checks.rules.facts import Facts
 from specctl.common.codes import Code
 from specctl.common.findings import Finding, KeyPath, Severity, finding
+from specctl.common.text import sentence
 from specctl.methods.versions import Releases
 
 SET = object()  # The value is given, and is not false, zero or empty.
@@ -67,7 +68,7 @@ class Rule:
         is_certain = self.on_any_release or facts.view.version_is_known
         severity = self.severity if is_certain else "warning"
         at = _place(next(iter(self.when)), facts)
-        return finding(severity, self.code, filled(self.message), filled(self.fix), at)
+        return finding(severity, self.code, sentence(filled(self.message)), filled(self.fix), at)
 
 
 def _meets(value: Any, condition: object, facts: Facts) -> bool:

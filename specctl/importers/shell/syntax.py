@@ -26,15 +26,15 @@ class Script:
         try:
             self._tokens = list(tokens(text))
         except Unclosed as failure:
-            message = f"a quote or bracket on {self._line(failure.at)} is never closed"
+            message = f"A quote or bracket on {self._line(failure.at)} is never closed."
             raise InputError(message, _FIX) from None
         if sum(token.text in ("|", "|&", "!") for token in self._tokens) > limits.SCRIPT_PIPES:
-            message = f"the script has more than the limit of {limits.SCRIPT_PIPES:,} pipes"
+            message = f"The script has more than the limit of {limits.SCRIPT_PIPES:,} pipes."
             raise InputError(message, "Paste only the command.")
         self._outline = self._outlined().encode()
         self.root = _parser().parse(self._outline).root_node
         if self.root.has_error:
-            raise InputError(f"{self._line(self._fault())} has a shell syntax error", _FIX)
+            raise InputError(f"There is a shell syntax error on {self._line(self._fault())}.", _FIX)
 
     def tokens(self, *nodes: Node) -> list[Token]:
         """The words and redirections of these nodes."""
