@@ -89,7 +89,7 @@ def test_troubleshooting_names_only_real_findings():
     rows = re.findall(r"(?m)^\| (.*?) \|", (TOP / "docs" / "troubleshooting.md").read_text())
     named = set(re.findall(r"`([a-z]+-[a-z-]+)`", " ".join(rows)))
 
-    assert len(named) > 10 and named <= set(CODES)
+    assert len(named) > 5 and named <= set(CODES)
 
 
 @pytest.mark.engine

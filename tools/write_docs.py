@@ -72,16 +72,15 @@ def commands():
     uses = Counter(row for context in contexts for row in option_rows(context))
     shared = [row for row, count in uses.items() if count >= SHARED_BY]
     yield "## Shared options"
+    yield "Several commands take these. `specctl COMMAND --help` lists those of one command."
     yield table(("Option", "Meaning"), shared)
     for context in contexts:
         command, rows = context.command, option_rows(context)
-        yield f"## {context.command_path}"
-        yield f"`{' '.join([context.command_path, *command.collect_usage_pieces(context)])}`"
+        arguments = [one for one in command.collect_usage_pieces(context) if one != "[OPTIONS]"]
+        yield f"## {' '.join([context.command_path, *arguments])}"
         yield inspect.cleandoc(command.help)
         if own := [row for row in rows if row not in shared]:
             yield table(("Option", "Meaning"), own)
-        if names := [row[0].strip("`").split()[0] for row in rows if row in shared]:
-            yield f"Shared options: {', '.join(f'`{name}`' for name in names)}."
 
 
 def leaves(context):

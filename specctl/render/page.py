@@ -58,7 +58,12 @@ class Table:
         table = replace(table, columns=list(map(_in_two_lines, table.columns)))
         while len(table._groups(width - 1)) == len(table._groups(width)) and width > 1:
             width -= 1  # so that no part is left with a single column
-        return list(map(table._only, table._groups(width)))
+        first, *others = map(table._only, table._groups(width))
+        return [first, *(part._without_blank_rows() for part in others)]
+
+    def _without_blank_rows(self) -> "Table":
+        kept = [row for row in self.rows if any(row[1:])]
+        return replace(self, rows=kept) if self.best_row is None else self
 
     def _widths(self) -> list[int]:
         headings = [max(heading.split("\n"), key=len) for heading in self.columns]

@@ -7,7 +7,7 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text()
 
 
 def test_the_builtin_names_exist():
-    table = MANUAL.partition("| Names |")[2].partition("\n\n")[0]
-    names = set(re.findall(r"`(.*?)`", table))
+    paragraph = MANUAL.partition("## Built-in recipes\n\n")[2].partition("\n\n")[0]
+    names = set(re.findall(r"`([\w.-]+)`", paragraph))
 
     assert names and names <= set(builtin_recipes())
