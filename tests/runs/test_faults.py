@@ -31,7 +31,7 @@ def apply(cli, recipe, *flags):
         ({"stall_at": 4}, "engine-died", "sent nothing for"),
         ({"refuse_at": 4}, "requests-failed", "1 of 3 requests failed: HTTP 500: cannot serve"),
         ({"cut_at": 4}, "requests-failed", "ended early"),
-        ({"empty": True}, "empty-responses", "4 of 4 answers held no tokens"),
+        ({"empty": True}, "empty-responses", "4 of 4 answers had no tokens"),
         ({"foreign_requests": 1}, "foreign-traffic", "did not send"),
         ({"method": "eagle3"}, "method-differs", "vLLM runs eagle3"),
         ({"miscount": 3}, "token-count-mismatch", "In 4 answers"),

@@ -62,6 +62,10 @@ def test_other_work_on_every_core_makes_it_inconclusive(cli, scripted, bothered,
     assert (by_n(run)[2]["speedup_verdict"], by_n(run)[2]["speedup_ci"]) == ("inconclusive", None)
     assert run["recommendations"][0]["speedup"] is None
 
+    waived = cli("apply", path, "--set", "waive=other-work", "--fresh", "--json")
+    assert "other-work" in codes(by_n(waived.json)[2])
+    assert "Other work" not in waived.err
+
 
 @pytest.mark.parametrize(("loads", "found"), [([90, 40, 3], 0), ([60] * 100, 60)])
 def test_load_that_stays_on_an_idle_servers_gpu_is_other_work(monkeypatch, loads, found):

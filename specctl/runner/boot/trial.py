@@ -44,7 +44,9 @@ _TRIES = 3
 def prompts_for(folder: Path, workload: Workload) -> list[Request]:
     prompts = stored_prompts(folder, str(workload.prompts_sha256))
     if prompts is None:
-        raise InputError(f"the prompts in {folder} are gone or changed", "Apply the recipe again.")
+        raise InputError(
+            f"The prompts in {folder} are missing or have changed.", "Apply the recipe again."
+        )
     return prompts[: workload.prompts]
 
 
@@ -110,8 +112,7 @@ class Trial:
         while rule.wants_pass():
             if problem := self._add_pass():
                 return self._failed(problem)
-        for found in disturbances(rule.passes):  # At once, so that the user need not wait for it.
-            log.warning("  %s: %s: %s", self.boot.label, workload.label, found.message)
+        self._announce_disturbances()
         if self.boot.setting.is_baseline:
             self.shared.curves.note(workload, rule.passes)
             references.offer_passes(self.boot, workload, rule.passes)
@@ -142,6 +143,12 @@ class Trial:
         outcome.seconds = (outcome.seconds or 0) + time.monotonic() - began
         return outcome
 
+    def _announce_disturbances(self) -> None:
+        """At once, so that the user need not wait for the end of the run."""
+        for found in disturbances(self._rule.passes):
+            if found.code not in RunFolder(self.invocation.run).lock().waive:
+                log.warning("  %s: %s: %s", self.boot.label, self.workload.label, found.message)
+
     def _failed(self, problem: Finding) -> Outcome:
         findings = [problem, *self._outcome.findings]
         return Outcome(workload=self.workload, ok=False, findings=findings)
@@ -153,7 +160,7 @@ class Trial:
             outcome.against_baseline, outcome.against_original = greedy.score(self.client, private)
         except NotANumber:
             fix = "Its answers are invalid. Try another dtype, attention backend or vLLM version."
-            outcome.findings.append(error("nan-logprobs", "its log-probabilities are NaN", fix))
+            outcome.findings.append(error("nan-logprobs", "Its log-probabilities are NaN.", fix))
         else:
             outcome.sampling = test = output.test_sampling(self.client)
             if test and test.problem:
@@ -245,7 +252,7 @@ class Trial:
         timed, answers = passes.timed_pass(self.client, plan, number, wanted, hopeless, runaways)
         watch.look()
         if is_spoiled() and not timed.errors:
-            message = f"vLLM compiled {', '.join(watch.compiled)} in a pass, so it was repeated"
+            message = f"vLLM compiled {', '.join(watch.compiled)} in a pass, so that was repeated."
             self._outcome.findings.append(note("kernel-compiled", message))
             self._began += time.monotonic() - began
             return self._undisturbed_pass(number, rule, tries - 1)
@@ -270,11 +277,11 @@ class Trial:
         return error_text.partition(":")[0] if self.invocation.kit.private else redact(error_text)
 
     def _profile(self) -> None:
-        outcome, problem = self._outcome, "the profiler wrote no trace"
+        outcome, problem = self._outcome, "The profiler wrote no trace."
         try:
             untimed.profiled_pass(self.client, self.workload, self._prompts)
         except RequestFailed as failure:
-            problem = f"the profiler failed: {self._shareable(str(failure))}"
+            problem = f"The profiler failed: {self._shareable(str(failure))}"
         for trace in sorted((self.server_folder / PROFILES).glob("*")):
             kept = self.folder / PROFILES / trace.name
             kept.parent.mkdir(exist_ok=True)
@@ -292,9 +299,9 @@ class Trial:
             message = f"{len(timed.errors)} of {sent} requests failed: {timed.errors[0]}"
             return error("requests-failed", message, "See the server's log.")
         if timed.arrivals and timed.unanswered == len(timed.tokens) and not timed.is_overloaded:
-            message = f"none of {len(timed.tokens)} requests was answered in time"
+            message = f"None of the {len(timed.tokens)} requests was answered in time."
             return error("requests-failed", message, "See the server's log.")
         if (empty := timed.tokens.count(0) - timed.unanswered) > 0:
-            message = f"{empty} of {len(timed.tokens)} answers held no tokens"
+            message = f"{empty} of {len(timed.tokens)} answers had no tokens."
             return error("empty-responses", message, "Check the prompts and the chat template.")
         return None
