@@ -67,11 +67,11 @@ class Timings:
         alike = _most_alike(list(boots.values()), lambda one: one.likeness(setting))
         if not alike:
             seconds = _CPU_START if self.on_cpu else _GPU_START
-            return Duration(seconds, f"an assumed {seconds:.0f} s for each start", is_guess=True)
+            return Duration(seconds, f"an assumed {seconds:.0f} s for each boot", is_guess=True)
         seconds = median(one.measurement.boot.boot_seconds or 0 for one in alike)
         same_model, same_engine, *_ = alike[0].likeness(setting)
         whose = "this model" if same_model else "other models"
-        basis = f"earlier starts of {whose} here{'' if same_engine else ', in another set-up'}"
+        basis = f"earlier boots of {whose} here{'' if same_engine else ', in another set-up'}"
         return Duration(seconds, basis, is_guess=not same_model)
 
     def _trial(self, setting: Setting, workload: Workload) -> Duration:
@@ -92,7 +92,7 @@ class Timings:
             return Duration(seconds, "trials of other loads, scaled", is_guess=True)
         token = _CPU_TOKEN if self.on_cpu else _GPU_TOKEN
         seconds = _trial_seconds(workload, _ANSWER_TOKENS, token)
-        return Duration(seconds, f"an assumed {token * 1000:.0f} ms a token", is_guess=True)
+        return Duration(seconds, f"an assumed {token * 1000:.0f} ms per token", is_guess=True)
 
 
 def _most_alike(items: Sequence[T], likeness: Callable[[T], tuple[bool, ...]]) -> list[T]:

@@ -156,7 +156,7 @@ def _occupancy_guard(workload: Workload, occupancy: float | None) -> Findings:
         fix = (
             "A pass waits for its slowest answer. Set `load.drain: false` to keep the load steady."
             if workload.drain
-            else "The load client did not send requests in time, so lower the concurrency."
+            else "The load client did not send requests in time. Lower the concurrency."
         )
         yield warning("low-occupancy", message, fix)
 

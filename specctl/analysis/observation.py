@@ -68,8 +68,9 @@ def measured_lengths(run: Run, n: int | None) -> tuple[str, tuple[float, float]]
     results = [one for one in run.results if one.status == "ok" and one.mean_accepted_length]
     matching = [one for one in results if n in (None, one.n)]
     if not matching:
-        there = ", ".join(dict.fromkeys(one.label for one in results)) or "no acceptance"
-        message = f"run {run.id} measured {there}" + (f", and the server has N={n}" if n else "")
+        there = ", ".join(dict.fromkeys(one.label for one in results))
+        message = f"Run {run.id} measured {there or 'no acceptance length'}"
+        message += f", but the server has N={n}." if n else "."
         raise InputError(message, "Name a run of the setting that is deployed.")
     chosen = max(matching, key=lambda one: one.trial in advised)
     lengths = [r.mean_accepted_length or 1 for r in matching if r.setting.key == chosen.setting.key]

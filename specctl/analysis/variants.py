@@ -130,13 +130,13 @@ def _caveats(
         yield f"Not every setting has a valid measurement under {', '.join(sorted(incomplete))}."
     findings = (found for trial in fastest.values() for found in trial.result.findings)
     if waived := sorted({f.code for f in findings if f.waived and f.code in DISTURBANCES}):
-        yield f"No interval covers what was waived ({', '.join(waived)}), so this may be chance."
+        yield f"The intervals ignore the waived {', '.join(waived)}, so this may be chance."
     if any(gap and not gap.interval for gap in gaps.values()):
         yield "The samples are too few to give an interval."
     first, *others = fastest.values()
     if not all(_ran_together(first, other) for other in others):
         yield (
-            "The variants did not all take turns on the same GPUs in one call, so the intervals "
+            "The variants did not all take turns on the same GPUs in one command, so the intervals "
             "are wider. To narrow them, apply with --fresh and without --parallel."
         )
     results = (trial.result for trial in trials)

@@ -51,7 +51,7 @@ def prepare(
     if source.recipe.train:
         raise InputError(
             "This recipe has a `train` section, so its draft does not exist yet.",
-            "Run it with `specctl train`.",
+            "Run `specctl train RECIPE` instead.",
         )
     if source.recipe.servers and purpose.searching:
         fix = "Start a server for each N, list them all under `servers`, and use `specctl apply`."

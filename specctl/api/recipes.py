@@ -80,7 +80,7 @@ def write_lock(
     if update and source.recipe.pins:
         raise InputError(
             "A lock cannot be updated by itself, because it holds only exact pins.",
-            "Run `specctl lock --update` on its recipe.",
+            "Run `specctl lock RECIPE --update` on its recipe.",
         )
     require_consent(source, trust)
     resolved = check(source, Purpose(offline), update=update).resolved

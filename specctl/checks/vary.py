@@ -21,7 +21,7 @@ def one_platform(resolved: Resolved) -> Findings:
                 f"The variant {name} is a {platform} build of vLLM and {known[0][1]} is a "
                 f"{known[0][2]} build, but all variants run on the same devices."
             )
-            fix = "Make a separate run of each, and compare them with `specctl diff`."
+            fix = "Make a separate run of each, and compare them with `specctl diff A B`."
             yield error("invalid-value", message, fix, ("vary", index))
 
 

@@ -42,7 +42,7 @@ def claim(gpus: Sequence[Gpu], least: int, most: int) -> Iterator[list[Gpu]]:
                 yield sorted(ours, key=lambda gpu: gpu.index)
                 return
         if not announced:
-            log.info("Waiting for %s that another specctl is using", count(least, "GPU"))
+            log.info("Waiting for %s that another specctl is using.", count(least, "GPU"))
             log.info("If that process was killed, run `specctl clean` to stop its servers.")
             announced = True
         time.sleep(0.5 + os.getpid() % 10 / 10)  # out of step with another waiter
@@ -99,14 +99,14 @@ def usable_gpus(
         if outside := sorted(set(asked) - {gpu.index for gpu in gpus}):
             there = ", ".join(str(gpu.index) for gpu in gpus) or "none"
             message = (
-                f"--gpus names GPU {outside[0]}, but the GPUs that this engine may use are: {there}"
+                f"--gpus names GPU {outside[0]}, which this engine cannot use. It can use {there}."
             )
             raise InputError(message, "Run `specctl doctor` to list the GPUs.")
         gpus = [gpu for gpu in gpus if gpu.index in asked]
     unlisted = platform == "rocm" and gpu_probe.KFD.exists() and not gpu_probe.all_gpus()
     if len(gpus) < needed and (gpus or platform in ("rocm", "cuda")) and not unlisted:
         kind = {"rocm": "AMD GPU", "cuda": "NVIDIA GPU"}.get(str(platform), "GPU")
-        message = f"the recipe needs {count(needed, kind)}, but {len(gpus)} can be used here"
+        message = f"The recipe needs {count(needed, kind)}, but {len(gpus)} can be used here."
         fix = "Run `specctl doctor` to see why. `validate`, `plan` and `engine: cpu` need no GPU."
         if own:
             fix = f"Change {' and '.join(own)} under `env`. `specctl doctor` shows the GPU numbers."

@@ -34,7 +34,7 @@ def _connect(host: str, named_by: str) -> docker.DockerClient:
     url = urlsplit(host if "://" in host else f"tcp://{host}")
     is_local = "unix" in url.scheme or (url.scheme != "ssh" and url.hostname in _LOOPBACK)
     if host and not is_local:
-        message = f"{named_by} names another machine ({redact(host)})"
+        message = f"{named_by} names another machine ({redact(host)})."
         raise ObstacleError(
             message,
             "Run specctl on that machine, because it mounts local files and reads local GPUs.",
@@ -44,8 +44,8 @@ def _connect(host: str, named_by: str) -> docker.DockerClient:
     except DOCKER_FAILURES as failure:
         if "Permission" in str(failure):
             fix = "Join the `docker` group and log in again, or set DOCKER_HOST to your own daemon."
-            raise ObstacleError("this user does not have permission to use Docker", fix) from None
-        message = f"Docker does not answer at {host or '/var/run/docker.sock'}"
+            raise ObstacleError("You do not have permission to use Docker.", fix) from None
+        message = f"Docker does not answer at {host or '/var/run/docker.sock'}."
         fix = "Start it or set DOCKER_HOST. Without Docker, use `engine:` in place of `image:`."
         raise ObstacleError(message, fix) from None
 

@@ -112,7 +112,7 @@ def _file_facts(file: Path, pinned: str | None, quick: bool) -> EngineFacts:
         fix = (
             "Name a .sif file, relative to the recipe. To convert a sandbox, use `apptainer build`."
         )
-        missing = error("engine-missing", f"there is no image file {file}", fix, ("image",))
+        missing = error("engine-missing", f"There is no image file {file}.", fix, ("image",))
         return replace(named, findings=(missing,))
     if quick:
         return named
@@ -120,7 +120,7 @@ def _file_facts(file: Path, pinned: str | None, quick: bool) -> EngineFacts:
 
     digest = f"sha256:{hash_content(file)}"
     if pinned and pinned != digest:
-        message = f"the lock pins {file} to {pinned}, but the file is now {digest}"
+        message = f"The lock pins {file} to {pinned}, but the file is now {digest}."
         drift = error("lock-drift", message, "Restore it, or lock the recipe again.", ("image",))
         return replace(named, findings=(drift,))
     return _with(described(file), replace(named, digest=digest))
@@ -159,12 +159,12 @@ def _executable_facts(name: str, folder: Path, quick: bool) -> EngineFacts:
     executable = find_executable(name, folder)
     if executable is None and name == "system":
         fix = "`apply` needs one. Ignore this if the recipe is for another machine."
-        absent = note("engine-missing", "there is no `vllm` on PATH here", fix, ("engine",))
+        absent = note("engine-missing", "There is no `vllm` on PATH here.", fix, ("engine",))
         return EngineFacts(findings=(absent,))
     if executable is None:
         meant = closest(name.lower(), ("cpu", "system"))
         fix = f"Did you mean `{meant}`?" if meant else "Give cpu, system, or the path of `vllm`."
-        message = f"there is no executable {paths.absolute(name, folder)}"
+        message = f"There is no executable {paths.absolute(name, folder)}."
         return EngineFacts(findings=(error("engine-missing", message, fix, ("engine",)),))
     if found := installed.installation_of(executable):
         return EngineFacts(

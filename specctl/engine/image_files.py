@@ -27,7 +27,7 @@ def ensure_image_file(image: str, offline: bool) -> Path:
         if file.is_file():
             return file
         if offline:
-            raise ObstacleError(f"the image {image} is not cached", "Run once without --offline.")
+            raise ObstacleError(f"The image {image} is not cached.", "Run once without --offline.")
         log.info("Converting %s for Apptainer", image)
         partial = file.with_suffix(".partial")
         plain = ["--no-https"] if is_loopback(image) else []
@@ -37,7 +37,9 @@ def ensure_image_file(image: str, offline: bool) -> Path:
         )
         if pulled.returncode:
             reason = pulled.stderr.strip().rpartition("\n")[2]
-            raise ObstacleError(f"Apptainer could not pull {image}: {reason}", "Check the name.")
+            raise ObstacleError(
+                f"Apptainer could not pull {image}: {reason}", "Check the image's name and tag."
+            )
         return partial.replace(file)
 
 

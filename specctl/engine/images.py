@@ -13,6 +13,7 @@ from docker.utils import parse_repository_tag
 from specctl.common import limits
 from specctl.common.errors import ObstacleError
 from specctl.common.progress import log, status
+from specctl.common.text import sentence
 from specctl.engine.daemon import DOCKER_FAILURES, connect, docker_errors, reason_of
 
 _MANIFESTS = (
@@ -103,7 +104,7 @@ def registry_digest(image: str) -> str:
         reasons.insert(0, "the registry does not answer")
         fix, failure_type = "Check the name and the network.", NoRegistry
     raise failure_type(
-        f"cannot look up the digest of {image}: {'; '.join(reasons)}",
+        sentence(f"specctl cannot look up the digest of {image}: {'; '.join(reasons)}"),
         f"{fix} Or write the digest after the name, as @sha256:DIGEST.",
     )
 
@@ -117,7 +118,7 @@ def ensure_image(image: str, offline: bool) -> None:
             "Run without --offline, or load the image. An image that was never pushed cannot be "
             "pulled."
         )
-        raise ObstacleError(f"the image {image} is not on this machine", fix)
+        raise ObstacleError(f"The image {image} is not on this machine.", fix)
     log.info("Pulling %s", image)
     layers: dict[str, int] = {}
     with docker_errors(f"pull {image}"):
@@ -132,7 +133,7 @@ def ensure_image(image: str, offline: bool) -> None:
                     log.info("  downloaded layer %s", event.get("id"))
         except NotFound:
             fix = f"{_LOG_IN} specctl never replaces a locked image with another."
-            raise ObstacleError(f"the registry has no image {image}", fix) from None
+            raise ObstacleError(f"The registry has no image {image}.", fix) from None
 
 
 def is_loopback(image: str) -> bool:

@@ -102,7 +102,7 @@ def start_apptainer(launch: Launch) -> Process:
 def apptainer() -> str:
     if found := shutil.which("apptainer"):
         return found
-    raise ObstacleError("`apptainer` is not on PATH", "Load its module, or use another runtime.")
+    raise ObstacleError("`apptainer` is not on PATH.", "Load its module, or use --runtime docker.")
 
 
 def _for_its_gpus(variables: dict[str, str], launch: Launch) -> dict[str, str]:

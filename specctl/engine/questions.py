@@ -40,7 +40,7 @@ def with_python(engine: Engine) -> Engine:
         return engine
     found = installation_of(Path(engine.location))
     if found is None:
-        raise ObstacleError("the engine is a wrapper script, so specctl cannot import its vLLM")
+        raise ObstacleError("The engine is a wrapper script, so specctl cannot import its vLLM.")
     return engine.model_copy(update={"location": str(found.python)})
 
 

@@ -55,7 +55,7 @@ def make_ready(
     elif executable := find_executable(str(lock.engine), resolved.source.folder):
         engine.location = str(executable)
     else:
-        raise ObstacleError("there is no `vllm` on PATH", "Install vLLM, or use an `image`.")
+        raise ObstacleError("There is no `vllm` on PATH.", "Install vLLM, or use an `image`.")
     return engine
 
 
@@ -84,7 +84,7 @@ def pull_if_unknown(resolved: ResolvedVariant) -> bool:
 def cpu_executable(offline: bool) -> Path:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         fix = "Use `image: vllm/vllm-openai-cpu:TAG`, or install vLLM and use `engine: system`."
-        raise ObstacleError("the CPU engine needs Linux on x86-64", fix)
+        raise ObstacleError("The CPU engine needs Linux on x86-64.", fix)
     return ensure_environment("cpu", _CPU_NOTICE, offline) / "bin" / "vllm"
 
 
@@ -95,7 +95,7 @@ def ensure_environment(name: str, notice: str, offline: bool) -> Path:
         return folder
     if offline:
         raise ObstacleError(
-            f"the {name} environment is not installed", "Run once without --offline."
+            f"The environment `{name}` is not installed yet.", "Run once without --offline."
         )
     folder.parent.mkdir(parents=True, exist_ok=True)
     log_file = folder.with_suffix(".log")
@@ -118,7 +118,8 @@ def ensure_environment(name: str, notice: str, offline: bool) -> Path:
         if installed.returncode:
             last = "\n".join(output.strip().split("\n")[-3:])
             raise ObstacleError(
-                f"the installation failed:\n{last}", f"The whole log is {log_file}."
+                f"The environment `{name}` could not be installed:\n{last}",
+                f"The whole log is {log_file}.",
             )
         (folder / "complete").touch()
     return folder

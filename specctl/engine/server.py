@@ -112,7 +112,7 @@ def _require_as_locked(inputs: dict[str, Path]) -> None:
                 "Restore it to continue this run, or run `specctl apply` again to measure the new "
                 "version."
             )
-            raise InputError(f"{source} has changed since the run began", fix)
+            raise InputError(f"{source} has changed since the run began.", fix)
 
 
 def _start(launch: Launch) -> Handle:

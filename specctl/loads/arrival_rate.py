@@ -137,19 +137,26 @@ def arrival_findings(samples: Samples) -> Iterator[Finding]:
     arrivals = [one.arrivals for one in passes if one.arrivals]
     if any(one.is_overloaded for one in arrivals):
         served = min(one.served_per_s for one in arrivals)
-        message = f"Requests piled up: it served {served:.3g} of {arrivals[0].rate:.3g} per second."
+        message = (
+            f"The server was overloaded: it served {served:.3g} of {arrivals[0].rate:.3g} "
+            "requests per second."
+        )
         fix = "Its figures describe the overload. `rate: max` finds what it can sustain."
         yield note("overloaded", message, fix)
     elif any(one.is_unsettled for one in arrivals):
-        message = "Open requests kept growing until the pass ended, so it may not keep up."
-        yield warning("overloaded", message, "Raise load.max_seconds, or load.prompts if given.")
+        message = "The number of open requests grew until the pass ended, so it may be overloaded."
+        yield warning(
+            "overloaded", message, "Raise load.max_seconds, or load.prompts if it is set."
+        )
     late = max(one.late_seconds for one in arrivals)
     first_token = median([first for _, first, _ in samples.requests] or [0])
     if late > max(_LATE_SECONDS, _LATE_SHARE * first_token):
         message = f"The load client sent some requests {1000 * late:.0f} ms late."
-        fix = "That counts as the server's latency. Free a core for it, or lower the rate."
+        fix = "That delay counts as the server's latency. Free a CPU core, or lower the rate."
         yield warning("client-saturated", message, fix)
     if errors := [text for one in passes for text in one.errors]:
         sent = sum(len(one.tokens) for one in passes)
-        message = f"{len(errors)} of {sent} requests failed, and count as misses: {errors[0]}"
+        message = (
+            f"{len(errors)} of {sent} requests failed, and count as missing the `slo`: {errors[0]}"
+        )
         yield warning("requests-failed", message, "See the server's log.")

@@ -153,10 +153,10 @@ class Load(ABC):
         if low < slo.share <= high:
             requests = sum(len(one.tokens) for one in passes)
             message = (
-                f"{requests} requests cannot tell whether {slo.percentile:g}% meet the limits: "
-                f"it may be {low:.1%} to {high:.1%}"
+                f"{requests} requests are too few to tell whether {slo.percentile:g}% meet the "
+                f"`slo`. The true share may be {low:.1%} to {high:.1%}."
             )
-            yield note("slo-uncertain", message, "Measure more of them, with load.prompts.")
+            yield note("slo-uncertain", message, "Raise load.prompts to measure more of them.")
 
     def precision_findings(self, ratio: Estimate, boots: Boots) -> Iterator[Finding]:
         """Why a ratio from `speed_ratio` is less precise than the recipe asked."""
@@ -166,8 +166,13 @@ class Load(ABC):
         return [boot.passes for boot in boots]
 
     def _shortfall(self, ratio: Estimate, boots: Boots, leeway: float = 1) -> str | None:
-        precision, reach = self.workload.precision, ratio.half_width()
-        if not precision or not ratio.interval() or reach <= leeway * precision:
+        precision, half_width = self.workload.precision, ratio.half_width()
+        if not precision or not ratio.interval() or half_width <= leeway * precision:
             return None
-        prompts = self.standing(boots).prompts
-        return f"{prompts} prompts leave it uncertain by {reach:.0%}, not {precision:.0%}"
+        reached, asked = f"{half_width:.0%}", f"{precision:.0%}"
+        if reached == asked:
+            return None
+        return (
+            f"After {self.standing(boots).prompts} prompts, the speed-up is uncertain by "
+            f"{reached}, but load.precision asks for {asked}."
+        )

@@ -75,10 +75,10 @@ class FixedConcurrency(Load):
         if not (message := self._shortfall(ratio, boots)):
             return
         if self.standing(boots).prompts == self.workload.prompts:
-            yield note("imprecise", message, "Give it more prompts.")
+            yield note("imprecise", message, "Add prompts to the dataset, or raise load.prompts.")
         elif not self.workload.every_prompt and _is_clear_loss(ratio.value, ratio.half_width()):
-            message = f"it was stopped once it had clearly lost: {message}"
-            yield note("clear-loss", message, "To measure it on, set load.prompts.")
+            message = f"It was stopped early, because it is clearly slower. {message}"
+            yield note("clear-loss", message, "To measure it in full, set load.prompts.")
         else:
             yield note("imprecise", message, "Raise load.max_seconds.")
 

@@ -188,16 +188,16 @@ class HighestRate(Load):
         if capacity is None:
             return
         if not capacity.interval():
-            message = "Every rate that was tried met the limits, so it may serve more than this."
+            message = "Every rate that was tried met the `slo`, so the server may sustain more."
             yield warning("imprecise", message, "Tighten `slo`, or use real prompts.")
-        elif (reach := capacity.half_width()) > _IMPRECISE:
-            message = f"The search leaves the highest rate uncertain by {reach:.0%}."
+        elif (half_width := capacity.half_width()) > _IMPRECISE:
+            message = f"The highest rate is uncertain by {half_width:.0%}."
             yield warning("imprecise", message, "Raise load.max_seconds.")
         slots = whole_number(setting.serve, "max_num_seqs")
         at_once = standing.tokens_per_s / (standing.tokens_per_user_s or inf)
         if slots and at_once > _NEARLY_FULL * slots * parallel_size(setting.serve, "data"):
             message = f"{at_once:.0f} requests were open on average, and max_num_seqs is {slots}."
-            yield note("concurrency-capped", message, "It may serve more if you raise that.")
+            yield note("concurrency-capped", message, "Raise max_num_seqs, and it may serve more.")
 
     def _probes(self, boots: Boots) -> list[list[Probe]]:
         return [probes_of(boot.passes, self.slo) for boot in boots]

@@ -45,6 +45,6 @@ def runaway_findings(samples: Samples) -> Iterator[Finding]:
     if samples.runaways:
         message = (
             f"{samples.runaways} of {len(samples.requests)} answers did not end, and specctl cut "
-            "them short. A deployment would spend more on them, so no GPU count is given"
+            "them short. A deployment would spend more time on them, so no GPU count is given."
         )
         yield warning("runaway-answers", message, "Set load.max_tokens to your service's limit.")

@@ -21,7 +21,7 @@ def metrics_url(url: str) -> str:
     """From the server's address, or the base URL that its clients use."""
     whole = url if "://" in url else f"http://{url}"
     if not re.match(r"https?://[^/\s]", whole):
-        raise InputError(f"`{without_login(url)}` is not a URL", "Give one like http://HOST:8000.")
+        raise InputError(f"`{without_login(url)}` is not a URL.", "Give one like http://HOST:8000.")
     return re.sub(r"(/v1(/[\w/]*)?|/metrics)?/*$", "", whole, count=1) + "/metrics"
 
 
@@ -38,7 +38,7 @@ def readings(url: str, seconds: float, key: str | None) -> Iterator[Reading]:
             except ObstacleError as failure:
                 if number == count or time.monotonic() > first.at + seconds:
                     message = (
-                        f"the server stopped answering while it was observed: {failure.message}"
+                        f"The server stopped answering while it was observed: {failure.message}"
                     )
                     raise ObstacleError(message, "Observe it again once it is back.") from None
 
@@ -48,20 +48,20 @@ def _read(session: requests.Session, url: str) -> Reading:
     try:
         response = session.get(url, timeout=_PATIENCE, allow_redirects=False)
     except requests.RequestException as failure:
-        message = f"{shown} does not answer ({type(failure).__name__})"
+        message = f"{shown} does not answer ({type(failure).__name__})."
         raise ObstacleError(message, "Check the address, and that the server is up.") from None
     at, status = time.monotonic(), response.status_code
     if status in (401, 403):
         problem = "refuses the key" if "Authorization" in session.headers else "needs a key"
-        raise ObstacleError(f"{shown} {problem} (HTTP {status})", f"Export it as {KEY_VARIABLE}.")
+        raise ObstacleError(f"{shown} {problem} (HTTP {status}).", f"Export it as {KEY_VARIABLE}.")
     own_port = "Give the address of one vLLM server, started without --disable-log-stats."
     if status != 200:
-        raise ObstacleError(f"{shown} answers HTTP {status}", own_port)
+        raise ObstacleError(f"{shown} answers HTTP {status}.", own_port)
     try:
         counters = parse_counters(response.text)
     except (ValueError, KeyError, OverflowError):
-        raise ObstacleError(f"the counters at {shown} cannot be read", own_port) from None
+        raise ObstacleError(f"The counters at {shown} cannot be read.", own_port) from None
     if not counters.counts:
-        raise ObstacleError(f"{shown} has none of vLLM's counters", own_port)
+        raise ObstacleError(f"{shown} has none of vLLM's counters.", own_port)
     started = _STARTED.search(response.text)
     return Reading(at, counters, started[1] if started else None)

@@ -75,8 +75,8 @@ def length_problem(client: Client, workload: Workload, prompts: Sequence[Request
             return None  # The requests themselves will tell.
         if length + answer_tokens(prompt) > limit:
             return (
-                f"prompt {number} of `{workload.dataset}` has {length} tokens, and with "
-                f"{answer_tokens(prompt)} tokens of answer it does not fit in {limit} "
-                "(max_model_len)"
+                f"Prompt {number} of `{workload.dataset}` has {length} tokens. With "
+                f"{answer_tokens(prompt)} output tokens, it does not fit in the "
+                f"max_model_len of {limit}."
             )
     return None

@@ -80,8 +80,8 @@ def schedule_handicap(serve: Mapping[str, Any], runner: str | None) -> str | Non
     if runner != "V1" or graph_mode(serve) != "full":
         return None
     return (
-        "on the V1 model runner, a schedule runs without the full CUDA graphs that a fixed N "
-        "uses, so it is slower"
+        "On the V1 model runner, a schedule runs without the full CUDA graphs that a fixed N "
+        "uses, so it is slower."
     )
 
 

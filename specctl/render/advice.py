@@ -51,4 +51,4 @@ def advice(
     elif len(values) > 1 and best.n == min(values) > 1 and not tied:
         yield f"N={best.n} is the smallest in the range, so try a smaller one."
     elif len(values) == 1:
-        yield "Only one N was measured. `specctl tune` looks for the best."
+        yield "Only one N was measured. `specctl tune RECIPE` looks for the best."

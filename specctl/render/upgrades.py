@@ -40,7 +40,7 @@ def _what_to_change(page: Page, step: Step) -> None:
     if not step.changes:
         page.line(f"{step.to} is what the recipe has already.")
         return
-    page.line(f"To move to {step.to}, change the recipe, then renew its lock with `specctl lock`:")
+    page.line(f"To move to {step.to}, make these changes, then run `specctl lock RECIPE`:")
     for change in step.changes:
         line = f"{change.path}: {json.dumps(change.b, ensure_ascii=False)}"
         page.line(f"  {line}" if change.b is not None else f"  remove {change.path}")

@@ -70,7 +70,10 @@ def ready_to_run(source: Source, purpose: Purpose, locked: bool, strict: bool) -
         if found.severity == "warning" or found.code == "lock-drift":
             log.warning("%s [%s] %s", found.severity, found.code, found.message)
     if checked.resolved.pins.unpinned:
-        log.warning("Not pinned: %s.", "; ".join(checked.resolved.pins.unpinned))
+        log.warning(
+            "These could not be pinned, so they may change: %s.",
+            "; ".join(checked.resolved.pins.unpinned),
+        )
     # A waiver cannot stand in for a model or for prompts.
     unwaived = [found for found in checked.resolved.findings if found.code != "lock-drift"]
     require_no_errors(Checked(checked.resolved, source.locate(tidy(unwaived))))
@@ -96,12 +99,20 @@ def _drift_findings(resolved: Resolved, earlier: Lock | None, locked: bool) -> l
         and not resolved.obstacles
         and (moved := _key_by_key(drift(earlier, resolved.lock, source.folder)))
     ):
-        message = f"{source.lock_path.name} is out of date: {'; '.join(map(str, moved[:6]))}"
+        message = f"{source.lock_path.name} is out of date: {'; '.join(map(str, moved[:6]))}."
         found.append(
-            finding("error" if locked else "note", "lock-drift", message, "Run `specctl lock`.")
+            finding(
+                "error" if locked else "note", "lock-drift", message, "Run `specctl lock RECIPE`."
+            )
         )
     elif locked and not (earlier or source.recipe.pins):
-        found.append(error("lock-drift", f"there is no {source.lock_path}", "Run `specctl lock`."))
+        found.append(
+            error(
+                "lock-drift",
+                f"There is no lock file {source.lock_path}.",
+                "Run `specctl lock RECIPE`.",
+            )
+        )
     return found
 
 
@@ -118,9 +129,13 @@ def _key_by_key(moved: list[Change]) -> list[Change]:
 
 
 def _broken_pins(resolved: ResolvedVariant) -> list[Finding]:
-    fix = "Restore it, or lock the recipe again. To go on without a pin: --set pins.NAME="
+    fix = "Restore it, or lock the recipe again. To ignore a pin, add `--set pins.NAME=`."
     return [
-        error("lock-drift", f"the lock pins {change.path} to {change.a}, and it is {change.b}", fix)
+        error(
+            "lock-drift",
+            f"The lock pins {change.path} to {change.a}, but it is now {change.b}.",
+            fix,
+        )
         for change in broken_pins(resolved.source.recipe, resolved.lock)
     ]
 

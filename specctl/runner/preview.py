@@ -95,7 +95,7 @@ def _of_running_servers(checked: Checked, servers: dict[str, str], matrix: Trial
         estimate=Estimate(
             seconds=len(servers) * rounds * one_turn,
             gpu_hours=0,
-            basis=["every block using its whole time limit"],
+            basis=["the time limit of each server's turn"],
             is_guess=True,
         ),
         derived=[],

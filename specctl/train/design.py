@@ -113,7 +113,7 @@ class Design:
         usual = [2, depth // 2, depth - 3] if depth > 6 else [depth // 4, depth // 2, depth - 1]
         chosen = asked or sorted(set(usual))
         if chosen[-1] >= depth:
-            message = f"train.layers names layer {chosen[-1]}, and the target has {depth}."
+            message = f"train.layers names layer {chosen[-1]}, but the target has {depth} layers."
             raise InputError(message, f"Choose from 0 to {depth - 1}.")
         return [*chosen, depth]
 
@@ -202,7 +202,7 @@ class Design:
         asked, target = self.train.draft_vocab_size, self.resolved.target
         whole = target.number("vocab_size") if target else None
         if asked and whole and asked > whole:
-            message = f"train.draft_vocab_size is {asked}, and the target has {whole} tokens."
+            message = f"train.draft_vocab_size is {asked}, but the target has {whole} tokens."
             raise InputError(message, "Lower it, or leave it out.")
         size = asked or _DRAFT_VOCABULARY
         return None if whole and size >= whole else size

@@ -82,7 +82,7 @@ class Pipeline:
         if not earlier.record:
             message = f"`{name}` needs the finished stage `{earlier.name}`, in {earlier.folder}."
             if difference := earlier.how_others_differ():
-                message += f" The one beside it has other inputs: {difference}."
+                message += f" The copy beside it was made from other inputs: {difference}."
             fix = "Copy that folder from the machine that made it, or leave --from out."
             raise InputError(message, fix)
 

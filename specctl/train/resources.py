@@ -98,7 +98,7 @@ class Resources:
         if {stages.HIDDEN_STATES, stages.TRAIN} & set(to_run):
             trainer = self.trainer
             if stages.TRAIN in to_run and design.train.epochs and not trainer.accelerators:
-                message = f"torch {trainer.torch} of {trainer.python} sees no accelerator."
+                message = f"In {trainer.python}, torch {trainer.torch} finds no accelerator."
                 fix = "Give --python an environment with speculators and a torch for this GPU."
                 raise ObstacleError(message, fix)
 
@@ -156,7 +156,7 @@ class Resources:
     def _too_few(self, stage: str, needed: int, there: int, is_first: bool) -> ObstacleError:
         before = stages.NAMES[stages.NAMES.index(stage) - 1]
         here = "Copy" if is_first else f"Run `--until {before}` here, copy"
-        fix = f"{here} {self.design.root} to a machine that can, and run `--from {stage}` there."
+        fix = f"{here} {self.design.root} to a machine with GPUs, and run `--from {stage}` there."
         if stage == stages.TRAIN:
             fix += " `--set train.epochs=0` makes an untrained draft with no GPU."
         message = (

@@ -182,4 +182,4 @@ def test_an_image_file_is_read_pinned_by_its_hash_and_moves_with_its_lock(
 
     (moved / file.name).write_text("another")
     assert "lock-drift" in cli("apply", moved / "recipe.lock.yaml").err
-    assert "there is no image file" in cli("apply", path).err
+    assert "There is no image file" in cli("apply", path).err

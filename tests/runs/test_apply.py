@@ -181,7 +181,7 @@ def test_python_api(scripted):
 
     assert [result.n for result in specctl.load_run(first.id).results] == [None, 3]
     assert [(c.path, c.a, c.b) for c in specctl.diff(first, second).changes] == [("n", [3], [5])]
-    with pytest.raises(specctl.SpecctlError, match="there is no run"):
+    with pytest.raises(specctl.SpecctlError, match="There is no run"):
         specctl.load_run("ffff")
     for percent in (5, -1):
         with pytest.raises(specctl.SpecctlError, match="fraction"):

@@ -201,7 +201,7 @@ def test_someone_else_s_recipe_needs_consent_first(recipe, package, monkeypatch)
 def test_a_wrapper_is_not_run(scripted):
     verdict = validate(scripted(), engine=True)
     assert verdict.ok
-    assert any("not asked: the engine is a wrapper" in found.message for found in verdict.findings)
+    assert any("recipe: The engine is a wrapper" in found.message for found in verdict.findings)
     assert scripted.boots() == []
 
 

@@ -115,9 +115,8 @@ def test_reproduce_names_what_is_gone_and_never_substitutes(cli, scripted):
     assert f"There is no folder {scripted.folder / 'target'}" in cli("reproduce").err
 
     scripted.script(version="0.33.0")
-    assert (
-        "pins vllm to 0.32.0, and it is 0.33.0" in cli("reproduce", "--set", f"model={moved}").err
-    )
+    said = cli("reproduce", "--set", f"model={moved}").err
+    assert "pins vllm to 0.32.0, but it is now 0.33.0" in said
     scripted.script()
     (scripted.folder / "draft" / "extra").write_text("other weights")
     assert "folders.model" in cli("reproduce", "--set", f"model={scripted.folder / 'draft'}").err

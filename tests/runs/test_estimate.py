@@ -41,7 +41,7 @@ def test_with_no_earlier_boot_it_is_called_a_guess(cli, scripted):
 def test_it_goes_by_the_most_alike_boots_of_this_machine(cli, scripted, earlier):
     known = estimate(cli, scripted(n=[2, 3, 4]))  # N=2 is reused.
     assert (known["seconds"], known["is_guess"]) == (3 * 120, False)
-    assert "earlier starts of this model here" in cli("plan", scripted(n=3)).out
+    assert "earlier boots of this model here" in cli("plan", scripted(n=3)).out
     assert estimate(cli, scripted(n=2))["seconds"] == 0
 
     rewrite("*/boots/*/*/outcome.json", seconds=None)  # An older record has only its passes.
@@ -52,7 +52,7 @@ def test_it_goes_by_the_most_alike_boots_of_this_machine(cli, scripted, earlier)
     assert (longer["seconds"], longer["is_guess"]) == (2 * (100 + 21 * 6), True)
 
     (scripted.folder / "target" / "other.json").write_text("{}")
-    assert "earlier starts of other models here" in estimate(cli, scripted(n=2))["basis"]
+    assert "earlier boots of other models here" in estimate(cli, scripted(n=2))["basis"]
 
     machine = earlier_machine() | {"host": "elsewhere"}
     rewrite("*/boots/*/boot.json", machine=machine)

@@ -78,7 +78,7 @@ def test_measuring_goes_on_while_mlflow_is_down(cli, scripted, monkeypatch, mlfl
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     outcome = cli("apply", scripted(name="down", n=2), "--json")
     assert (outcome.status, outcome.json["run_id"]) == (0, None)
-    assert "Not uploaded" in outcome.err
+    assert "The run was not uploaded" in outcome.err
     assert cli("upload").status == 3
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_url)

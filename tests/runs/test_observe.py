@@ -83,7 +83,7 @@ def test_what_was_not_counted_is_null_and_named(cli, live, growth, code, absent)
 
 def test_a_key_is_asked_for_and_never_shown(cli, live, monkeypatch):
     live.key = "sesame-1234"
-    assert "needs a key (HTTP 401)\n    Export it as VLLM_API_KEY" in observe(cli, live).err
+    assert "needs a key (HTTP 401).\n    Export it as VLLM_API_KEY" in observe(cli, live).err
     monkeypatch.setenv("VLLM_API_KEY", "barley-1234")
     refused = observe(cli, live)
     assert (refused.status, "refuses" in refused.err, "barley" in refused.err) == (3, True, False)

@@ -93,7 +93,7 @@ def test_a_pause_between_arrivals_is_no_stall_but_a_frozen_server_fails(cli, scr
         ({"load": {"rate": 0}}, "Give requests per second"),
         ({"load": {"rate": "fast"}}, "Give requests per second"),
         ({"load": {"rate": True}}, "Give requests per second"),
-        ({"slo": {"percentile": 99}}, "it has no limit"),
+        ({"slo": {"percentile": 99}}, "It has no limit"),
         ({"slo": {"ttft_ms": 500, "percentile": 0.95}}, "95, not 0.95"),
         ({"slo": {"ttft": 500}}, "ttft_ms"),
         ({"gpu_hour": 2}, "Move it under `cost:`"),

@@ -260,7 +260,7 @@ def test_a_missing_key_is_named(cli, fleet):
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        (TWO.replace("baseline", "plain"), "no server is named `baseline`"),
+        (TWO.replace("baseline", "plain"), "No server is named `baseline`"),
         (TWO.replace(":2", ":1/v1/"), "has the same URL"),
         (TWO.replace("http://", ""), "not the URL of a server"),
         (TWO.replace(":2", ":port"), "not the URL of a server"),

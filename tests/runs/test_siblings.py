@@ -74,7 +74,7 @@ def test_a_fault_of_every_n_costs_one_boot_and_is_tried_again(cli, scripted, mon
     assert (outcome.status, outcome.json["boots"], booted(scripted)) == (1, 2, [0, 1])
     assert [results[n]["status"] for n in NS] == ["failed"] * 4
     assert {results[n]["findings"][0]["message"] for n in NS[1:]} == {
-        "it was not started, since ngram N=1 failed for a reason that does not depend on N: "
+        "It was not started, because ngram N=1 failed for a reason that does not depend on N: "
         f"{NO_MODULE}"
     }
     assert cli("logs").status == 0

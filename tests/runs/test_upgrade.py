@@ -100,7 +100,7 @@ def test_wrong_answers_that_the_new_baseline_shares_end_the_step_at_once(cli, sc
     outcome = upgrade(cli, version("new", diverge_at=2, gap=4), more=("--json",))
 
     assert (outcome.status, outcome.json["first_bad"]) == (1, "./new/vllm")
-    assert "beyond the margin" in outcome.json["steps"][0]["reasons"][0]
+    assert "by more than a near-tie" in outcome.json["steps"][0]["reasons"][0]
     assert len(scripted.boots()) == 2 + 2
 
 

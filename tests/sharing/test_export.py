@@ -280,7 +280,7 @@ def test_gpu_numbers_are_left_out_where_the_platform_allots_devices(cli, form, i
 def test_what_was_derived_for_the_cpu_stays_out_of_an_image(cli):
     text = exported(cli, write_recipe("a.yaml"), "--format", "docker", "--image", IMAGE)
     assert not {"dtype", "enforce-eager"} & set(meaning(text)[0])
-    assert "# Left out, since they were chosen for another engine: dtype, enforce_eager." in text
+    assert "# These keys are left out, as they suit another engine: dtype, enforce_eager." in text
     assert "--dtype float32" in exported(cli, "a.yaml")
     own = write_recipe("b.yaml", serve={"dtype": "float32"})
     assert "--dtype float32" in exported(cli, own, "--format", "docker", "--image", IMAGE)

@@ -169,7 +169,7 @@ def test_another_model_is_served_under_the_old_name():
 
 def test_weights_and_files_on_a_volume_stay_there(desk):
     edited, said = into(pod("args: [/mnt/b]"), chosen(model="a/b@v1"))
-    assert "[/mnt/b," in edited and "revision" not in edited and "/mnt/b stays" in said
+    assert "[/mnt/b," in edited and "revision" not in edited and "/mnt/b is kept" in said
 
     draft = Weights(name=str(desk / "m/draft"), pin="")
     template = ServerFile("0.jinja", "./t.jinja", None, "{{ messages }}")

@@ -1,5 +1,5 @@
 # draft_model N=3, from the recipe sweep. It was not measured.
-# Locked to vLLM 0.32.0.
+# The recipe is locked to vLLM 0.32.0.
 services:
   vllm-target:
     image: "vllm/vllm-openai-rocm:v0.32.0@sha256:abababababababababababababababababababababababababababababababab"

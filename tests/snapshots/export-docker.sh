@@ -1,5 +1,5 @@
 # draft_model N=3, from the recipe sweep. It was not measured.
-# Locked to vLLM 0.32.0.
+# The recipe is locked to vLLM 0.32.0.
 docker run --rm \
   --device /dev/kfd --device /dev/dri --group-add video \
   --cap-add SYS_PTRACE --security-opt seccomp=unconfined --ipc host \

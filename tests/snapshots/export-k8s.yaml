@@ -1,5 +1,5 @@
 # draft_model N=3, from the recipe sweep. It was not measured.
-# Locked to vLLM 0.32.0.
+# The recipe is locked to vLLM 0.32.0.
 # First copy DESK/target to the folder `target` of a volume claim named vllm-target-models.
 # First copy DESK/draft to the folder `draft` of a volume claim named vllm-target-models.
 apiVersion: apps/v1

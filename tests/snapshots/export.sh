@@ -4,8 +4,8 @@
 # The run does not advise this setting.
 # Undecided: ngram N=2 may be faster, but that is not shown yet.
 # Its best speed-up is 1.15x (0.73 to 1.83) at concurrency 1, which may be chance. More rounds may settle it: measure again with `--set load.rounds=3`.
-# Left out, since they were chosen for another engine: dtype, enforce_eager.
-# Locked to vLLM 0.32.0, not to this image.
+# These keys are left out, as they suit another engine: dtype, enforce_eager.
+# The recipe is locked to vLLM 0.32.0, not to this image.
 vllm serve HuggingFaceTB/SmolLM2-135M-Instruct \
   --revision 12fd25f77366fa6b3b4b768ec3050bf629380bac \
   --max-model-len 1024 \

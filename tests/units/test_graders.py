@@ -98,7 +98,7 @@ def test_a_broken_schema_is_named_unless_the_run_is_private(schema):
 
     assert marks["valid_tool_calls"]
     assert "prompt 1, tool 'weather': " in grading.findings(private=False)[0].message
-    assert grading.findings(private=True)[0].message.endswith("JSON: prompt 1")
+    assert grading.findings(private=True)[0].message.endswith("JSON: prompt 1.")
 
 
 def test_a_reference_to_another_schema_is_never_fetched(tmp_path):

@@ -3,10 +3,12 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
 from importlib import metadata
+from pathlib import Path
 from types import SimpleNamespace
 
 import kubernetes_validate
@@ -15,15 +17,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from specctl.common.errors import InputError
+from specctl.planning.scans import PLUGIN
 from specctl.recipe import tree
 from specctl.record.folder import RunFolder
 from specctl.runner.doctor.kubernetes import cluster_checks
 from specctl.runner.options import Timeouts
 from specctl.runner.places.cluster import Refused
-from specctl.runner.places.k8s import agent, follower, wheels
+from specctl.runner.places.k8s import agent, follower, place, wheels
 from specctl.runner.places.k8s.api import Unanswered
 from specctl.runner.places.k8s.causes import cause_of
 from specctl.runner.places.k8s.manifest import PodNeeds, Turn
+from specctl.runner.places.k8s.staged import Staged
 from specctl.runner.places.k8s.template import PodTemplate, read_template
 from specctl.runner.places.k8s.transfer import store_results
 
@@ -195,7 +199,7 @@ PREEMPTED["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "Tru
         (job(), waiting("CreateContainerConfigError", "no secret"), None, "fatal", "no secret"),
         (job(True), ended("OOMKilled", 137), None, "fatal", "ran out of memory"),
         (job(True), ended("Error", 2), None, "fatal", "ended with status 2"),
-        (job(True), ended("Error", 75), None, "lost", "gave its GPUs back"),
+        (job(True), ended("Error", 75), None, "lost", "released its GPUs"),
         (job(True), pod(reason="Evicted", message="low on disk"), None, "lost", "low on disk"),
         (job(True), PREEMPTED, None, "lost", "was stopped"),
         (job(True), None, "FailedCreate", "lost", "was deleted"),
@@ -267,6 +271,31 @@ def test_following_ends_and_leaves_no_job(
     with pytest.raises(raised, match=said):
         follower.Follower(namespace, staged, {}).follow(detach=False)
     assert (namespace.created, namespace.exists) == (created, False)
+
+
+def test_a_pod_s_specctl_finds_the_scan_s_plugin(cli, scripted, tmp_path, monkeypatch):
+    def deliver(self, run, held):
+        for name, source in Staged.of(run).delivery().items():
+            (pod / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, pod / name)
+        raise Refused("This cluster starts no pod.")
+
+    pod = tmp_path / "pod"
+    namespace = SimpleNamespace(context=None, server="none", name="n", lacking=lambda rights: [])
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+    monkeypatch.setattr(place.Kubernetes, "namespace", namespace)
+    monkeypatch.setattr(place, "jobs_of", lambda *_: [])
+    monkeypatch.setattr(place.Kubernetes, "follow", deliver)
+    monkeypatch.setattr(place.Kubernetes, "cancel", lambda *_: None)
+    path = scripted(engine=None, image=f"{ROCM}@sha256:{'0' * 64}")
+    assert "starts no pod" in cli("apply", path, "--on", "k8s", "--offline").err
+
+    code = "from specctl.common.paths import bundled; print(bundled('containers'), end='')"
+    folder = subprocess.check_output(
+        [sys.executable, "-E", "-c", code], cwd=pod / agent.SOURCE, text=True
+    )
+    assert folder.startswith(str(pod))
+    assert "class Worker" in Path(folder, PLUGIN).read_text()
 
 
 def test_a_pod_sends_only_what_is_new_and_an_outcome_after_its_samples(tmp_path):

@@ -97,7 +97,7 @@ def test_a_disturbed_variant_does_not_lose_unless_that_is_waived_and_said():
     under(boots, "0", 4).outcome.findings.append(warning("other-work", "the CPU was busy"))
     assert verdict_on(boots).verdict == "inconclusive"
     found = verdict_on(boots, waive=["other-work"])
-    assert found.winner == "1" and "waived (other-work)" in found.caveats[0]
+    assert found.winner == "1" and "waived other-work" in found.caveats[0]
 
 
 def test_a_variant_that_fails_is_not_chosen_and_crowns_no_other():

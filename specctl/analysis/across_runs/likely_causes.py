@@ -91,7 +91,7 @@ def _slower_part(old: Assessed, new: Assessed) -> Iterator[str]:
     if (found := compare(old, new, SPEED)) is None:
         return
     if found.verdict == "worse":
-        yield f"the baseline is slower too ({found.gain:+.0%}), so it is not the draft"
+        yield f"the baseline is slower too ({found.gain:+.0%}), so the draft is not the cause"
     else:
         baseline = f"the baseline is not shown to be slower ({found.gain:+.0%})"
         yield f"{baseline}, so look at the time that drafting or verifying takes"

@@ -126,19 +126,21 @@ def _acceptance(first: Assessed, again: Assessed) -> Aspect:
         verdict: AspectVerdict = "not judged" if before == after else "differs"
         return _aspect(verdict, again.result, "nothing was drafted in one run or both")
     found = compare(first, again, ACCEPTANCE, MARGIN)
-    return _compared(found, again.result, f"acceptance length {before:.2f} then, {after:.2f} now")
+    return _compared(
+        found, again.result, f"acceptance length {before:.2f} in the original, {after:.2f} now"
+    )
 
 
 def _speedup(first: Assessed, again: Assessed) -> Aspect:
     a, b = first.result, again.result
     if a.slo_met and not b.copes:
-        return _aspect("inconclusive", b, "it met the slo then, and does not now")
+        return _aspect("inconclusive", b, "the original met the slo, and this run does not")
     if not (a.speedup and b.speedup):
-        return _aspect("not judged", b, "there is no speed-up in one run")
+        return _aspect("not judged", b, "one of the runs has no speed-up figure")
     found = (
         compare(first, again, SPEEDUP, SPEEDUP_MARGIN) if a.speedup_ci and b.speedup_ci else None
     )
-    return _compared(found, b, f"{a.speedup:.2f}x then, {b.speedup:.2f}x now")
+    return _compared(found, b, f"{a.speedup:.2f}x in the original, {b.speedup:.2f}x now")
 
 
 def _compared(found: Comparison | None, result: Result, figures: str) -> Aspect:

@@ -16,13 +16,13 @@ _MANY_CUT = 0.2
 def same_output(trial: Trial, output: Output) -> Iterator[Finding]:
     if output.fidelity == "mismatch":
         fix = "Do not deploy this setting. Try another attention backend or vLLM version."
-        yield error("output-mismatch", str(output.fidelity_detail), fix)
+        yield error("output-mismatch", sentence(str(output.fidelity_detail)), fix)
     elif output.fidelity == "inconclusive":
         fix = (
-            "For a sharper check, measure at concurrency 1 with `load.survey: false`, or with "
+            "For a stricter check, measure at concurrency 1 with `load.survey: false`, or with "
             "VLLM_BATCH_INVARIANT=1."
         )
-        yield warning("output-inconclusive", str(output.fidelity_detail), fix)
+        yield warning("output-inconclusive", sentence(str(output.fidelity_detail)), fix)
 
 
 def not_empty(trial: Trial, output: Output) -> Iterator[Finding]:
@@ -72,7 +72,7 @@ def quality_findings(quality: Quality | None) -> Iterator[Finding]:
         return
     for check in quality.checks:
         if check.verdict == "worse":
-            fix = "Do not deploy this setting. `specctl show --answers` compares its answers."
+            fix = "Do not deploy this setting. `specctl show RUN --answers` compares its answers."
             yield error("quality-worse", sentence(check.detail), fix)
         elif check.verdict == "inconclusive" and check.name not in ("tokens", "baseline"):
             yield note("quality-inconclusive", sentence(check.detail), _to_settle(check, quality))
@@ -82,10 +82,10 @@ def _to_settle(check: Check, quality: Quality) -> str:
     if check.name == "finished":
         return "Raise load.max_tokens."
     if check.name != "sampling":
-        return "Measure more prompts, with load.prompts."
+        return "Raise load.prompts to measure more answers."
     if quality.sampling_z is None:
         return "Remove that cause, or add 0 to load.temperature to compare greedy answers."
-    return "Raise load.rounds: each round tests more tokens."
+    return "Raise load.rounds, because each round tests more tokens."
 
 
 def side_of(trial: Trial, rounds: int | None = None) -> Side | None:

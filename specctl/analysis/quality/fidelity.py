@@ -103,14 +103,20 @@ def judge_comparisons(
         return Judgement("inconclusive", detail, unsure[0])
     if is_tied:
         ties = f"all{f' but {beyond}' if beyond else ''} at near-ties"
-        detail = f"{summary}, {ties} (within {margin} for {precision}): {describe(worst)}"
+        detail = (
+            f"{summary}, {ties} between logits (within {margin} for {precision}). "
+            f"The largest difference is at {describe(worst)}"
+        )
         return Judgement("ties", detail, worst)
-    detail = f"{summary}, beyond the margin of {margin} for {precision}: {describe(worst)}"
+    detail = (
+        f"{summary}, by more than a near-tie between logits ({margin} for {precision}). "
+        f"The largest difference is at {describe(worst)}"
+    )
     if own_gap > margin and gap <= _DOUBT * own_gap:
-        detail += f"; but the baseline differs from itself too, by up to {own_gap:.2f}"
+        detail += f". But the baseline differs from itself too, by up to {own_gap:.2f}"
         return Judgement("inconclusive", detail, worst)
     if may_be_rounding:
-        detail += "; batching or quantization may explain that"
+        detail += ". Batching or quantization may explain that"
         return Judgement("inconclusive", detail, worst)
     return Judgement("mismatch", detail, worst)
 
@@ -129,7 +135,7 @@ def _judge_continuations(
     if excess <= _STRAYED_BY_CHANCE:
         return None
     detail = (
-        f"{bad} of {scored} that were scored go on with tokens that the target would not choose"
+        f"{bad} of {scored} that were scored continue with tokens that the target would not choose"
     )
     return "mismatch" if excess > 2 * _STRAYED_BY_CHANCE and bad > 1 else "inconclusive", detail
 

@@ -17,7 +17,7 @@ LABELS: dict[Mark, str] = {
     "calls_tools": "answers that call a tool",
     "valid_tool_calls": "valid tool calls",
     "valid_json": "valid JSON",
-    "accuracy": "right answers",
+    "accuracy": "correct answers",
     "finished": "answers that end within max_tokens",
 }
 _SHARES = ("valid_tool_calls", "valid_json", "accuracy")
@@ -103,10 +103,12 @@ def _mark_checks(
     judged = [name for name in paired if both[name] != [None, None]]
     for name in judged:
         pairs, is_worse = paired[name], paired[name].chance <= allowed
-        ours, theirs = ("none judged" if one is None else f"{one:.0%}" for one in both[name])
+        ours, theirs = ("not known" if one is None else f"{one:.0%}" for one in both[name])
         cases = len(pairs.differences)
-        detail = f"{LABELS[name]}: {ours}, against {reference}'s {theirs}; "
-        detail += f"worse on {pairs.lost} and better on {pairs.won} of {cases} prompts"
+        detail = (
+            f"the share of {LABELS[name]} is {ours}, and {reference}'s is {theirs}. "
+            f"It is worse on {pairs.lost} and better on {pairs.won} of {cases} prompts"
+        )
         # Equal tokens can still be parsed differently, as speculation sends several at once.
         is_unchanged = is_identical and not pairs.lost
         # Where the reference gets nothing right, no loss could show.
@@ -122,7 +124,7 @@ def _mark_checks(
         elif not (is_worse or is_same) and is_blind:
             detail = f"{LABELS[name]} could not be checked: there are none on either side"
         elif not (is_worse or is_same):
-            few = f", which takes at least {LEAST_PROMPTS}" if cases < LEAST_PROMPTS else ""
+            few = f", which needs {LEAST_PROMPTS} prompts" if cases < LEAST_PROMPTS else ""
             detail += f". That does not rule out a loss of {100 * MARGIN:.0f} points{few}"
         yield Check(name=name, verdict=_verdict(is_worse, is_same), detail=detail)
 

@@ -159,7 +159,7 @@ def _value(name: str, value: str, held: Mapping[str, str]) -> str:
     found = held.get(name) or os.environ.get(name)
     if found is None:
         raise InputError(
-            f"the recipe takes {name} from the environment, but it is not set", f"Export {name}."
+            f"The recipe takes {name} from the environment, but it is not set.", f"Export {name}."
         )
     if secrets.is_secret(name, found):
         secrets.remember(found)

@@ -110,6 +110,6 @@ def _spawn(invocation: Invocation, boot: Boot, gpus: list[Gpu]) -> "subprocess.P
 def _collect(worker: _Worker) -> int:
     output, _ = worker.process.communicate()
     if worker.process.returncode:
-        message = f"the worker for {worker.boot.setting.label} ended early"
+        message = f"The process that measures {worker.boot.setting.label} ended early."
         raise ObstacleError(message, "Fix the error above, and run the same command to continue.")
     return int(output)

@@ -56,7 +56,7 @@ class Siblings:
         if found is None:
             return None
         reason, failed = found
-        message = f"it was not started, since {reason}: {failed.failure.cause}"
+        message = f"It was not started, because {reason}: {failed.failure.cause}"
         hint = logs.hint_for(failed.failure.cause) or "Fix that failure."
         fix = f"{hint} The next `apply` tries it again. The whole log is {failed.log}"
         return error("boot-failed", message, fix)

@@ -65,22 +65,24 @@ def _gpu(gpu: Gpu) -> Check:
 def _why_no_gpu() -> Check:
     if gpu_probe.all_gpus():
         names = " and ".join(name for name in gpu_probe.CHOOSING_VARIABLES if name in os.environ)
-        detail = "the environment hides them all"
+        detail = "environment variables hide every GPU"
         return Check(name="GPU", status="absent", detail=detail, fix=f"Change or unset {names}.")
     if listed := gpu_probe.amd_topology():
         detail = f"the driver has {len(listed)} x {listed[0].name}, and /dev/dri has none of them"
         return Check(name="GPU", status="warning", detail=detail, fix=_PASS_DEVICES)
     if not (cards := gpu_probe.amd_cards_on_the_bus()):
-        return Check(name="GPU", status="absent", detail="none; `engine: cpu` needs none")
+        return Check(
+            name="GPU", status="absent", detail="there is none, and `engine: cpu` needs none"
+        )
     if (gpu_probe.SYS / "module/amdgpu").exists():
         problem, fix = (
-            "the driver shows this process none",
+            "the driver shows no GPU to this process",
             f"{_PASS_DEVICES} Otherwise, see `dmesg`.",
         )
     else:
         problem = "the amdgpu driver is not loaded"
         fix = "Run `sudo modprobe amdgpu`. If there is no such module, install AMD's amdgpu-dkms."
-    detail = f"AMD GPU at {', '.join(cards)}, but {problem}"
+    detail = f"there is an AMD GPU at {', '.join(cards)}, but {problem}"
     return Check(name="GPU", status="warning", detail=detail, fix=fix)
 
 

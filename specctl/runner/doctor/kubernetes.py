@@ -26,12 +26,12 @@ def cluster_checks(place: Kubernetes) -> Iterator[Check]:
 def _access(namespace: Namespace) -> Check:
     where, fix = f"in {namespace.name}", "Name another --namespace, or ask for its `edit` role."
     if lacking := namespace.lacking(RIGHTS):
-        detail = f"{where}, you may not {', '.join(lacking)}"
+        detail = f"{where}, you lack permission to {', '.join(lacking)}"
         return Check(name="Access", status="error", detail=detail, fix=fix)
     if namespace.lacking([SECRET_RIGHT]):
-        detail = f"{where}, you may not create secrets, so no token can be passed on"
+        detail = f"{where}, you cannot create Secrets, so no token can be passed on"
         return Check(name="Access", status="warning", detail=detail, fix=fix)
-    return Check(name="Access", status="ok", detail=f"you may run Jobs {where}")
+    return Check(name="Access", status="ok", detail=f"you can run Jobs {where}")
 
 
 def _quota(namespace: Namespace, gpu_resources: list[str]) -> Check:
@@ -39,7 +39,9 @@ def _quota(namespace: Namespace, gpu_resources: list[str]) -> Check:
 
     quotas = _readable(namespace, f"/api/v1/namespaces/{namespace.name}/resourcequotas")
     if not quotas:
-        detail = "you may not list quotas" if quotas is None else "the namespace has none"
+        detail = (
+            "you lack permission to list quotas" if quotas is None else "the namespace has none"
+        )
         return Check(name="Quota", status="absent" if quotas is None else "ok", detail=detail)
     rows = [
         (name, quota["status"].get("used", {}).get(name, "0"), hard)
@@ -58,7 +60,7 @@ def _quota(namespace: Namespace, gpu_resources: list[str]) -> Check:
 
 def _gpus(namespace: Namespace, resources: list[str]) -> Check:
     if (nodes := _readable(namespace, "/api/v1/nodes")) is None:
-        detail = "you may not list nodes; a pod that finds no GPU will say so"
+        detail = "you lack permission to list nodes, so GPUs are checked when a pod starts"
         return Check(name="Cluster GPUs", status="absent", detail=detail)
     found = []
     for resource in resources:

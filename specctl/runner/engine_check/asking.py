@@ -81,7 +81,7 @@ def _gpus(resolved: ResolvedVariant, options: RunOptions) -> list[Gpu]:
     except ObstacleError:
         fix = "Run the check on a machine with a GPU."
         raise ObstacleError(
-            "it needs a GPU to build a config, and this machine has none.", fix
+            "It needs a GPU to build a config, and this machine has none.", fix
         ) from None
 
 

@@ -32,7 +32,7 @@ def variations(setting: Setting) -> dict[str, Setting]:
 
 def not_asked(resolved: ResolvedVariant, why: str, fix: str | None = None) -> Finding:
     at = ("image" if resolved.lock.image else "engine",)
-    return note("unchecked", f"vLLM was not asked: {_short(why)}", fix, at)
+    return note("unchecked", f"vLLM could not check the recipe: {_short(why)}", fix, at)
 
 
 def findings_of(

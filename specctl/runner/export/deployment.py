@@ -41,7 +41,7 @@ def deployment_of(
     setting, measuring_only = _without_measuring_keys(setting, lock)
     if measuring_only:
         remarks.append(
-            f"Left out, since they were set only for measuring: {', '.join(measuring_only)}."
+            f"These keys are left out, as they are only for measuring: {', '.join(measuring_only)}."
         )
     platform = pins.platform
     if image:
@@ -49,7 +49,7 @@ def deployment_of(
         setting, foreign = _for_another_engine(setting, lock, platform)
         if foreign:
             remarks.append(
-                f"Left out, since they were chosen for another engine: {', '.join(foreign)}."
+                f"These keys are left out, as they suit another engine: {', '.join(foreign)}."
             )
     env = setting.env
     executable = "vllm" if image or lock.engine in (None, "system") else str(lock.engine)
@@ -59,12 +59,14 @@ def deployment_of(
         if not environments.is_installed("cpu"):
             remarks.append("The CPU engine is not installed yet: `specctl apply` installs it.")
     if pins.vllm:
-        remarks.append(f"Locked to vLLM {pins.vllm}{', not to this image' if image else ''}.")
+        remarks.append(
+            f"The recipe is locked to vLLM {pins.vllm}{', not to this image' if image else ''}."
+        )
     replaced: tuple[UnpinnedKind, ...] = ("image", "local_image") if image else ()
     if loose := pins.unpinned_except("prompts", *replaced):
-        remarks.append(f"Not pinned: {', '.join(loose)}.")
+        remarks.append(f"These are not pinned, so they may change: {', '.join(loose)}.")
     if not image and (file := image_file(lock.image, Path())):
-        remarks.append(f"Measured in the Apptainer file {file}: run this inside it.")
+        remarks.append(f"Run this inside the Apptainer file {file}, in which it was measured.")
     else:
         image = image or lock.image
     name = lock.model.partition("@")[0].rpartition("/")[2]
@@ -76,9 +78,9 @@ def left_out(findings: Sequence[Finding], setting: Setting) -> list[str]:
     """Flags that were taken out of the recipe when it was read. A variable keeps its name."""
     names = dict.fromkeys(found.dropped_flag for found in findings if found.dropped_flag)
     return [
-        "Left out api_key, a secret. Unless you set VLLM_API_KEY, anyone can use this server."
+        "The secret api_key is left out. Unless you set VLLM_API_KEY, anyone can use this server."
         if name == "api_key"
-        else f"Left out {name}, which holds a secret. Add it yourself."
+        else f"The flag {name} holds a secret, so it is left out. Add it yourself."
         for name in names
         if name not in setting.env
     ]

@@ -55,7 +55,9 @@ def _with_variables(
         remarks.append(f"The measured server inherited {', '.join(from_shell)} from the shell.")
     for name, value in boot.machine.environment.items():
         if inherited.is_apptainer_mount(name):
-            remarks.append(f"Measured with {name}={shlex.quote(value)}. Mount the same paths.")
+            remarks.append(
+                f"It was measured with {name}={shlex.quote(value)}. Mount the same paths."
+            )
     if lock.engine and not same_engine and boot.machine.files:
         remarks.append(f"These paths must exist in the image: {', '.join(boot.machine.files)}.")
     cpu_tuning = {n: boot.env[n] for n in environments.cpu_env(eager=True) if n in boot.env}

@@ -6,6 +6,7 @@ from itertools import islice
 
 from specctl.common.errors import InputError, ObstacleError, suggest
 from specctl.common.progress import log
+from specctl.common.text import sentence
 from specctl.methods.catalog import method_named
 from specctl.record import store
 from specctl.record.folder import LOG, RunFolder
@@ -47,7 +48,7 @@ def find_run(run: RunLike) -> RunFolder:
         found = download.fetch(reference)
     if not (found := found or run_with_id(reference)):
         fix = "`specctl runs` lists them. For a colleague's run, set MLFLOW_TRACKING_URI."
-        raise InputError(f"there is no run `{reference}`", fix)
+        raise InputError(f"There is no run `{reference}`.", fix)
     return found
 
 
@@ -62,7 +63,7 @@ def list_runs(wanted: Filter, limit: int, page: int) -> tuple[list[Listing], boo
         except ObstacleError as failure:
             if not local:
                 raise
-            log.warning("%s; these are the runs on this machine.", failure.message)
+            log.warning("%s Only this machine's runs are listed.", sentence(failure.message))
     known |= {entry.id: entry for entry in islice(local, end + 1)}
     ordered = sorted(known.values(), key=lambda run: (run.created, run.id), reverse=True)
     return [_listing(run) for run in ordered[end - limit : end]], len(ordered) > end
@@ -82,7 +83,7 @@ def server_logs(folder: RunFolder, which: str | None) -> list[tuple[BootRecord, 
         ]
         if not chosen:
             fix = suggest(which, {boot.setting.label for boot in boots})
-            raise InputError(f"the run has no boot `{which}`", fix)
+            raise InputError(f"The run has no boot `{which}`.", fix)
         boots = chosen
     return [(boot, (folder.boot_folder(boot) / LOG).read_text(errors="replace")) for boot in boots]
 

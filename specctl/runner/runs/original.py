@@ -19,7 +19,10 @@ from specctl.record.run import Run
 def stored_lock(original: Run, overrides: Sequence[str]) -> Source:
     """The run's lock. That of a run from elsewhere needs consent."""
     if not any(result.status == "ok" for result in original.results):
-        raise InputError(f"run {original.id} has no trial that succeeded", "Use `specctl apply`.")
+        raise InputError(
+            f"Run {original.id} has no trial that succeeded.",
+            "Run `specctl apply RECIPE` instead.",
+        )
     source = read_source(original.folder / LOCK, overrides)
     is_own = original.folder.resolve().parent == store.runs_folder().resolve()
     return source if is_own else replace(source, origin=f"run {original.id}")

@@ -152,7 +152,7 @@ def _upload_if_possible() -> None:
     try:
         upload_pending()
     except SpecctlError as failure:
-        log.warning("Not uploaded: %s", failure.message)
+        log.warning("The run was not uploaded: %s", failure.message)
         if failure.fix:
             log.warning("  %s", failure.fix)
         log.warning("The run is safe on disk. The next `apply`, or `specctl upload`, sends it.")

@@ -128,7 +128,7 @@ def adopt(run: RunFolder, pairs: Collection[Pair], settings: Mapping[str, Settin
         for file in origin.glob(history_name(prompts, "*")):
             link_or_copy(file, run.path / file.relative_to(origin))
     if sources := sorted({source_of(pair.measured) for pair in pairs}):
-        log.info("Reusing %d measurements of run %s", len(pairs), ", ".join(sources))
+        log.info("Reusing %d measurements of run %s.", len(pairs), ", ".join(sources))
 
 
 def both_sides(pairs: Collection[Pair]) -> Iterator[Measurement]:

@@ -65,7 +65,7 @@ def obstacle(
     if client.has_given_up:
         fix = "Lower the load, or ask for a higher rate limit."
     elif "CERTIFICATE_VERIFY_FAILED" in problem:
-        fix = "If a private authority signed its certificate, export SSL_CERT_FILE with that one's."
+        fix = "If a private authority signed its certificate, set SSL_CERT_FILE to the CA's file."
     return ObstacleError(f"{server} cannot be measured: {secrets.redact(one_line(problem))}", fix)
 
 
@@ -116,7 +116,7 @@ def differences(name: str, servers: Mapping[str, ServerFacts], model: str) -> It
             yield error("model-differs", message, SAME_MODEL_FIX, at)
         if ours.n:
             message = f"The server named `{name}` itself speculates, with N={ours.n}."
-            fix = "Every speed-up is over that. Check that the URLs are not swapped."
+            fix = "Every speed-up is relative to it. Check that the URLs are not swapped."
             yield warning("baseline-differs", message, fix, at)
         return
     has_roots = ours.model and theirs.model

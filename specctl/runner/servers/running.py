@@ -59,7 +59,9 @@ class RunningServer:
                 "It gives no token ids, so greedy answers are compared only as text, and sampling "
                 "is not tested."
             )
-            yield warning("no-token-ids", message, "Let `return_token_ids` through to vLLM.")
+            yield warning(
+                "no-token-ids", message, "Have your gateway pass `return_token_ids` on to vLLM."
+            )
         if self.traffic.state == "idle" and not self.facts.n and self.name != BASELINE_SERVER:
             message = "It has no spec_decode metrics, so it does not speculate."
             yield warning("no-speculation", message, "Check that this is the right URL.")

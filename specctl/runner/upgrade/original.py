@@ -39,7 +39,7 @@ class Original:
         """A step stands for its own original, so that `upgrade latest` can be repeated."""
         folder = find_run(reference)
         if isinstance(mark := read_cached(folder.path / _MARK), dict) and "original" in mark:
-            log.info("Run %s is a step of an upgrade of %s", folder.path.name, mark["original"])
+            log.info("Run %s is a step of an upgrade of %s.", folder.path.name, mark["original"])
             folder = find_run(str(mark["original"]))
         found = recorded(folder)
         if found.lock.servers:

@@ -16,7 +16,7 @@ from specctl.runner.upgrade.original import NEW, OLD
 
 
 def refused(to: str, findings: Sequence[Finding]) -> Step:
-    details = [f"it would not start ({f.code}: {f.without_variant or f.message})" for f in findings]
+    details = [f"it would not start ({f.code}): {f.without_variant or f.message}" for f in findings]
     gate = Gate.of(
         Check(aspect="run", verdict="regressed", detail=d, fix=f.fix)
         for d, f in zip(details, findings, strict=True)

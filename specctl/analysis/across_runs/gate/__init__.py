@@ -128,7 +128,7 @@ def _obstacle(a: Assessed, b: Assessed) -> Check | None:
 
 def _failure(result: Result, side: str) -> Check:
     errors = [found for found in result.findings if found.severity == "error"]
-    why = f" ({errors[0].code}: {errors[0].message})" if errors else ""
+    why = f" ({errors[0].code}): {errors[0].message}" if errors else ""
     aspect = _FAULTS.get(errors[0].code, "run") if errors else "run"
     return unproved(aspect, f"it failed in {side}{why}")
 

@@ -24,7 +24,7 @@ _VERDICTS: dict[str | None, Verdict] = {
 
 
 def output_check(a: Assessed, b: Assessed, scored: bool) -> Check | None:
-    """None where no answer is greedy. With `scored`, both were held against one original."""
+    """None where no answer is greedy. With `scored`, both were compared with one original."""
     prompts = [pair for pair in zip(_hashes(a), _hashes(b), strict=False) if all(pair)]
     if not prompts:
         return None

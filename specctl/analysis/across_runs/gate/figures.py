@@ -167,8 +167,8 @@ def _slo_check(old: Result, new: Result) -> Check:
         return Check(aspect="latency", verdict="regressed", detail=detail)
     if new.slo_met or not old.slo_met:
         return Check(aspect="latency", verdict="safe", detail=detail)
-    fix = "It is near its limit, so compare capacity, with `rate: max`."
-    return unproved("latency", f"{detail}, which is no longer enough", fix)
+    fix = "The server is near its limit. Compare capacity instead, with `rate: max`."
+    return unproved("latency", f"{detail}, which is now below its percentile", fix)
 
 
 def _failed_share(trial: Assessed) -> float:

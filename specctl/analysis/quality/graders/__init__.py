@@ -39,10 +39,10 @@ class Grading:
         ]
         more = f"; and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
         message = (
-            "where a schema cannot be used, answers were only checked to be JSON: "
-            f"{'; '.join(named[:_MOST_NAMED])}{more}"
+            "Some schemas cannot be used, so their answers were only checked to be JSON: "
+            f"{'; '.join(named[:_MOST_NAMED])}{more}."
         )
-        fix = "Mend the schema in the dataset, and put what it refers to under `$defs`."
+        fix = "Fix the schema in the dataset, and put what it refers to under `$defs`."
         return [warning("schema-unusable", message, fix)]
 
     def _marks(self, index: int, answer: Answer) -> dict[Mark, bool]:

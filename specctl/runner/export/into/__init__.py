@@ -156,9 +156,11 @@ def _edit_variables(
     container.edit_variables({n: v for n, v in wanted.items() if launch.env.get(n) != v}, removed)
     tuning = inherited.for_deployment(others, same_engine=True)
     if kept := [name for name in tuning if inherited.is_counted(name) and name not in removed]:
-        remarks.append(f"Kept, though not part of the setting: {', '.join(kept)}.")
+        remarks.append(f"These are not part of the setting, but are kept: {', '.join(kept)}.")
     if removed:
-        remarks.append(f"Removed, as they are not part of the setting: {', '.join(removed)}.")
+        remarks.append(
+            f"These are not part of the setting, so they are removed: {', '.join(removed)}."
+        )
     if missing := [name for name in from_host if name not in launch.env]:
         remarks.append(f"Set {', '.join(missing)} yourself: the recipe takes it from the shell.")
     return {n: value for n, value in launch.env.items() if n not in removed} | wanted, remarks

@@ -76,11 +76,14 @@ def wanted_arguments(deployment: Deployment, launch: Launch) -> Arguments:
     kept = [*filter(_OF_THE_SITE.fullmatch, others), *unmeasured]
     if removed := [f for f in others if f not in kept and not SPECULATION.search(f"--{f}")]:
         remarks.append(
-            f"Removed, as they are not part of the setting: {_spelled(removed)}. To keep them, add "
-            "them under `serve` in the recipe, and apply it again."
+            f"These flags are not part of the setting, so they are removed: {_spelled(removed)}. "
+            "To keep them, add them under `serve` in the recipe, and apply it again."
         )
     if unmeasured:
-        remarks.append(f"Kept for clients, though not part of the setting: {_spelled(unmeasured)}.")
+        remarks.append(
+            "These flags are not part of the setting, but are kept for clients: "
+            f"{_spelled(unmeasured)}."
+        )
     return Arguments(model, new | {flag: old.flags[flag] for flag in kept}, changed, remarks)
 
 
@@ -129,7 +132,7 @@ def _weights(deployment: Deployment, old: Server, place: Place, said: list[str])
             found[role] = mounted
         elif is_own_copy and is_alike:
             found[role] = stated
-            said.append(f"{shown(stated)} stays. Check that it holds the weights of {name}.")
+            said.append(f"{shown(stated)} is kept. Check that it holds the weights of {name}.")
         elif role in local:
             raise InputError(
                 f"The {role} is the local folder {name}, which the container does not have.",
@@ -159,7 +162,7 @@ def _file(flag: str, file: ServerFile, old: Server, place: Place, said: list[str
     if flag == "chat_template" and "{" in (file.text or ""):
         return str(file.text)  # vLLM takes the template itself too.
     if isinstance(stated, str) and text is None:
-        said.append(f"{shown(stated)} stays. Check that it is a copy of {file.spelling}.")
+        said.append(f"{shown(stated)} is kept. Check that it is a copy of {file.spelling}.")
         return stated
     message = f"The setting needs the file {file.spelling}, which the container does not have."
     raise InputError(message, f"Mount a copy, and give its path to {_spelled([flag])} in the file.")

@@ -83,7 +83,9 @@ def _of_container(container: Object) -> Cause | None:
         fix = "Check the secrets of the --pod-template, and that the image has python3 on its PATH."
         return Cause("fatal", f"The pod cannot start: {said}", fix)
     if status == NOTHING_RECEIVED:
-        return Cause("lost", "The pod started while specctl was away, and gave its GPUs back.")
+        return Cause(
+            "lost", "The pod started while specctl was not connected, so it released its GPUs."
+        )
     if status and reason != "ContainerStatusUnknown":
         last = said.strip().rpartition("\n")[2]
         return Cause(

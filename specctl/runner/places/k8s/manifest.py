@@ -54,7 +54,7 @@ class PodNeeds(Model):
             image = variant.lock.image
             if not image or image_file(image, resolved.source.folder):
                 message = "A pod runs a container image, and this recipe names none."
-                raise InputError(message, "Give it one: --set engine= --set image=NAME:TAG")
+                raise InputError(message, "Add `--set engine= --set image=NAME:TAG`.")
             if variant.engine.image_id:
                 message = f"The image {image} exists only on this machine, so no node can pull it."
                 raise InputError(message, "Push it to a registry.")

@@ -63,7 +63,10 @@ class Kubernetes(Cluster):
             message = "A search cannot change images within a pod, whose containers are fixed."
             raise InputError(message, "Tune each image alone, or use `apply`.")
         if lacking := self.namespace.lacking(RIGHTS):
-            message = f"In the namespace {self.namespace.name}, you may not {', '.join(lacking)}."
+            message = (
+                f"In the namespace {self.namespace.name}, you lack permission to "
+                f"{', '.join(lacking)}."
+            )
             raise ObstacleError(message, "Name another --namespace, or ask for its `edit` role.")
         return fetch_kit(resolved, options, pull=False, download=False)
 

@@ -69,7 +69,8 @@ class Staged(Model):
         values = with_secrets(from_shell(self.task.settings), held)
         if shell_fingerprint(lock, held) != self.shell:
             message = "The run needs a new pod, but this shell's variables differ from the run's."
-            raise InputError(message, "Run `specctl wait` in a shell that has the same values.")
+            fix = f"Run `specctl wait {self.task.run.name}` in a shell that has the same values."
+            raise InputError(message, fix)
         return hub_token(lock, self.pod_template, self.offline) | values
 
     def delivery(self) -> dict[str, Path]:

@@ -62,9 +62,9 @@ def slurm_settings(flags: Mapping[str, Any]) -> SlurmSettings:
         raise InputError(f"{file}:{failure.line}: {failure.message}", failure.fix) from None
     except (ValidationError, AttributeError, TypeError) as failure:
         first = failure.errors()[0] if isinstance(failure, ValidationError) else None
-        problem = f"slurm.{first['loc'][0]}: {first['msg']}" if first else "`slurm` needs keys"
+        problem = f"slurm.{first['loc'][0]}: {first['msg']}" if first else "`slurm` is no mapping"
         fix = f"The keys under `slurm:` are {', '.join(SlurmSettings.model_fields)}."
-        raise InputError(f"{file}: {problem}", fix) from None
+        raise InputError(f"{file}: {problem}.", fix) from None
     for option in settings.sbatch:
         if reserved := next(filter(_RESERVED.match, words(option)), None):
             fix = "Leave it out. For another cluster, export SLURM_CLUSTERS."
