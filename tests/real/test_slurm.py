@@ -6,9 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from specctl.record.folder import RunFolder
 from specctl.tracking.connection import mlflow_client
 from tests.support import codes, default_interrupt, finish, require, start, wait_for
 
@@ -217,6 +219,21 @@ def test_a_search_and_its_reproduction_run_as_jobs(cli, scripted):
     assert (again.json["outputs"]["verdict"], "Submitted job" in again.err) == ("reproduced", True)
     ns = [boot["n"] for boot in scripted.boots()]
     assert ns[:2] == ns[2:]
+
+
+def test_a_scan_and_the_boot_that_it_chooses_run_in_one_job(cli, scripted):
+    """A job's times are real, so any N may be chosen, and all of them if the scan is disturbed."""
+    scripted.script(log="Using V2 Model Runner")
+    path = scripted(n=[1, 2, 4], load={"scan": True, "drain": True})
+    outcome = cli("apply", path, *NO_GPUS, "--settings-per-job", 1, "--json")
+    run = outcome.json
+
+    assert (run["status"], outcome.err.count("Submitted job")) == ("finished", 1)
+    measurements = RunFolder(Path(run["folder"])).measurements(with_scans=True)
+    scanned = [one.boot.setting.n for one in measurements if one.boot.scan and one.outcome.ok]
+    assert sorted(scanned) == [1, 2, 4]
+    assert {result["n"] for result in run["results"]} == {None, 1, 2, 4}
+    assert any(result["n"] and result["measured_on"] == "boot" for result in run["results"])
 
 
 def test_an_image_file_that_changes_in_the_queue_is_not_measured(cli, scripted):
