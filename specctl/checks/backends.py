@@ -1,13 +1,22 @@
 """Can this vLLM, on this platform and split over these GPUs, run the method?"""
 
 from specctl.checks.view import CandidateView
-from specctl.common.findings import Findings, error, finding, note
+from specctl.common.findings import Findings, error, finding, note, warning
 from specctl.common.text import sentence
 from specctl.methods import versions
 from specctl.methods.checkpoint import Checkpoint
 from specctl.methods.flags import parallel_size, whole_number
 from specctl.methods.runners import RUNNER_VARIABLE
-from specctl.methods.schedules import SCHEDULE_KEY, schedule_fault, schedule_handicap, tiers
+from specctl.methods.schedules import (
+    SCHEDULE_KEY,
+    batches_without_graphs,
+    malformed_schedule,
+    schedule_fault,
+    schedule_handicap,
+    tiers,
+)
+
+_NAMED_BATCHES = 5
 
 
 def runner(view: CandidateView) -> Findings:
@@ -47,6 +56,29 @@ def schedule(view: CandidateView) -> Findings:
     elif handicap := schedule_handicap(view.serve, view.runner):
         fix = f"Use vLLM {versions.ONLY_V2_RUNNER.since} or later to compare them on equal terms."
         yield note("schedule-slowed", sentence(handicap), fix, at)
+    elif len(ns) == len(ranges := view.speculative[SCHEDULE_KEY]):
+        yield from () if malformed_schedule(ranges) else _missed_graphs(view, ranges)
+
+
+def _missed_graphs(view: CandidateView, ranges: list[list[int]]) -> Findings:
+    def missed(rows: list[list[int]]) -> list[int]:
+        stated, server = {**view.speculative, SCHEDULE_KEY: rows}, (view.runner, view.version)
+        each = (batches_without_graphs(stated, n, view.serve, *server) for n in view.ns)
+        return max(each, key=len)
+
+    if not (batches := missed(ranges)):
+        return
+    named = ", ".join(map(str, batches[:_NAMED_BATCHES]))
+    named += f" and {len(batches) - _NAMED_BATCHES} more" if len(batches) > _NAMED_BATCHES else ""
+    message = (
+        f"In vLLM {view.version}, this schedule runs without the full CUDA graph that a fixed N "
+        f"has at batch size {named}, so it is slower there."
+    )
+    # Where each N+1 is a power of two, they share their graph sizes.
+    lowered = [[first, last, (1 << (n + 1).bit_length() - 1) - 1] for first, last, n in ranges]
+    other = "remove the schedule" if missed(lowered) else f"change the schedule to {lowered}"
+    fix = f"Use vLLM {versions.SCHEDULE_MISSES_GRAPHS.before} or later, or {other}."
+    yield warning("schedule-slowed", message, fix, view.at("speculative", SCHEDULE_KEY))
 
 
 def tensor_parallelism(view: CandidateView) -> Findings:

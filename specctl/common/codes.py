@@ -154,8 +154,9 @@ PREFLIGHT: Meanings = {
     "schedule-unsupported": ("error, note",
         "This vLLM and model runner cannot start with the schedule of N (a note when `tune` "
         "skips it)"),
-    "schedule-slowed": ("note",
-        "On the V1 model runner, a schedule of N runs without full CUDA graphs"),
+    "schedule-slowed": ("warning, note",
+        "Before vLLM 0.34, a schedule of N misses full CUDA graphs at some batch sizes (a note on "
+        "the V1 model runner, where it misses all, and when a run skips such a schedule)"),
     "heads-not-divisible": ("error",
         "The attention heads of the target or the draft are not divisible by the tensor parallel"
         " size"),

@@ -1,6 +1,8 @@
 """The graphs that vLLM captures, so that a step need not launch its kernels one by one."""
 
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Any, Literal
 
 from packaging.version import Version
@@ -63,6 +65,29 @@ def captured_sizes(serve: Mapping[str, Any], n: int = 0) -> list[int]:
     largest = max((size for size in sizes if size <= budget), default=0)
     rounded = {-(-size // step) * step for size in sizes}
     return sorted(size for size in rounded if size <= largest) or [step] * (step <= largest)
+
+
+def batches_in_full_graphs(
+    serve: Mapping[str, Any], n: int, steps: Sequence[int], version: Version | None
+) -> set[int]:
+    """The batch sizes to which the V2 runner gives a full graph, in `SCHEDULE_MISSES_GRAPHS`.
+
+    `steps` has the tokens of one request's step at each batch size, from 1 to `max_num_seqs`.
+    """
+    limit = stated_limit(serve) or min(2 * len(steps) * (n + 1), SMALLEST_DEFAULT)
+    sizes = captured_sizes({**serve, LIMIT_FLAG: limit})
+    widest = {step: batch for batch, step in enumerate(steps, 1)}
+    if has_default_graphs(serve) and version in versions.DEFAULT_GRAPHS_FOLLOW_N:
+        added = (count * step for step, most in widest.items() for count in (*_grid(most), most))
+        budget = whole_number(serve, "max_num_batched_tokens") or _ANY_BUDGET
+        sizes += [size for size in added if size <= min(limit, budget)]
+    largest = max(sizes, default=0)
+    rounded = ((-(-size // step) * step, step) for size in sizes for step in widest)
+    graphs = {(size, step) for size, step in rounded if size <= min(largest, len(steps) * step)}
+    is_hidden = version in versions.PIECEWISE_HIDES_FULL and "DECODE_ONLY" not in str(serve).upper()
+    offered = [*sorted([*(size for size, _ in graphs), *sizes * is_hidden]), inf]
+    nearest = ((offered[bisect_left(offered, b * step)], step) for b, step in enumerate(steps, 1))
+    return {batch for batch, graph in enumerate(nearest, 1) if graph in graphs}
 
 
 def largest_stated_graph(serve: Mapping[str, Any], n: int = 0) -> int | None:

@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from specctl.methods import versions
 from specctl.methods.checkpoint import Checkpoint
-from specctl.methods.flags import parallel_size
-from specctl.methods.graphs import graph_mode
+from specctl.methods.flags import parallel_size, whole_number
+from specctl.methods.graphs import SMALLEST_DEFAULT, batches_in_full_graphs, graph_mode
 
 SCHEDULE_KEY = "num_speculative_tokens_per_batch_size"
 ADAPTIVE_KEY = "enable_adaptive_verification"  # vLLM then chooses at each step how much to verify.
@@ -83,6 +83,27 @@ def schedule_handicap(serve: Mapping[str, Any], runner: str | None) -> str | Non
         "On the V1 model runner, a schedule runs without the full CUDA graphs that a fixed N "
         "uses, so it is slower."
     )
+
+
+def batches_without_graphs(
+    speculative: Mapping[str, Any],
+    n: int,
+    serve: Mapping[str, Any],
+    runner: str | None,
+    version: Version | None,
+) -> list[int]:
+    """The batch sizes at which a schedule misses the full graph that a fixed N would have."""
+    if runner != "V2" or version not in versions.SCHEDULE_MISSES_GRAPHS:
+        return []
+    if graph_mode(serve) != "full" or parallel_size(serve, "data") > 1:
+        return []
+    if speculative.get(ADAPTIVE_KEY):  # Its graphs serve any N.
+        return []
+    batches = range(1, (whole_number(serve, "max_num_seqs") or SMALLEST_DEFAULT) + 1)
+    steps = [min(n, (tier_at(speculative, batch) or [n])[0]) + 1 for batch in batches]
+    own = batches_in_full_graphs(serve, n, steps, version)
+    fixed = {s: batches_in_full_graphs(serve, s - 1, [s] * len(steps), version) for s in {*steps}}
+    return [b for b, step in enumerate(steps, 1) if b in fixed[step] and b not in own]
 
 
 def _tokens_per_draft_step(

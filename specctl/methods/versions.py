@@ -95,6 +95,10 @@ BLACKWELL_GRAPHS_END_AT_1024 = Releases("0.28", "0.35")
 # The default graph sizes depend on N, and are in the compile cache's key. Stating their limit makes
 # them equal. Later releases deprecate that flag, which also switches the platform's own sizes off.
 STATED_GRAPHS_SHARE_CODE = Releases("0.29", "0.35")
+DEFAULT_GRAPHS_FOLLOW_N = Releases("0.29")  # and each N of a schedule
+# The V2 runner offers a batch only the graphs of the next captured size, which may be another N's.
+SCHEDULE_MISSES_GRAPHS = Releases("0.25", "0.34")
+PIECEWISE_HIDES_FULL = Releases(before="0.29")  # That size may also have only a piecewise graph.
 SCHEDULE_NEEDS_V1 = Releases("0.24", "0.25")
 # CudaGraphManager._init_candidates applies the schedule to the draft's graphs too.
 SCHEDULE_SHRINKS_DRAFT = Releases("0.25", "0.32")

@@ -33,6 +33,7 @@ from tests.inputs.servers import (
     WITH_AITER,
     backends,
     cuda,
+    schedule,
 )
 
 WITHOUT_A_FIX = {"memory-estimate"}
@@ -294,6 +295,9 @@ FIXES = [
         "Remove the key", speculative()),
     Fix("schedule-unsupported", {"draft": EAGLE3, **SCHEDULE}, "0.32", on("0.32.0")),
     Fix("schedule-slowed", {**NGRAM, **SCHEDULE}, "0.34", on("0.34.0")),
+    Fix("schedule-slowed", {"draft": EAGLE3, **schedule(2), **on("0.33.0")}, "0.34", on("0.34.0")),
+    Fix("schedule-slowed", {"draft": EAGLE3, **schedule(2), **on("0.32.0")},
+        "to [[1, 4, 3], [5, 64, 1]].", schedule(1)),
     Fix("heads-not-divisible", {"draft": {**EAGLE3, "num_attention_heads": 24}, **serve(tp=16)},
         "of 1, 2, 4, 8.", serve(tp=8)),
     Fix("draft-parallelism", {"draft": TARGET, **serve(tp=4),

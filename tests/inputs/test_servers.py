@@ -159,6 +159,8 @@ VERDICTS = [
     *((v, {"draft": EAGLE3, **SCHEDULE}, "error schedule-unsupported")
       for v in ("0.25.1", "0.31.0")),
     *((v, {"draft": EAGLE3, **SCHEDULE}, "") for v in ("0.24.0", "0.32.0")),
+    ("0.32.0", {"draft": EAGLE3, **schedule(2)}, "warning schedule-slowed"),
+    ("0.32.0", {"draft": EAGLE3, **schedule(2), "serve": {"enforce_eager": True}}, ""),
     ("0.24.0", {"draft": EAGLE3, **SCHEDULE, **V2}, "error schedule-unsupported"),
     ("0.27.1", {"model": WITH_MTP, **schedule(2)}, "error schedule-unsupported"),
     ("0.27.1", {"model": HYBRID, **SCHEDULE}, ""),
