@@ -23,7 +23,7 @@ def reasons_for(
     confidence: float,
 ) -> list[Reason]:
     """A gain counts on the `deciding` trials, at this confidence. A loss counts on any of them."""
-    reasons = [reason for trial in trials for reason in _against(trial, baselines)]
+    reasons = [reason for trial in trials for reason in against(trial, baselines)]
     judged = [trial for trial in deciding if _obstacle(trial.result, baselines) is None]
     speeds = {t: compare(t.baseline, t, SPEED, MARGIN) for t in judged if t.baseline}
     gains = [
@@ -57,7 +57,7 @@ def _obstacle(result: Result, baselines: dict[str, Result]) -> ReasonKind | None
     return None if result.is_trusted else "failed"
 
 
-def _against(trial: Assessed, baselines: dict[str, Result]) -> Iterator[Reason]:
+def against(trial: Assessed, baselines: dict[str, Result]) -> Iterator[Reason]:
     result, baseline = trial.result, trial.paired_baseline
     if obstacle := _obstacle(result, baselines):
         yield _reason(obstacle, trial)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import log
 from statistics import fmean
 
-from specctl.analysis.case import reasons_for
+from specctl.analysis.case import against, reasons_for
 from specctl.analysis.compare import MARGIN, USUAL_ROUNDS
-from specctl.analysis.ranking import compare_settings, scores
+from specctl.analysis.ranking import WORTH_LESS_MEMORY, compare_settings, scores
 from specctl.analysis.results import Assessed, by_workload
 from specctl.analysis.variants import judge_variants, variant_to_deploy
 from specctl.experiment.setting import Setting
@@ -17,7 +17,6 @@ from specctl.record.results import Result
 _FALSE_WINNERS = 0.05  # the share of runs that may advise speculation where it gains nothing
 _MOST_EXTRA_BOOTS = 6  # two further rounds of a baseline and two settings
 _SPARE_GPUS = 0.15  # the share of a GPU count that may be owed to uncertainty
-_WORTH_LESS_MEMORY = 0.02  # the speed that may be given up for no draft or a smaller N
 
 _UNUSABLE: set[ReasonKind] = {"unmeasured", "disturbed", "no_baseline", "failed"}
 _LOSSES: set[ReasonKind] = {"misses_limits", "slower", "tail_latency"}
@@ -144,6 +143,17 @@ def choose(
     return Decision(verdict, best, ties, candidates)
 
 
+def losers(trials: Sequence[Assessed]) -> set[Assessed]:
+    """The speculative trials that have failed, or lose at their own load."""
+    baselines = {trial.id: trial.result for trial in trials if trial.setting.is_baseline}
+    return {
+        trial
+        for trial in trials
+        if not trial.setting.is_baseline
+        and any(reason.kind in {"failed", *_LOSSES} for reason in against(trial, baselines))
+    }
+
+
 def next_round(trials: Sequence[Assessed]) -> tuple[int, list[Setting]] | None:
     """The number of a round that could change the verdict, and the settings that it is for."""
     names = dict.fromkeys(filter(None, (trial.setting.variant for trial in trials)))
@@ -218,7 +228,7 @@ def _weight_of_evidence(trial: Assessed) -> tuple[bool, int]:
 
 
 def _is_near(contender: Contender, leader: Contender) -> bool:
-    is_close = leader.score - contender.score <= _WORTH_LESS_MEMORY
+    is_close = leader.score - contender.score <= WORTH_LESS_MEMORY
     return is_close and contender.loads_met == leader.loads_met
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import ceil, hypot, inf, log
 from typing import Literal
 
-from specctl.analysis.drift import drift_error
+from specctl.analysis.drift import drift_error, drift_in_a_scan
 from specctl.analysis.metrics import Metric
 from specctl.analysis.trials import Trial
 from specctl.experiment.estimate import CONFIDENCE, Estimate
@@ -115,6 +115,8 @@ def _drift(a: Trial, b: Trial, metric: Metric) -> Estimate:
         found = map(metric.ratio, references, trial.each_round())
         return [ratio.value for ratio in found if ratio] or [1]
 
+    if a.shares_a_scan_with(b):
+        return Estimate(1, sum(min(metric.drift(t), drift_in_a_scan(t)) ** 2 for t in (a, b)))
     if a.took_turns_with(b) and (b.load.is_capacity or b.setting.url):
         return drift_error(ratios(a.each_round(), b), hypot(metric.drift(a), metric.drift(b)))
     first, second = (drift_error(ratios([t] * len(t.boots), t), metric.drift(t)) for t in (a, b))

@@ -5,7 +5,7 @@ that assumption with what the boots show.
 """
 
 from collections.abc import Sequence
-from math import log
+from math import log, sqrt
 from statistics import variance
 
 from specctl.analysis.trials import Trial
@@ -15,10 +15,21 @@ from specctl.experiment.estimate import Estimate
 # on a busy host with 5% too, although a run looks at them after each round, hence a little more.
 # A server on a CPU shares its cores, caches and memory bus with everything else.
 _ON_A_GPU, _ON_A_CPU = 0.06, 0.10
+# For one short timed pass on an H200, beyond its sampling error.
+_ALONE, _IN_A_BATCH = 0.005, 0.02
 
 
 def assumed_drift(trial: Trial) -> float:
     return (_ON_A_CPU if trial.server.device == "cpu" else _ON_A_GPU) * trial.load.drift_factor
+
+
+def drift_in_a_scan(trial: Trial) -> float:
+    """Its values of N share a server, so they differ only as one timed pass does from the next."""
+    if trial.server.device == "cpu":
+        return _ON_A_CPU
+    # Each pass after a survey is a turn of its own. Other passes share a turn, and its drift.
+    turns = max(1, len(trial.boots[0].passes) - 1) if trial.workload.survey else 1
+    return (_ALONE if trial.workload.at_once == 1 else _IN_A_BATCH) / sqrt(turns)
 
 
 def drift_error(values: Sequence[float], assumed: float) -> Estimate:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from specctl.analysis.compare import Comparison, compare
@@ -9,6 +10,7 @@ from specctl.analysis.metrics import SPEED, SPEEDUP
 from specctl.analysis.results import Assessed
 
 TIE = 0.01  # Settings closer than this are tied, however narrow their intervals.
+WORTH_LESS_MEMORY = 0.02  # the speed that may be given up for no draft or a smaller N
 
 
 def speed_of(trial: Assessed) -> float | None:
@@ -50,3 +52,9 @@ def compare_settings(a: Assessed, b: Assessed) -> Comparison | None:
         is_apart = ours.boots[0].boot.id != theirs.boots[0].boot.id
         return compare(a, b, SPEEDUP if is_apart else SPEED, TIE)
     return compare(a, b, SPEED, TIE)
+
+
+def gives_up_speed(trial: Assessed, rival: Assessed) -> bool:
+    """Whether the rival is shown to be faster, by more than may be given up."""
+    found = compare_settings(trial, rival)
+    return found is not None and replace(found, margin=WORTH_LESS_MEMORY).verdict == "better"

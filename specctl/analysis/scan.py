@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from math import log
 from statistics import fmean
 
-from specctl.analysis.choose import choose
-from specctl.analysis.results import Assessed, assess, settled_units
+from specctl.analysis.choose import choose, losers
+from specctl.analysis.ranking import gives_up_speed
+from specctl.analysis.recorded import trials_under
+from specctl.analysis.results import Assessed, assess, by_workload, settled_units
 from specctl.experiment.samples import Counters, Pass, Samples, Steps
 from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 from specctl.loads import load_of
 from specctl.lock.model import Lock
 from specctl.methods.graphs import SMALLEST_DEFAULT, largest_stated_graph
+from specctl.methods.schedules import tier_at
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import Family, scannable, values_of
 from specctl.record.folder import Measurement
@@ -37,6 +40,7 @@ class Scan:
     doubt: str | None = None
     trials: Sequence[Assessed] = ()  # with those of its baseline
     chosen: Sequence[Setting] = ()  # for ordinary boots
+    at_best: Sequence[Assessed] = ()  # the trials, as fast as their own boots could be
 
     @property
     def results(self) -> list[Assessed]:
@@ -45,7 +49,7 @@ class Scan:
 
     @property
     def spared(self) -> set[str]:
-        """The keys of the settings that need no ordinary boot."""
+        """The keys of the settings that need no ordinary boot, unless they are `overlooked`."""
         return set() if self.doubt else _keys(self.family) - _keys(self.chosen)
 
 
@@ -110,7 +114,45 @@ def scans_due(matrix: TrialMatrix, measurements: Sequence[Measurement]) -> list[
 
 
 def spared(matrix: TrialMatrix, measurements: Sequence[Measurement]) -> set[str]:
-    return {key for scan in read_scans(matrix, measurements) for key in scan.spared}
+    """The keys of the settings that need no ordinary boot, or no further one."""
+    if not (scans := read_scans(matrix, measurements)):
+        return set()
+    wanted = overlooked(scans, trials_under(matrix.lock, measurements)).values()
+    return {key for scan in scans for key in scan.spared} - {trial.setting.key for trial in wanted}
+
+
+def overlooked(scans: Sequence[Scan], booted: Sequence[Assessed]) -> dict[str, Assessed]:
+    """By workload, a scanned N with no ordinary boot that beats the best setting that has one.
+
+    Until it is booted, nothing may be advised for that workload alone.
+    """
+    failed = {trial.setting.key for trial in booted if trial.result.status == "failed"}
+    found = {}
+    for key, group in by_workload(booted).items() if scans else ():
+        best, tried = choose(group).best, failed | {trial.setting.key for trial in group}
+        offered = best.trials[0] if best else None
+        rivals = (rival for scan in scans for rival in _rivals(scan, key, offered, tried))
+        if rival := max(rivals, key=lambda trial: trial.result.tokens_per_s or 0, default=None):
+            found[key] = rival
+    return found
+
+
+def _rivals(
+    scan: Scan, workload: str, offered: Assessed | None, tried: Collection[str]
+) -> list[Assessed]:
+    """The untried N that do not lose on this workload, and are shown to beat the offer."""
+    trials = [trial for trial in scan.trials if trial.workload.key == workload]
+    lost = losers(trials)
+    untried = (c for c in choose(trials).candidates if c.setting.key not in tried)
+    sound = [c for c in untried if c.is_usable and c.trials[0] not in lost]
+    if offered is None or offered.setting.is_baseline:
+        return [contender.trials[0] for contender in sound if contender.wins]
+    # Where the scan has measured the offer's N too, no drift between boots blurs the comparison.
+    setting, likes = offered.setting, [offered]
+    if setting.lineage & _keys(scan.family) and not setting.is_adaptive:
+        n, *_ = tier_at(setting.speculative, offered.workload.at_once) or [setting.n]
+        likes += (t for t in scan.at_best if (t.workload.key, t.setting.n) == (workload, n))
+    return [c.trials[0] for c in sound if any(gives_up_speed(t, c.trials[0]) for t in likes)]
 
 
 def steps_of(measured: Measurement) -> Steps | None:
@@ -136,7 +178,7 @@ def _read(family: Family, matrix: TrialMatrix, measurements: Sequence[Measuremen
         return Scan(family, doubt)
     ruled_out = _keys([c.setting for c in choose(booted).candidates if c.is_ruled_out])
     chosen = {*_leaders(trials, ruled_out), *_leaders(at_best, ruled_out)}
-    return Scan(family, None, trials, [setting for setting in family if setting.key in chosen])
+    return Scan(family, None, trials, [one for one in family if one.key in chosen], at_best)
 
 
 def _leaders(trials: Sequence[Assessed], ruled_out: Collection[str]) -> list[str]:

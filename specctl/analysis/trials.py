@@ -96,6 +96,11 @@ class Trial:
         first = Trial(self.boots[: len(other.boots)])
         return len(self.boots) > len(other.boots) and first.id == other.id
 
+    def shares_a_scan_with(self, other: "Trial") -> bool:
+        ours, theirs = self.boots[0].boot, other.boots[0].boot
+        is_one_start = (ours.invocation, ours.started) == (theirs.invocation, theirs.started)
+        return bool(ours.scan and theirs.scan) and is_one_start
+
     def took_turns_with(self, other: "Trial") -> bool:
         """Whether the two were booted alternately, on the same GPUs, in every round."""
         ours, theirs = (

@@ -59,6 +59,8 @@ class Recommendation(FrozenModel):
     tied: list[str] = []  # the trials that are not significantly different from it
     advice: list[str] = []
     predicted: dict[int, float] = {}  # by `tune`, for each N that it did not try
+    # A scan's trial that beats every setting with an ordinary boot. Then nothing is recommended.
+    overlooked: str | None = Field(None, exclude_if=lambda trial: trial is None)
 
 
 class Standing(FrozenModel):

@@ -27,6 +27,10 @@ def summary(verdict: Verdict, best: Result | None, results: Sequence[Result]) ->
     return "undecided, as no gain over the baseline is shown"
 
 
+def unbooted(faster: Result) -> str:
+    return f"undecided, as {faster.setting.label} leads in the scan but has had no ordinary boot"
+
+
 def advice(
     best: Result,
     tied: Sequence[Result],

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from specctl.analysis.ranking import WORTH_LESS_MEMORY
 from specctl.common.progress import count
 from specctl.common.text import sentence
 from specctl.experiment.figures import money
+from specctl.experiment.setting import Setting
 from specctl.experiment.slo import LIMIT_LABELS
 from specctl.lock.model import Lock
 from specctl.record.decision import Reason, ReasonKind
@@ -16,6 +18,13 @@ HOURS_A_MONTH = 730
 # Rules of thumb. A good draft has 75% of its first tokens accepted, and takes a fifth of a step.
 _POOR_DRAFT, _LARGE_SHARE = 0.5, 1 / 3
 _SAME_TOKENS = ("identical", "ties")
+_LOSSES: tuple[ReasonKind, ...] = ("failed", "misses_limits", "slower", "tail_latency")
+# What rules a setting out comes first, then what leaves the verdict open, and last a mere doubt.
+_BY_WEIGHT: tuple[ReasonKind, ...] = (
+    *_LOSSES,
+    *("no_gain", "no_baseline", "disturbed", "unmeasured", "answers_unproven", "gain_unproven"),
+    *("faster", "only_it_copes", "possible_loss"),
+)
 _MORE_ROUNDS = "More rounds may settle it: measure again with `--set load.rounds={}`."
 
 
@@ -120,7 +129,7 @@ def evidence(run: Run) -> Iterator[str]:
         said.add("answers_unproven")
     losses = {reason.trial for reason in reasons if reason.kind == "slower"}
     reasons = [one for one in reasons if not (one.kind == "no_gain" and one.trial in losses)]
-    for reason in sorted(reasons, key=lambda reason: reason.ratio or 0):
+    for reason in sorted(reasons, key=lambda one: (_BY_WEIGHT.index(one.kind), one.ratio or 0)):
         if reason.kind not in said and (result := run.result(reason.trial)):
             said.add(reason.kind)
             yield _explain(reason, result, run)
@@ -133,11 +142,40 @@ def evidence(run: Run) -> Iterator[str]:
         loads = [r.concurrency for g in gains if (r := run.result(g.trial)) and r.concurrency]
         lost = {r.trial for r in reasons if r.kind in ("slower", "tail_latency")}
         first_loss = min((r.concurrency or 0 for r in results if r.trial in lost), default=0)
-        if safe := [concurrency for concurrency in loads if concurrency < first_loss]:
-            command = f"specctl export {run.id} --concurrency {max(safe)}"
-            yield f"If your load stays at or below concurrency {max(safe)}, use `{command}`."
+        if offer := _for_lighter_loads(run, [load for load in loads if load < first_loss]):
+            yield offer
             if is_ruled_out and any(reason.kind == "answers_unproven" for reason in reasons):
                 yield "Before you do, note that its answers are not yet shown to be as good."
+
+
+def _for_lighter_loads(run: Run, gaining: Sequence[int]) -> str | None:
+    """One setting is offered for a range of loads only if it gives up no speed at any of them."""
+    picks = [p for p in run.recommendations if 0 < (p.concurrency or 0) <= max(gaining, default=0)]
+    withheld = {pick.concurrency for pick in picks if pick.overlooked}
+    if not (loads := sorted({*gaining} - withheld)):
+        return None
+    command, lost = f"specctl export {run.id}", {r.trial for r in run.reasons if r.kind in _LOSSES}
+    booted = (r for r in run.results if r.measured_on != "scan" and r.is_trusted)
+    usable = [result for result in booted if result.trial not in lost]
+    best = [result for pick in picks[::-1] if (result := run.result(pick.trial)) and result.n]
+
+    def suits(setting: Setting, workload: str) -> bool:
+        own = (r for r in usable if (r.workload.key, r.variant) == (workload, setting.variant))
+        speedups = {result.setting.key: result.speedup or 1 for result in own}
+        least = (1 - WORTH_LESS_MEMORY) * max(speedups.values(), default=1)
+        return speedups.get(setting.key, 0) >= least
+
+    for one in () if withheld else best:
+        if all(suits(one.setting, pick.workload) for pick in picks):
+            at_most = {r.setting.key for r in best if r.concurrency == loads[-1]}
+            if at_most != {one.setting.key}:
+                command += f" --candidate {one.candidate} -n {one.n}"
+                command += f" --variant {one.variant}" if one.variant else ""
+            command += f" --concurrency {loads[-1]}"
+            return f"If your load stays at or below concurrency {loads[-1]}, use `{command}`."
+    near = " or ".join(map(str, loads))
+    which = f"{near}`" if len(loads) == 1 else "C` with that concurrency as C"
+    return f"If your load stays near concurrency {near}, use `{command} --concurrency {which}."
 
 
 def _headline(run: Run) -> str:

@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from specctl.analysis.choose import next_round
+from specctl.analysis.choose import losers, next_round
+from specctl.analysis.recorded import trials_under
 from specctl.analysis.results import Assessed, assess, settled_units
-from specctl.analysis.scan import Scan, read_scans, scans_due
+from specctl.analysis.scan import Scan, overlooked, read_scans, scans_due
 from specctl.analysis.tune import steps
 from specctl.common.findings import Finding, note
 from specctl.common.progress import count, duration, log
@@ -55,8 +56,8 @@ class FollowUps:
         findings = self.try_varying_n(only_if_needed=True)
         self.settle_verdict()
         # The further rounds may have shown a loss that a varying N avoids.
-        if not (findings or any(trial.setting.is_scheduled for trial in self.trials())):
-            findings = self.try_varying_n(only_if_needed=True)
+        if not any(trial.setting.is_scheduled for trial in self.trials()):
+            findings = self.try_varying_n(only_if_needed=True) or findings
             self.settle_verdict()
         return findings
 
@@ -64,8 +65,13 @@ class FollowUps:
         """Like a sweep, without the boots that its scans spare."""
         findings = self.scan()
         self._boot_unspared()
+        # An interruption may have cut short a boot that the scan did not call for by itself.
+        begun = (t for t in self.trials() if t.result.status == "ok" and not t.result.reused_from)
+        self.measure(
+            [*{t.setting.key: t.setting for t in begun if t.setting.n}.values()], self.rounds
+        )
         findings += self.after_sweep()
-        while self._boot_unspared():
+        while self._boot_unspared() or self.boot_overlooked():
             self.settle_verdict()
         return findings
 
@@ -76,6 +82,13 @@ class FollowUps:
         if has_booted:
             self._boot_unspared()
         return has_booted
+
+    def boot_overlooked(self) -> bool:
+        """Whether a load still lacked its best N. Only one is booted, as it may suit others."""
+        if not (scans := self.scans()):
+            return False
+        wanted = overlooked(scans, trials_under(self._lock, self.run.measurements()))
+        return any(self.measure([trial.setting], self.rounds) for trial in wanted.values())
 
     def scan(self) -> list[Finding]:
         """Measure the scans that are due. Call it first: later boots share their baselines."""
@@ -108,19 +121,27 @@ class FollowUps:
         for trials in steps.by_variant(self._at_every_n()):
             if only_if_needed and not steps.no_fixed_n_suits(trials):
                 continue
-            if best := steps.schedule_setting(trials):
+            if best := self._derived_schedule(trials[0].setting) or steps.schedule_setting(trials):
                 findings += self._try_schedule(best)
+            findings += _passed_over(trials)
             if base := steps.setting_to_adapt(self.matrix.settings, trials):
                 self._try_adaptive(base)
         return findings
 
+    def _derived_schedule(self, like: Setting) -> Setting | None:
+        """A variant gets one schedule, even if a resumed run knows more than its first try did."""
+        own = (t.setting for t in self.trials() if t.setting.variant == like.variant)
+        return next((s for s in own if s.is_scheduled and s.key not in self.matrix.by_key), None)
+
     def _at_every_n(self) -> list[Assessed]:
         """The recipe's own settings. A scan stands in for its candidate's boots, since it has
-        every N on one server."""
-        scanned = [trial for scan in self.scans() for trial in scan.trials]
-        keys = {trial.setting.key for trial in scanned if trial.setting.n}
-        unscanned = self.matrix.by_key.keys() - keys
-        booted = [trial for trial in self.trials() if trial.setting.key in unscanned]
+        every N on one server, except where a boot has shown a loss."""
+        booted = [trial for trial in self.trials() if trial.setting.key in self.matrix.by_key]
+        lost = {trial.boots[0].unit[:2] for trial in losers(booted)}
+        every = (trial for scan in self.scans() for trial in scan.trials)
+        scanned = [trial for trial in every if trial.boots[0].unit[:2] not in lost]
+        units = {trial.boots[0].unit[:2] for trial in scanned if trial.setting.n}
+        booted = [trial for trial in booted if trial.boots[0].unit[:2] not in units]
         return list({trial.id: trial for trial in (*scanned, *booted)}.values())
 
     def _try_adaptive(self, base: Setting) -> None:
@@ -196,3 +217,16 @@ class FollowUps:
         needed = boots * sum(past) / len(past) if past else 0
         if seconds and time.monotonic() - self._started + needed > seconds:
             raise BudgetSpent(duration(seconds))
+
+
+def _passed_over(trials: Sequence[Assessed]) -> list[Finding]:
+    """The schedule that a later vLLM would make the best."""
+    ideal = steps.schedule_setting(trials, may_miss_graphs=True)
+    if not ideal or ideal == steps.schedule_setting(trials):
+        return []
+    message = (
+        f"The schedule {ideal.speculative[SCHEDULE_KEY]} was not tried, because this vLLM would "
+        "run it without full CUDA graphs at some batch sizes."
+    )
+    fix = f"Use vLLM {versions.SCHEDULE_MISSES_GRAPHS.before} or later."
+    return [note("schedule-slowed", message, fix)]

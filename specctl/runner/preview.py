@@ -1,6 +1,6 @@
 """What a run would boot and reuse, with nothing started."""
 
-from specctl.analysis.scan import scans_due, spared
+from specctl.analysis.scan import read_scans, scans_due, spared
 from specctl.lock.resolved import ResolvedVariant
 from specctl.planning.boots import Boot
 from specctl.planning.command import inputs_of, serve_command
@@ -28,7 +28,10 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
     first = scan_boots(due, matrix.settings, matrix.workloads)
     # The largest N stands in for the one that a scan will choose.
     stand_ins = {family[-1].key for family in due}
-    needed = matrix.without({*spared(matrix, earlier), *(s.key for f in due for s in f[:-1])})
+    unneeded = {key for scan in read_scans(matrix, earlier) for key in scan.spared}
+    if lock.load.rounds:  # Then no schedule saves the boot of each load's best N.
+        unneeded = spared(matrix, earlier)
+    needed = matrix.without({*unneeded, *(s.key for f in due for s in f[:-1])})
 
     def identity(boot: Boot) -> tuple[str, int, bool]:
         return boot.setting.key, boot.round, bool(boot.scan)

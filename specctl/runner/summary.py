@@ -7,7 +7,7 @@ from specctl.analysis.choose import Decision, choose
 from specctl.analysis.expectations import compare_with_expected
 from specctl.analysis.recorded import given_up, in_order, trials_under
 from specctl.analysis.results import Assessed, by_workload
-from specctl.analysis.scan import Scan, read_scans, steps_of
+from specctl.analysis.scan import Scan, overlooked, read_scans, steps_of
 from specctl.analysis.tune.steps import predictions
 from specctl.analysis.variants import judge_variants
 from specctl.common.findings import Finding, note
@@ -38,6 +38,7 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
     boots = [measured.boot for measured in measurements]
     machine = boots[-1].machine if boots else None
     limits_met = {trial.result.slo_met for trial in trials if trial.result.status == "ok"}
+    is_search, faster = info.kind == "tune" and not scans, overlooked(scans, trials)
     run = Run(
         **info.model_dump(include={"id", "name", "kind", "status", "created", "reproduces"}),
         version=info.version,
@@ -49,8 +50,8 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
         findings=[*info.findings, *remarks],
         results=results,
         recommendations=[
-            _recommendation(group, variants, lock, is_search=info.kind == "tune" and not scans)
-            for group in by_workload(trials).values()
+            _recommendation(group, variants, lock, is_search, faster.get(key))
+            for key, group in by_workload(trials).items()
             if any(trial.paired_baseline and trial.result.status == "ok" for trial in group)
         ],
         variants=variants,
@@ -112,9 +113,15 @@ def _with_scanned(lock: Lock, trials: Sequence[Assessed], scans: Sequence[Scan])
 
 
 def _recommendation(
-    trials: Sequence[Assessed], variants: Sequence[VariantVerdict], lock: Lock, is_search: bool
+    trials: Sequence[Assessed],
+    variants: Sequence[VariantVerdict],
+    lock: Lock,
+    is_search: bool,
+    faster: Assessed | None,
 ) -> Recommendation:
-    decision, workload = choose(trials, variants), trials[0].workload
+    """`faster` is a scan's trial that beats all of these."""
+    decision = Decision("undecided") if faster else choose(trials, variants)
+    workload = trials[0].workload
     best = decision.best.results[0] if decision.best else None
     tied = [contender.results[0] for contender in decision.ties]
     results = [trial.result for trial in trials]
@@ -129,7 +136,10 @@ def _recommendation(
         workload=workload.key,
         verdict=decision.verdict,
         speedup=best.speedup if best and best.speedup_verdict != "inconclusive" else None,
-        summary=advice.summary(decision.verdict, best, results),
+        summary=advice.unbooted(faster.result)
+        if faster
+        else advice.summary(decision.verdict, best, results),
+        overlooked=faster.id if faster else None,
         tied=[result.trial for result in tied],
         advice=list(advice.advice(best, tied, results, allowed)) if best else [],
         predicted=predictions(best.setting, allowed[best.candidate], trials)

@@ -13,7 +13,7 @@ def tune(run: FollowUps) -> list[Finding]:
         _repeat_close_calls(run)
         findings += run.try_varying_n()
         run.settle_verdict()
-        while _boot_chosen(run):
+        while _boot_chosen(run) or run.boot_overlooked():
             run.settle_verdict()
     except BudgetSpent as spent:
         message = f"The search stopped early, at its budget of {spent}."

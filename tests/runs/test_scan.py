@@ -186,11 +186,11 @@ def test_an_interrupted_scan_starts_again_beside_one_baseline(cli, scripted, mon
 
 @pytest.mark.slow
 def test_a_schedule_follows_from_the_scan_and_gets_an_ordinary_boot(cli, scripted, speedups):
-    speedups |= {1: {1: 1.2, 4: 1.9}, 4: {1: 2.4, 4: 1.2}, 2: 1.3}
-    cli("apply", recipe(scripted, concurrency=[1, 4], rounds=None))
+    speedups |= {1: {1: 1.2, 4: 1.9}, 3: {1: 2.4, 4: 1.2}, 2: 1.3}
+    cli("apply", recipe(scripted, n=[1, 2, 3], concurrency=[1, 4], rounds=None))
 
-    assert booted(scripted)[:4] == [0, "scan", 4, 4]
-    assert "[[1, 2, 4], [3, 4, 1]]" in scripted.boots()[3]["argv"][-1]
+    assert booted(scripted)[:4] == [0, "scan", 3, 3]
+    assert "[[1, 2, 3], [3, 4, 1]]" in scripted.boots()[3]["argv"][-1]
 
 
 @pytest.mark.slow

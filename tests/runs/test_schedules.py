@@ -12,18 +12,20 @@ ASSISTANT = '{"model_type": "gemma4_assistant"}'
 
 
 @pytest.mark.parametrize(
-    ("version", "log", "is_tried", "codes"),
+    ("version", "log", "n", "is_tried", "codes"),
     [
-        ("0.27.1", V2_LOG, False, ["schedule-unsupported"]),
-        ("0.27.1", "", True, ["schedule-slowed"]),
-        ("0.32.0", V2_LOG, True, []),
+        ("0.27.1", V2_LOG, 3, False, ["schedule-unsupported"]),
+        ("0.27.1", "", 4, True, ["schedule-slowed"]),
+        ("0.32.0", V2_LOG, 3, True, []),
+        ("0.32.0", V2_LOG, 4, False, ["schedule-slowed"]),
+        ("0.34.0", V2_LOG, 4, True, []),
     ],
 )
-def test_by_version_and_runner(cli, scripted, version, log, is_tried, codes):
+def test_by_version_and_runner(cli, scripted, version, log, n, is_tried, codes):
     scripted.script(accept=4, version=version, log=log)
     (scripted.folder / "draft" / "config.json").write_text(ASSISTANT)
     scripted.clock.cost = lambda n, concurrency: 1 + (0.05 if concurrency == 1 else 2) * n
-    keys = {"method": "mtp", "draft": "./draft", "n": 4, "load": {"concurrency": [1, 4]}}
+    keys = {"method": "mtp", "draft": "./draft", "n": n, "load": {"concurrency": [1, 4]}}
     run = tune(cli, scripted, **keys)
 
     assert any("per_batch_size" in boot["argv"][-1] for boot in scripted.boots()) == is_tried

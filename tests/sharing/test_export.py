@@ -189,7 +189,7 @@ def test_a_run_exports_its_winner(cli, scripted, home):
 def test_a_tuned_schedule_is_exported_when_it_wins(cli, scripted, home, monkeypatch):
     ranges = [[1, 1, 4], [2, 2, 2]]
 
-    def schedule_setting(trials):  # whatever this machine's timings say
+    def schedule_setting(trials, **_):  # whatever this machine's timings say
         return next(t.setting for t in trials if t.setting.n == 4).derive(SCHEDULE_KEY, ranges)
 
     monkeypatch.setattr(tuning, "schedule_setting", schedule_setting)

@@ -192,3 +192,21 @@ def test_open_answers_are_not_given_as_a_reason_where_a_loss_decides():
     assert run.verdict == "plain"
     assert "answers_unproven" in {reason.kind for reason in run.reasons}
     assert "could not be compared" not in " ".join(run.decision)
+
+
+@pytest.mark.parametrize(
+    ("at_8", "offer"),
+    [
+        (1.3, "at or below concurrency 8, use `specctl export RUN --concurrency 8`"),
+        (
+            1.49,
+            "at or below concurrency 8, use `specctl export RUN --candidate ngram -n 3",
+        ),
+        (1.7, "near concurrency 1 or 8, use `specctl export RUN --concurrency C`"),
+    ],
+)
+def test_what_is_offered_up_to_a_load_is_the_best_at_the_lighter_ones_too(at_8, offer):
+    speedups = {1: {1: 1.4, 8: at_8, 64: 0.7}, 3: {1: 1.7, 8: 1.5, 64: 0.7}}
+    run = run_of(sweep(speedups)).run
+
+    assert offer.replace("RUN", run.id) in " ".join(run.decision)

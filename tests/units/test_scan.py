@@ -10,6 +10,8 @@ from types import SimpleNamespace as Fake
 import pytest
 
 from specctl.analysis import scan
+from specctl.analysis.ranking import gives_up_speed
+from specctl.analysis.results import assess
 from specctl.common import paths
 from specctl.experiment.samples import Counters, StepMs, Steps
 from specctl.loads.base import Context
@@ -195,3 +197,16 @@ def test_a_scan_surveys_half_of_the_prompts_if_that_leaves_enough(baseline, ever
     context = Context([], lambda: 0, lambda: theirs, is_scan=True)
 
     assert sum(survey_goes_on(load, context, sent) for sent in range(2000)) == expected
+
+
+@pytest.mark.parametrize(
+    ("device", "started", "is_shown"),
+    [("cuda", "together", True), ("cpu", "together", False), ("cuda", "apart", False)],
+)
+def test_only_one_server_on_a_gpu_shows_a_small_gap(device, started, is_shown):
+    measurements = scanned({1: 1.5, 3: 1.6})
+    for measured, time in zip(measurements[1:], ("together", started), strict=True):
+        measured.boot.readback.device, measured.boot.started = device, time
+    _, slower, faster = assess(measurements)
+
+    assert gives_up_speed(slower, faster) == is_shown

@@ -96,6 +96,7 @@ def setting_to_deploy(recorded: Recorded, choice: Choice) -> tuple[Setting, list
         labels = ", ".join(dict.fromkeys(result.label for result in run.results)) or "nothing"
         raise InputError(f"Run {run.id} has no such setting.", f"It measured: {labels}.")
     require_booted(run, choice)
+    _require_fastest_booted(run, choice)
     decision = choose(recorded.trials, run.variants, choice)
     decided = with_decision(run, decision, recorded.lock)
     if decision.best is None or (decision.verdict == "undecided" and choice == Choice()):
@@ -108,6 +109,19 @@ def require_booted(run: Run, choice: Choice) -> None:
     if {r.measured_on for r in run.results if choice.admits(r.setting)} == {"scan"}:
         message = f"Run {run.id} measured that setting only in a scan, with other flags."
         raise InputError(message, "Apply the recipe with that N alone, and use that run.")
+
+
+def _require_fastest_booted(run: Run, choice: Choice) -> None:
+    """Where the user asks for a load's best setting, and names none."""
+    if not choice.concurrency or choice.n or choice.candidate:
+        return
+    covered = {result.workload.key for result in run.results if choice.covers(result)}
+    for pick in run.recommendations:
+        if pick.overlooked and pick.workload in covered:
+            raise SpecctlError(
+                f"The best setting at concurrency {pick.concurrency} is {pick.summary}.",
+                "Apply the recipe to boot it, or choose another setting with -n.",
+            )
 
 
 def _refusal(run: Run, can_be_chosen: bool) -> SpecctlError:
