@@ -19,6 +19,7 @@ def test_a_scanned_n_has_the_tokens_and_acceptance_of_its_own_boot(
     monkeypatch.setattr(
         scan, "_leaders", lambda trials, _: [t.setting.key for t in trials if t.setting.n == 2]
     )
+    monkeypatch.setattr(scan, "_rivals", lambda *_: [])
     monkeypatch.setattr(scan, "_DISAGREEMENT", float("inf"))
     draft, load = tiny.eagle3_draft(tmp_path / "draft"), {"scan": True, "drain": True}
     run = cli("apply", recipe(model=qwen3, draft=draft, n=[2, 4], load=load), "--json").json

@@ -8,7 +8,8 @@ from scipy.stats import ttest_ind
 from benchmarks.interval_coverage import CASES, POPULATION, rates
 from benchmarks.simulation import MAX_TOKENS, boot, sweep, workload
 from specctl.experiment.estimate import Estimate
-from specctl.experiment.samples import Answer
+from specctl.experiment.samples import Answer, Samples
+from specctl.loads import load_of
 from specctl.loads.concurrency import StoppingRule
 from specctl.loads.sampling import sampling_error
 from tests.scripted.batching import Model
@@ -43,6 +44,15 @@ def test_a_finer_precision_takes_more_prompts_and_the_time_limit_fewer():
 
     assert hurried.measured_prompts < coarse.measured_prompts < fine.measured_prompts / 3
     assert ["imprecise" in str(one.findings) for one in (hurried, fine)] == [True, False]
+
+
+@pytest.mark.parametrize(("half_width", "notes"), [(0.034, 0), (0.036, 1)])
+def test_a_precision_that_rounds_to_the_one_asked_for_is_no_shortfall(half_width, notes):
+    load = load_of(workload(4, precision=0.03, survey=64))
+    samples = Samples(boot(Model(), 0, workload(4), POPULATION), False, 4)
+    ratio = Estimate(1.5, (half_width / 1.96) ** 2)
+
+    assert len([*load.precision_findings(ratio, [samples])]) == notes
 
 
 @pytest.mark.parametrize("concurrency", [1, 16])
