@@ -40,7 +40,8 @@ def advice(
     """`allowed` holds each candidate's values of N in the lock."""
     if tied:
         names = ", ".join(dict.fromkeys(result.label for result in tied))
-        yield f"It is not significantly different from {names}."
+        subject = "The baseline" if best.is_baseline else "It"
+        yield f"{subject} is not significantly different from {names}."
     if not best.n or best.setting.varies_n:
         return  # Its later positions are not always verified, and N is only its bound.
     family = (r for r in results if r.candidate == best.candidate and r.n)
