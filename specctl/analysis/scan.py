@@ -81,20 +81,23 @@ def unlike_a_boot(boot: BootRecord, timed: Pass) -> str | None:
     return None
 
 
-def too_close_to_call(workload: Workload, passes: Mapping[int, Sequence[Pass]]) -> list[int]:
-    """The values of N whose order another timed pass could change, by enough to matter.
-
-    A single request's steps repeat within 0.5%. A load with no survey has its own stopping rule.
-    """
-    if not workload.survey or workload.at_once == 1:
-        return []
+def among_the_fastest(workload: Workload, passes: Mapping[int, Sequence[Pass]]) -> set[int]:
     load = load_of(workload)
     speeds = {
         n: load.standing([Samples(own, True, workload.concurrency)]).tokens_per_s
         for n, own in passes.items()
     }
-    close = [n for n, speed in speeds.items() if speed >= (1 - _CLOSE) * max(speeds.values())]
-    return close if len(close) > 1 else []
+    return {n for n, speed in speeds.items() if speed >= (1 - _CLOSE) * max(speeds.values())}
+
+
+def too_close_to_call(workload: Workload, fastest: set[int], so_far: set[int]) -> set[int]:
+    """The values of N for which another timed pass could change what is booted.
+
+    `so_far` were among the fastest at every earlier load. If one alone still is, it has won.
+    A single request's steps repeat within 0.5%. A load with no survey has its own stopping rule.
+    """
+    rivals = fastest & so_far or fastest
+    return rivals if workload.survey and workload.at_once > 1 and len(rivals) > 1 else set()
 
 
 def read_scans(matrix: TrialMatrix, measurements: Sequence[Measurement]) -> list[Scan]:

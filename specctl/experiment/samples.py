@@ -143,7 +143,7 @@ class Pass(Stored):
     aborted: list[int] = []  # the places of those that specctl cut short
     gaps: list[float] = []  # seconds between chunks: up to 1,000 evenly spaced quantiles
     steps_per_chunk: float = 1  # above 1 where vLLM merged steps for a reader that lagged
-    is_survey: bool = False  # Its times are no figure.
+    is_survey: bool = False  # Its times count only through `loads.survey.at_full_load`.
     starved_share: float = 0  # of its time, in which other programs left no core free
     other_gpu_percent: int = 0  # how busy a GPU stayed once the server was idle
     watts: float | None = None  # of its GPUs together, on average

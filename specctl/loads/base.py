@@ -22,6 +22,7 @@ Boots = Sequence[Samples]  # one for each boot of a trial, holding all its passe
 Send = Callable[[bytes], Awaitable[Answer]]
 Turns = Sequence[Callable[[], bytes]]  # Each body is made only when it is due.
 # Gets the number of measured requests sent, and the answers up to the first that is still open.
+# A batch gives all that have ended.
 Wanted = Callable[[int, Sequence[Answer]], bool]
 
 _MOST_UNANSWERED = 0.05  # the share of requests that may fail, where no `slo` says

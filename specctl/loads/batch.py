@@ -23,12 +23,17 @@ class Batch(Load):
     async def pace(self, traffic: Traffic) -> Paced:
         bodies = [traffic.bodies(index) for index in range(traffic.prompts)]
         clock, slots = asyncio.get_running_loop().time, self.workload.at_once
-        began = clock()
+        began, ended = clock(), list[Answer]()
+
+        async def send(body: bytes) -> Answer:
+            ended.append(answer := await traffic.send(body))
+            return answer
+
         conversations = takewhile(
-            lambda turns: not turns.start or traffic.wanted(turns.start, []),
+            lambda turns: not turns.start or traffic.wanted(turns.start, ended),
             traffic.bodies.conversations,
         )
-        answers = await drain(traffic.send, bodies, slots, conversations)
+        answers = await drain(send, bodies, slots, conversations)
         return Paced(answers, clock() - began)
 
     def speed(self, boots: Boots) -> Estimate | None:

@@ -214,7 +214,7 @@ class RateSearch:
         return not self.passes or self._next_pacing() is not None
 
     def wants_request(self, sent: int, answers: Sequence[Answer]) -> bool:
-        return bool(self.passes) or survey_goes_on(self.workload, self.context, sent)
+        return bool(self.passes) or survey_goes_on(self.workload, self.context, sent, answers)
 
     def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
         """Within a round, every setting gets the same prompts and the same arrivals."""

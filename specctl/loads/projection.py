@@ -19,12 +19,12 @@ Values = NDArray[np.float64]
 
 _UNSTALLED = 0.1  # The quickest steps are taken to be those that held no prefill.
 _EVIDENT = 3  # standard errors. A lesser slope may be noise, which extrapolation would magnify.
-_PER_REQUEST = ("tokens", "prompt_tokens", "chunks", "ttft", "latency")
+PER_REQUEST = ("tokens", "prompt_tokens", "chunks", "ttft", "latency")
 
 
 def _joined(passes: Sequence[Pass]) -> Pass:
     """The requests of several passes at one load, with the first one's counters."""
-    names = (*_PER_REQUEST, "gaps")
+    names = (*PER_REQUEST, "gaps")
     lists = {name: [value for one in passes for value in getattr(one, name)] for name in names}
     return passes[0].model_copy(update=lists)
 

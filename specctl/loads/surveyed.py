@@ -21,9 +21,9 @@ from specctl.loads import sampling
 from specctl.loads.base import Boots, Context, Rule
 from specctl.loads.concurrency import FixedConcurrency
 from specctl.loads.projection import Projection
-from specctl.loads.survey import survey_goes_on, survey_plan
+from specctl.loads.survey import at_full_load, survey_goes_on, survey_plan
 
-_REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 6, 4, 3
+_REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 4, 4, 3
 _LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
 _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, and no information.
 # In a batch, cutting them would change its mix of prefills and long contexts. So an answer is cut
@@ -62,12 +62,19 @@ class SurveyedConcurrency(FixedConcurrency):
         return [self.comparable(boot).passes for boot in boots]
 
     def _projection(self, samples: Samples) -> Projection | None:
-        first, *timed = samples.passes
-        return Projection.of(timed, self.workload.at_once) if first.is_survey and timed else None
+        timed = samples.passes[0].is_survey and _timed_passes(self.workload, samples.passes)
+        return Projection.of(timed, self.workload.at_once) if timed else None
 
     def _timing_error(self, boots: Boots) -> Estimate:
         errors = (one.error for boot in boots if (one := self._projection(boot)))
         return reduce(mul, errors, Estimate(1)) ** (1 / len(boots))
+
+
+def _timed_passes(workload: Workload, passes: Sequence[Pass]) -> list[Pass]:
+    """At the survey's own concurrency, most of the survey counts as one."""
+    survey, *timed = passes
+    middle = workload.survey == workload.at_once and at_full_load(survey, workload.at_once)
+    return [*timed, middle] if middle else timed
 
 
 def ends_curve(workload: Workload, below: Samples, point: Samples) -> bool:
@@ -89,7 +96,7 @@ class SurveyThenSteps:
     _began: float = 0
 
     def wants_pass(self) -> bool:
-        return len(self.passes) < 2
+        return not (self.passes and _timed_passes(self.workload, self.passes))
 
     def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
         if not self.passes:
@@ -106,7 +113,7 @@ class SurveyThenSteps:
 
     def wants_request(self, sent: int, answers: Sequence[Answer]) -> bool:
         if not self.passes:
-            return survey_goes_on(self.workload, self.context, sent)
+            return survey_goes_on(self.workload, self.context, sent, answers)
         slots, now = self.workload.at_once, self.context.seconds()
         self._began = self._began or now
         used = (now - self._began) / self.workload.time_limit

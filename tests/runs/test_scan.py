@@ -107,6 +107,18 @@ def test_values_of_n_that_are_too_close_to_call_are_timed_again(
     assert by_n(run)[2]["speedup"] == pytest.approx(2 / (1 / 2.0 + 1 / 1.7), rel=0.001)
 
 
+def test_an_n_that_alone_keeps_up_at_every_load_is_not_timed_again(
+    cli, scripted, speedups, monkeypatch
+):
+    speedups[1] = {1: 1.4, 2: 1.98, 64: 1}
+    monkeypatch.setattr("specctl.loads.surveyed._LEAST_TIME", 0)
+    path = recipe(scripted, concurrency=[1, 2], curve=True, drain=False, repeats=None)
+    outcome = cli("apply", path)
+
+    assert "timed again" not in outcome.err
+    assert booted(scripted) == [0, "scan", 2]
+
+
 def test_the_gate_needs_an_ordinary_boot_only_of_the_n_that_a_advised(cli, scripted, speedups):
     def open_checks(a, b):
         checks = cli("diff", a["id"], b["id"], "--gate", "--json").json["gate"]["checks"]

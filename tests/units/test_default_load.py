@@ -85,6 +85,43 @@ def test_the_curve_ends_at_saturation_or_where_the_limits_break(model, slo, last
     assert max(concurrency for _, concurrency in results) == last
 
 
+@pytest.mark.parametrize(("runaway_share", "passes"), [(0, 1), (0.03, 2)])
+def test_the_survey_times_its_own_concurrency_unless_long_answers_outlast_it(runaway_share, passes):
+    model = Model(runaway_share=runaway_share, median_length=60, length_spread=0.5, context=1500)
+    measurements, _ = curve_boots(model, N, PROMPTS, points=[64])
+    results = {(one.n or 0, 64): one for one in results_of(measurements)}
+
+    assert [len(one.passes) for one in measurements] == [passes, passes]
+    assert_true(results, model, PROMPTS)
+
+
+def test_a_disturbed_survey_is_not_timed():
+    model, load = Model(length_spread=0.5), workload(64, survey=64)
+    (survey,) = boot(model, 0, load, PROMPTS)
+    survey.compiled = ["a_kernel"]
+
+    assert len(boot(model, 0, load, PROMPTS, known=[survey])) == 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_shorter"),
+    [
+        ({}, True),
+        ({"max_tokens": 512}, False),
+        ({"temperature": 1}, False),
+        ({"precision": 0.01}, False),
+    ],
+)
+def test_a_survey_ends_once_it_is_precise_and_no_rare_answer_can_be_long(keys, is_shorter):
+    model, prompts = (
+        Model(median_length=10, length_spread=0.3),
+        [*PROMPTS, *map(str.upper, PROMPTS)],
+    )
+    (survey,) = boot(model, 0, workload(64, **{"survey": 64, "max_tokens": 16} | keys), prompts)
+
+    assert (400 < len(survey.tokens) < 600) if is_shorter else len(survey.tokens) == 1024
+
+
 def test_rare_long_answers_that_draft_badly_count_at_concurrency_1():
     model = Model(per_draft=0.001, runaway_share=0.03, runaway_acceptance=0.01, context=2500)
     usual = [text for text in PROMPTS if model.true_speed([text], N, 1, None) > 90][:45]

@@ -189,14 +189,14 @@ def test_the_steps_that_the_plugin_times_are_read_back(plugin, tmp_path):
 
 @pytest.mark.parametrize(
     ("baseline", "every_prompt", "expected"),
-    [(1024, False, 512), (300, False, 256), (100, False, 100), (1024, True, 1024)],
+    [(1024, False, 512), (512, False, 384), (100, False, 100), (1024, True, 1024)],
 )
 def test_a_scan_surveys_half_of_the_prompts_if_that_leaves_enough(baseline, every_prompt, expected):
     load = SimpleNamespace(time_limit=180, every_prompt=every_prompt, survey=64)
     theirs = [SimpleNamespace(tokens=[1] * baseline)]
     context = Context([], lambda: 0, lambda: theirs, is_scan=True)
 
-    assert sum(survey_goes_on(load, context, sent) for sent in range(2000)) == expected
+    assert sum(survey_goes_on(load, context, sent, []) for sent in range(2000)) == expected
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from specctl.analysis.scan import too_close_to_call, unlike_a_boot
+from specctl.analysis.scan import among_the_fastest, too_close_to_call, unlike_a_boot
 from specctl.common import paths
 from specctl.common.codes import Code
 from specctl.common.findings import Finding, error
@@ -77,7 +77,7 @@ class _Scan(Attempt):
             self._finish(left.copy(), outcome)
             return outcome.ok
 
-        order = list(servers)
+        order, leaders = list(servers), set(servers)
         while left:
             trials = {}
             for n in order:
@@ -86,7 +86,9 @@ class _Scan(Attempt):
                 if not has_succeeded(outcome := trials[n].run()):
                     return
             order.reverse()
-            for n in too_close_to_call(left[0], {n: trials[n].passes for n in order}):
+            passes = {n: trials[n].passes for n in order}
+            close = too_close_to_call(left[0], among_the_fastest(left[0], passes), leaders)
+            for n in (n for n in order if n in close):
                 log.info(
                     "  N=%d is among the fastest at %s, so it is timed again.",
                     n,
@@ -95,6 +97,7 @@ class _Scan(Attempt):
                 turn_to(n)
                 if not has_succeeded(trials[n].time_again()):
                     return
+            leaders &= among_the_fastest(left[0], passes)
             left[:] = [one for one in left[1:] if one.key not in outcome.unneeded]
 
     def _at(self, n: int) -> tuple[Boot, BootRecord, Shared]:

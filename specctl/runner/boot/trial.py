@@ -80,6 +80,7 @@ class Trial:
     before_pass: Callable[[int], Watch]
     shared: Shared
     after_pass: Callable[[Pass], Finding | None] = lambda timed: None  # A finding ends the trial.
+    _began: float = field(default_factory=time.monotonic)
 
     def run(self) -> Outcome:
         began, workload, original = time.monotonic(), self.workload, self._original()
@@ -107,7 +108,8 @@ class Trial:
             for file in folder.glob("pass-[01].*"):
                 link_or_copy(file, self.folder / file.name)
             self._outcome = outcome = checked.model_copy(update={"workload": workload}, deep=True)
-        untimed.warm_up(self.client, workload, self._prompts)
+        if rule.wants_pass():
+            untimed.warm_up(self.client, workload, self._prompts)
         self._began = time.monotonic()
         while rule.wants_pass():
             if problem := self._add_pass():
