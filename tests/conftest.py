@@ -59,6 +59,7 @@ def unbothered(request, monkeypatch):
     """Tests run side by side, and are each other's "other work"."""
     if "bothered" not in request.fixturenames:
         monkeypatch.setattr(interference, "_OTHERS_USE", float("inf"))
+        monkeypatch.setattr(interference, "probe_seconds", lambda: 0.0001)
 
 
 @pytest.fixture

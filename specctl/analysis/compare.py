@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import ceil, hypot, inf, log
 from typing import Literal
 
-from specctl.analysis.drift import drift_error, drift_in_a_scan
+from specctl.analysis.drift import drift_error, drift_in_a_scan, host_error
 from specctl.analysis.metrics import Metric
 from specctl.analysis.trials import Trial
 from specctl.experiment.estimate import CONFIDENCE, Estimate
@@ -98,7 +98,7 @@ def compare(
     if not (a.is_measured and b.is_measured) or (sampled := metric.ratio(a, b)) is None:
         return None
     rounds = min(len(a.boots), len(b.boots))
-    drift = _drift(a, b, metric)
+    drift = _drift(a, b, metric) * (host_error(a, b) if metric.is_timed else Estimate(1))
     return Comparison(sampled, drift, rounds, margin, metric.lower_is_better, confidence)
 
 

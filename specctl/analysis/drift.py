@@ -6,7 +6,7 @@ that assumption with what the boots show.
 
 from collections.abc import Sequence
 from math import log, sqrt
-from statistics import variance
+from statistics import geometric_mean, variance
 
 from specctl.analysis.trials import Trial
 from specctl.experiment.estimate import Estimate
@@ -17,6 +17,9 @@ from specctl.experiment.estimate import Estimate
 _ON_A_GPU, _ON_A_CPU = 0.06, 0.10
 # For one short timed pass on an H200, beyond its sampling error.
 _ALONE, _IN_A_BATCH = 0.005, 0.02
+# Prefills and streaming wait for the host. Where its CPU became twice as fast, an 8B model on an
+# H200 gained from nothing to 63%, depending on the load.
+_SAME_CPU_SPEED, _FOLLOWS_THE_CPU = 1.25, 0.6
 
 
 def assumed_drift(trial: Trial) -> float:
@@ -30,6 +33,25 @@ def drift_in_a_scan(trial: Trial) -> float:
     # Each pass after a survey is a turn of its own. Other passes share a turn, and its drift.
     turns = max(1, len(trial.boots[0].passes) - 1) if trial.workload.survey else 1
     return (_ALONE if trial.workload.at_once == 1 else _IN_A_BATCH) / sqrt(turns)
+
+
+def cpu_speed_change(a: Trial, b: Trial) -> float | None:
+    """The host CPU's speed during B over that during A, if they shared a host and it changed."""
+    if not {m.boot.invocation for m in a.boots} & {m.boot.invocation for m in b.boots}:
+        return None
+    before, after = (
+        [one.cpu_probe for boot in trial.samples for one in boot.timed if one.cpu_probe]
+        for trial in (a, b)
+    )
+    change = geometric_mean(before) / geometric_mean(after) if before and after else 1
+    return change if abs(log(change)) > log(_SAME_CPU_SPEED) else None
+
+
+def host_error(a: Trial, b: Trial) -> Estimate:
+    """A change in the host's speed is no drift that rounds would show, if it favours one side."""
+    change = cpu_speed_change(a, b)
+    beyond_noise = abs(log(change)) - log(_SAME_CPU_SPEED) if change else 0
+    return Estimate(1, (_FOLLOWS_THE_CPU * beyond_noise) ** 2)
 
 
 def drift_error(values: Sequence[float], assumed: float) -> Estimate:

@@ -1,5 +1,6 @@
 """Signs that a trial's figures do not mean what they seem to."""
 
+from specctl.analysis.drift import cpu_speed_change
 from specctl.analysis.metrics import cache_hit_rate
 from specctl.analysis.trials import Trial
 from specctl.common.findings import Finding, Findings, Severity, error, finding, note, warning
@@ -65,6 +66,7 @@ def figure_guards(trial: Trial, figures: Figures, speedup: Speedup) -> Findings:
     yield from _acceptance_guards(trial)
     yield from _occupancy_guard(trial.workload, figures.occupancy)
     yield from _cache_guard(trial)
+    yield from _host_guard(trial)
     if not trial.workload.rate:  # A queue multiplies a gain.
         yield from _unexplained_gain(speedup, figures.mean_accepted_length)
 
@@ -84,6 +86,16 @@ def _cache_guard(trial: Trial) -> Findings:
         )
         fix = "The speed-up includes that cost. Try another method or a later vLLM."
         yield warning("cache-hits-lost", message, fix)
+
+
+def _host_guard(trial: Trial) -> Findings:
+    if trial.paired_baseline and (change := cpu_speed_change(trial.paired_baseline, trial)):
+        message = (
+            f"The host's CPU ran at {change:.1f} times the speed that it had for the baseline, "
+            "so the speed-up has a wider interval."
+        )
+        fix = "Measure on a host whose cores are not shared or throttled, or raise load.rounds."
+        yield warning("cpu-speed-changed", message, fix)
 
 
 def _acceptance_guards(trial: Trial) -> Findings:

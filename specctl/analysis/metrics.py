@@ -24,6 +24,7 @@ class Metric:
     ratio: Callable[[Trial, Trial], Estimate | None]  # of the second trial's value to the first's
     drift: Callable[[Trial], float] = assumed_drift
     lower_is_better: bool = False
+    is_timed: bool = True
 
 
 def _speed(trial: Trial) -> float | None:
@@ -79,7 +80,7 @@ def _counted(value: Callable[[Trial], float | None]) -> Metric:
         before, after = value(a), value(b)
         return Estimate(after / before) if before and after else None
 
-    return Metric(value, ratio, drift=lambda _: 0)
+    return Metric(value, ratio, drift=lambda _: 0, is_timed=False)
 
 
 def latency(name: str, quantile: float) -> Metric:
@@ -135,5 +136,7 @@ SPEEDUP = Metric(
     drift=lambda trial: sqrt(2) * assumed_drift(trial),
 )
 # Tokens per step, which unlike the acceptance length also falls where fewer drafts are made.
-ACCEPTANCE = Metric(_tokens_per_step, _acceptance_ratio, drift=lambda _: _ACCEPTANCE_DRIFT)
+ACCEPTANCE = Metric(
+    _tokens_per_step, _acceptance_ratio, drift=lambda _: _ACCEPTANCE_DRIFT, is_timed=False
+)
 KV_CACHE = _counted(lambda trial: trial.server.kv_cache_tokens)

@@ -83,8 +83,7 @@ def disturbances(passes: list[Pass]) -> Findings:
 
 def _strained(measured: Measurement) -> Findings:
     """The figures hold, but for a client, cache or machine that a deployment may not have."""
-    timed_passes = [one for one in measured.passes if not one.is_survey] or measured.passes
-    passes = [timed for timed in timed_passes if not timed.is_overloaded]
+    passes = [timed for timed in measured.samples.timed if not timed.is_overloaded]
     busiest = max((t.client_cpu_seconds / (t.wall_seconds or t.seconds) for t in passes), default=0)
     if busiest > _SATURATED:
         message = f"The load client used over {_SATURATED:.0%} of a core, and may limit the speed."

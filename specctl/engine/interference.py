@@ -1,10 +1,10 @@
-"""What disturbs a timed pass: other work on the CPU or GPU, and kernels being built."""
+"""What disturbs a timed pass: other work, a CPU that slows down, and kernels being built."""
 
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import psutil
@@ -23,6 +23,21 @@ _SHORTEST_LOOK = 0.8  # seconds; the kernel counts CPU time in hundredths
 _GPU_RESTS_WITHIN = 3  # seconds; its load is reported as a mean over up to one
 # RDNA cards can report 100% while a model is merely loaded (ROCm issues 2625 and 5706).
 _BUSY_WHEN_IDLE = ("gfx10", "gfx11", "gfx120")
+_FEWEST_PROBES = 3
+
+
+def probe_seconds() -> float:
+    """The time of a fixed piece of Python, about 0.1 ms.
+
+    It shows what CPU accounting does not: a lower clock, or other machines on the same cores.
+    """
+
+    def once() -> float:
+        began = time.perf_counter()
+        sum(number * number for number in range(4000))
+        return time.perf_counter() - began
+
+    return min(once(), once())
 
 
 class _CpuSeconds(NamedTuple):
@@ -41,6 +56,7 @@ class Interference:
         self._starved_seconds = 0.0
         self.compiled: list[str] = []
         self.watts: list[float] = []
+        self._probes: list[float] = []
         server.new_log()
 
     @property
@@ -48,6 +64,7 @@ class Interference:
         return self._starved_seconds / (self._last.clock - self._first.clock or 1)
 
     def look(self) -> None:
+        self._probes.append(probe_seconds())
         if watts := watts_of(self._gpus):
             self.watts.append(watts)
         self.compiled = [*dict.fromkeys(self.compiled + compiled_kernels(self._server.new_log()))]
@@ -62,6 +79,7 @@ class Interference:
     def annotate(self, timed: Pass) -> None:
         timed.compiled, timed.starved_share = self.compiled, self.starved_share
         timed.watts = fmean(self.watts) if self.watts else None
+        timed.cpu_probe = median(self._probes) if len(self._probes) >= _FEWEST_PROBES else None
         timed.other_gpu_percent = self.other_gpu_percent()
 
     def other_gpu_percent(self) -> int:

@@ -146,6 +146,8 @@ class Pass(Stored):
     is_survey: bool = False  # Its times count only through `loads.survey.at_full_load`.
     starved_share: float = 0  # of its time, in which other programs left no core free
     other_gpu_percent: int = 0  # how busy a GPU stayed once the server was idle
+    # The seconds that a fixed piece of work took on the host meanwhile.
+    cpu_probe: float | None = Field(None, exclude_if=lambda seconds: seconds is None)
     watts: float | None = None  # of its GPUs together, on average
     arrivals: Arrivals | None = None  # None in a closed loop
     steps: Steps | None = Field(None, exclude_if=lambda steps: steps is None)  # only in a scan
@@ -170,6 +172,11 @@ class Samples:
     passes: Sequence[Pass]
     speculates: bool
     concurrency: int | None
+
+    @property
+    def timed(self) -> Sequence[Pass]:
+        """The passes whose times count. A survey's do where no other pass followed it."""
+        return [one for one in self.passes if not one.is_survey] or self.passes
 
     @property
     def counters(self) -> Counters:

@@ -45,6 +45,14 @@ def test_a_baseline_that_keeps_compiling_leaves_no_verdict_and_is_not_reused(cli
     assert (again["boots"], "kernel-compiled" in codes(by_n(again)[2])) == (2, False)
 
 
+def test_the_speed_of_the_host_s_cpu_is_recorded_with_each_pass(cli, scripted, monkeypatch):
+    monkeypatch.setattr(interference, "probe_seconds", lambda: 1e-4 * len(scripted.boots()))
+    monkeypatch.setattr(interference, "_FEWEST_PROBES", 1)
+    outcome = cli("apply", scripted(n=2, load={"repeats": 1, "rounds": 1}))
+
+    assert "The host's CPU ran at 0.5 times the speed" in " ".join(outcome.out.split())
+
+
 def test_other_work_on_every_core_makes_it_inconclusive(cli, scripted, bothered, monkeypatch):
     def never_idle(percpu):
         rest = dict.fromkeys(("nice", "system", "steal", "idle", "iowait"), 0)

@@ -42,6 +42,19 @@ def test_the_verdict_needs_a_gain_somewhere_and_a_loss_nowhere(speedups, rounds,
     assert advised(sweep(speedups, rounds)) == expected
 
 
+@pytest.mark.parametrize(("cpu", "is_open"), [(1.2, False), (2, True), (0.5, True)])
+def test_a_host_whose_cpu_changed_its_speed_settles_nothing_in_one_round(cpu, is_open):
+    """The truth may be 0.88x, where a faster CPU alone gave the candidate 63% more."""
+    measurements = sweep({3: 1.44})
+    for measured, seconds in zip(measurements, (1e-4, 1e-4 / cpu), strict=True):
+        measured.passes[0].cpu_probe = seconds
+    result = run_of(measurements).run.results[1]
+
+    assert (result.speedup_ci[0] < 0.88, unsettled(measurements)) == (is_open, [3] * is_open)
+    assert ("cpu-speed-changed" in str(result.findings)) == is_open
+    assert advised(measurements)[0] == ("undecided" if is_open else "speculate")
+
+
 def test_a_loss_under_load_stands_in_the_headline_and_a_lighter_load_can_be_exported():
     recorded = run_of(sweep({4: {1: 2, 8: 1.3, 64: 0.7}}))
     text = " ".join(recorded.run.decision)
