@@ -23,6 +23,7 @@ _USUAL_SPREAD = 0.3  # of a draft's speed from prompt to prompt, as a standard d
 _LONG = 4  # times the mean length
 _FULL_FROM, _FULL_UNTIL, _ENOUGH_TO_TIME = 1, 1.5, 6  # in requests for each slot
 _MOST_WHILE_DRAINING = 0.02  # of the timed steps
+_ALIKE, _MOST_ALIKE = 0.1, 0.6  # how near the median length, and the share of answers
 
 
 def survey_slots(workload: Workload, context: Context) -> int:
@@ -77,11 +78,14 @@ def _is_precise(workload: Workload, prompts: Sequence[Request], answers: Sequenc
 def at_full_load(survey: Pass, slots: int) -> Pass | None:
     """The requests after its opening burst and before it drains, if they can serve as a timed pass.
 
-    They cannot if it was short or disturbed, or if long answers lasted into the drain.
+    They cannot if it was short or disturbed, or if long answers lasted into the drain. Nor can
+    answers of one length, which go on in waves since they all began together.
     """
     count, steps = len(survey.tokens), np.array(survey.chunks)
     is_disturbed = survey.compiled or survey.starved_share or survey.other_gpu_percent
     if count < _ENOUGH_TO_TIME * slots or survey.turns or is_disturbed or not steps.any():
+        return None
+    if np.isclose(steps, np.median(steps), rtol=_ALIKE).mean() > _MOST_ALIKE:
         return None
     middle = slice(_FULL_FROM * slots, count - int(_FULL_UNTIL * slots))
     until_the_last_is_sent = (count - np.arange(count)) * steps.mean() / slots

@@ -85,9 +85,12 @@ def test_the_curve_ends_at_saturation_or_where_the_limits_break(model, slo, last
     assert max(concurrency for _, concurrency in results) == last
 
 
-@pytest.mark.parametrize(("runaway_share", "passes"), [(0, 1), (0.03, 2)])
-def test_the_survey_times_its_own_concurrency_unless_long_answers_outlast_it(runaway_share, passes):
-    model = Model(runaway_share=runaway_share, median_length=60, length_spread=0.5, context=1500)
+@pytest.mark.parametrize(
+    ("keys", "passes"),
+    [({}, 1), ({"runaway_share": 0.03}, 2), ({"length_spread": 0, "acceptance": 1.5}, 2)],
+)
+def test_the_survey_times_its_own_concurrency_unless_answers_are_long_or_all_alike(keys, passes):
+    model = Model(**{"median_length": 60, "length_spread": 0.5, "context": 1500} | keys)
     measurements, _ = curve_boots(model, N, PROMPTS, points=[64])
     results = {(one.n or 0, 64): one for one in results_of(measurements)}
 
