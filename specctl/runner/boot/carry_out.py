@@ -236,7 +236,7 @@ class Attempt:
 
     def _explain(self, code: Code, lost: EngineLost, server: Server) -> Finding:
         cause = logs.root_cause(server.log())
-        message = f"the server {lost}" + (f": {cause}" if cause else "")
+        message = f"The server {lost}" + (f": {cause}" if cause else ".")
         where = f"The whole log is {self.log_copy}"
         return error(code, message, " ".join(filter(None, (logs.hint_for(message), where))))
 
@@ -282,7 +282,10 @@ class Attempt:
             time.sleep(0.5)
         for gpu, use in busy:
             held = limits.size(use.memory or 0)
-            message = f"GPU {gpu.index} was in use before the boot: {held}, {use.percent}% busy"
+            message = (
+                f"GPU {gpu.index} was in use before the boot ({held} held, {use.percent}% busy), "
+                "which can distort the timing."
+            )
             self.record.findings.append(
                 warning("gpu-busy", message, "Choose idle GPUs with --gpus.")
             )

@@ -34,7 +34,9 @@ class BootRunner:
             if boots and numbered:
                 slots = len(self.gpus) or self.invocation.machine.cores
                 at_once = min(len(boots), max(1, slots // max(b.setting.gpus for b in boots)))
-                log.info("Up to %d at once (%s)", at_once, self._time_left(boots, slots))
+                log.info(
+                    "Up to %d servers run at once (%s)", at_once, self._time_left(boots, slots)
+                )
             self.started += run_in_parallel(self.invocation, boots, self.gpus)
             return
         for place, boot in enumerate(boots):
