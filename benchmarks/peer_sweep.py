@@ -6,7 +6,8 @@
 The recipe has one draft, an installed engine, plain prompts at temperature 0, and `max_tokens`.
 Each tool starts with empty compile caches. The peer has no rule for stopping, so PROMPTS gives its
 number of prompts at each concurrency. Both print the sampling error of each speed-up, by the same
-jackknife, so that their precision can be compared.
+jackknife, so that their precision can be compared. Boots are bound by the host's CPU, so both also
+print the median time of specctl's probe of it.
 """
 
 import json
@@ -14,6 +15,7 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
 import time
 from itertools import chain
 from pathlib import Path
@@ -22,6 +24,7 @@ import numpy as np
 
 from benchmarks.servers import bench_serve, with_pandas
 from specctl.analysis.results import assess
+from specctl.engine.interference import probe_seconds
 from specctl.loads.sampling import prompt_error
 from specctl.lock.build import Purpose
 from specctl.planning.command import inputs_of, serve_command
@@ -39,11 +42,20 @@ def stamped(command, log, env, cwd=None):
     began, lines, argv = time.monotonic(), [], list(map(str, command))
     options = {"env": env | {"PYTHONUNBUFFERED": "1"}, "cwd": cwd, "text": True}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    probes = []
+
+    def probe_the_cpu():
+        while tool.returncode is None:
+            probes.append(probe_seconds())
+            time.sleep(1)
+
     with log.open("w") as file, subprocess.Popen(argv, **pipes, **options) as tool:
+        threading.Thread(target=probe_the_cpu, daemon=True).start()
         for line in chain(tool.stdout, ["\n"]):
             lines.append((time.monotonic() - began, line))
             print(f"{lines[-1][0]:7.1f} {line}", end="", file=file, flush=True)
     assert tool.returncode == 0, log.read_text()[-4000:]
+    print(f"The probe of the host's CPU took {1e6 * np.median(probes):.0f} microseconds.")
     return lines
 
 
