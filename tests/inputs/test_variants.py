@@ -81,7 +81,7 @@ def test_locked_names_what_has_moved_in_a_variant(project):
     write_lock(project)
     found = project.check(overrides=["vary.a.serve.dtype=half"], locked=True).findings
     moved = "vary.a.serve.dtype: (none) -> half; vary.a.pins.derived.serve.dtype: float32 -> (none)"
-    assert only(found, "lock-drift").message.endswith(moved)
+    assert only(found, "lock-drift").message.endswith(f"{moved}.")
 
 
 def test_a_variant_added_to_a_lock_derives_for_its_own_engine(project, digests):

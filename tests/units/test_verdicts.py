@@ -14,7 +14,14 @@ from specctl.analysis.quality.fidelity import judge_comparisons
 from specctl.analysis.results import assess
 from specctl.analysis.tune.steps import batch_ranges, schedule_setting
 from specctl.experiment.machine import Readback
-from specctl.experiment.samples import Continuation, Counters, Divergence, Pass, TokenComparison
+from specctl.experiment.samples import (
+    Continuation,
+    Counters,
+    Divergence,
+    Pass,
+    Samples,
+    TokenComparison,
+)
 from specctl.measure.divergence import logit_spacing
 from specctl.methods.schedules import SCHEDULE_KEY
 from tests.units.results import boot, run_of, sweep
@@ -103,7 +110,8 @@ def test_what_disturbs_a_pass_is_found(second_pass, code):
     counters = Counters(requests=1, generated=16, cache_queries=100, cache_hits=0)
     clean = Pass(seconds=1, client_cpu_seconds=0.1, counters=counters, **lists)
     measured = SimpleNamespace(
-        passes=[clean, clean.model_copy(update=second_pass)],
+        passes=(passes := [clean, clean.model_copy(update=second_pass)]),
+        samples=Samples(passes, False, 1),
         boot=SimpleNamespace(beside=[]),
         outcome=SimpleNamespace(workload=workload(1, 16, 1)),
     )
