@@ -11,7 +11,7 @@ from specctl.analysis.ranking import WORTH_LESS_MEMORY, compare_settings, scores
 from specctl.analysis.results import Assessed, by_workload
 from specctl.analysis.variants import judge_variants, variant_to_deploy
 from specctl.experiment.setting import Setting
-from specctl.record.decision import Reason, ReasonKind, VariantVerdict, Verdict
+from specctl.record.decision import LOSSES, Reason, ReasonKind, VariantVerdict, Verdict
 from specctl.record.results import Result
 
 _FALSE_WINNERS = 0.05  # the share of runs that may advise speculation where it gains nothing
@@ -19,7 +19,6 @@ _MOST_EXTRA_BOOTS = 6  # two further rounds of a baseline and two settings
 _SPARE_GPUS = 0.15  # the share of a GPU count that may be owed to uncertainty
 
 _UNUSABLE: set[ReasonKind] = {"unmeasured", "disturbed", "no_baseline", "failed"}
-_LOSSES: set[ReasonKind] = {"misses_limits", "slower", "tail_latency"}
 _GAINS: set[ReasonKind] = {"faster", "only_it_copes"}
 
 
@@ -73,7 +72,7 @@ class Contender:
 
     @property
     def wins(self) -> bool:
-        return self.is_usable and self.has(*_GAINS) and not self.has(*_LOSSES)
+        return self.is_usable and self.has(*_GAINS) and not self.has(*LOSSES)
 
     @property
     def seems_to_lose(self) -> bool:
@@ -83,7 +82,7 @@ class Contender:
 
     @property
     def is_ruled_out(self) -> bool:
-        return self.has("failed", "no_gain", *_LOSSES)
+        return self.has("failed", "no_gain", *LOSSES)
 
     def has(self, *kinds: ReasonKind) -> bool:
         return any(reason.kind in kinds for reason in self.reasons)
@@ -150,7 +149,7 @@ def losers(trials: Sequence[Assessed]) -> set[Assessed]:
         trial
         for trial in trials
         if not trial.setting.is_baseline
-        and any(reason.kind in {"failed", *_LOSSES} for reason in against(trial, baselines))
+        and any(reason.kind in {"failed", *LOSSES} for reason in against(trial, baselines))
     }
 
 
@@ -240,7 +239,7 @@ def _cost(setting: Setting) -> tuple[bool, bool, int, bool]:
 def _ties_with(other: Contender, best: Contender) -> bool:
     comparisons = map(compare_settings, other.deciding, best.deciding)
     is_beaten = any(found is None or found.verdict == "better" for found in comparisons)
-    return not is_beaten and other.loads_met == best.loads_met and not other.has(*_LOSSES)
+    return not is_beaten and other.loads_met == best.loads_met and not other.has(*LOSSES)
 
 
 def _has_loose_count(result: Result) -> bool:

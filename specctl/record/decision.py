@@ -28,6 +28,7 @@ ReasonKind = Literal[
     "faster",
     "only_it_copes",  # Its baseline is overloaded, or misses the limits.
 ]
+LOSSES: tuple[ReasonKind, ...] = ("misses_limits", "slower", "tail_latency")
 
 
 class Reason(FrozenModel):

@@ -9,7 +9,7 @@ from specctl.experiment.figures import money
 from specctl.experiment.setting import Setting
 from specctl.experiment.slo import LIMIT_LABELS
 from specctl.lock.model import Lock
-from specctl.record.decision import Reason, ReasonKind
+from specctl.record.decision import LOSSES, Reason, ReasonKind
 from specctl.record.results import Result
 from specctl.record.run import Run, listing_of
 from specctl.render.figures import by_workload, cell, load_name, speedup_text, unit_of
@@ -18,10 +18,10 @@ HOURS_A_MONTH = 730
 # Rules of thumb. A good draft has 75% of its first tokens accepted, and takes a fifth of a step.
 _POOR_DRAFT, _LARGE_SHARE = 0.5, 1 / 3
 _SAME_TOKENS = ("identical", "ties")
-_LOSSES: tuple[ReasonKind, ...] = ("failed", "misses_limits", "slower", "tail_latency")
+_RULING_OUT: tuple[ReasonKind, ...] = ("failed", *LOSSES)
 # What rules a setting out comes first, then what leaves the verdict open, and last a mere doubt.
 _BY_WEIGHT: tuple[ReasonKind, ...] = (
-    *_LOSSES,
+    *_RULING_OUT,
     *("no_gain", "no_baseline", "disturbed", "unmeasured", "answers_unproven", "gain_unproven"),
     *("faster", "only_it_copes", "possible_loss"),
 )
@@ -154,7 +154,10 @@ def _for_lighter_loads(run: Run, gaining: Sequence[int]) -> str | None:
     withheld = {pick.concurrency for pick in picks if pick.overlooked}
     if not (loads := sorted({*gaining} - withheld)):
         return None
-    command, lost = f"specctl export {run.id}", {r.trial for r in run.reasons if r.kind in _LOSSES}
+    command, lost = (
+        f"specctl export {run.id}",
+        {r.trial for r in run.reasons if r.kind in _RULING_OUT},
+    )
     booted = (r for r in run.results if r.measured_on != "scan" and r.is_trusted)
     usable = [result for result in booted if result.trial not in lost]
     best = [result for pick in picks[::-1] if (result := run.result(pick.trial)) and result.n]

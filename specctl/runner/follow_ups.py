@@ -8,7 +8,7 @@ from specctl.analysis.choose import losers, next_round
 from specctl.analysis.recorded import trials_under
 from specctl.analysis.results import Assessed, assess, settled_units
 from specctl.analysis.scan import Scan, overlooked, read_scans, scans_due
-from specctl.analysis.tune import steps
+from specctl.analysis.tune import steps, varying
 from specctl.common.findings import Finding, note
 from specctl.common.progress import count, duration, log
 from specctl.experiment.machine import Readback
@@ -119,12 +119,14 @@ class FollowUps:
         """Derive a schedule of N by batch size, and a setting with adaptive verification."""
         findings = []
         for trials in steps.by_variant(self._at_every_n()):
-            if only_if_needed and not steps.no_fixed_n_suits(trials):
+            if only_if_needed and not varying.no_fixed_n_suits(trials):
                 continue
-            if best := self._derived_schedule(trials[0].setting) or steps.schedule_setting(trials):
+            if best := self._derived_schedule(trials[0].setting) or varying.schedule_setting(
+                trials
+            ):
                 findings += self._try_schedule(best)
             findings += _passed_over(trials)
-            if base := steps.setting_to_adapt(self.matrix.settings, trials):
+            if base := varying.setting_to_adapt(self.matrix.settings, trials):
                 self._try_adaptive(base)
         return findings
 
@@ -221,8 +223,8 @@ class FollowUps:
 
 def _passed_over(trials: Sequence[Assessed]) -> list[Finding]:
     """The schedule that a later vLLM would make the best."""
-    ideal = steps.schedule_setting(trials, may_miss_graphs=True)
-    if not ideal or ideal == steps.schedule_setting(trials):
+    ideal = varying.schedule_setting(trials, may_miss_graphs=True)
+    if not ideal or ideal == varying.schedule_setting(trials):
         return []
     message = (
         f"The schedule {ideal.speculative[SCHEDULE_KEY]} was not tried, because this vLLM would "

@@ -12,7 +12,7 @@ from specctl.analysis.across_runs.reproduction import judge_reproduction
 from specctl.analysis.pass_guards import pass_guards
 from specctl.analysis.quality.fidelity import judge_comparisons
 from specctl.analysis.results import assess
-from specctl.analysis.tune.steps import batch_ranges, schedule_setting
+from specctl.analysis.tune.varying import batch_ranges, schedule_setting
 from specctl.experiment.machine import Readback
 from specctl.experiment.samples import (
     Continuation,
