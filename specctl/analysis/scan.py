@@ -5,10 +5,12 @@ A scan decides nothing else. The verdict is drawn from the ordinary boots alone.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from math import log
 from statistics import fmean
 
 from specctl.analysis.choose import choose, losers
+from specctl.analysis.drift import cpu_speed_change
 from specctl.analysis.ranking import gives_up_speed
 from specctl.analysis.recorded import trials_under
 from specctl.analysis.results import Assessed, assess, by_workload, settled_units
@@ -29,6 +31,7 @@ _FULL_CACHE = 0.9  # the share of the KV cache from which requests may have had 
 _DISAGREEMENT = 0.25
 # Two short passes in a batch differed by up to about 5% on an H200, and a loss of 2% is a tie.
 _CLOSE = 0.03
+_UNEVEN_CPU = 1.5  # times the speed
 _TIMES = ("ttft", "latency", "gaps")  # the lists of seconds in a pass
 
 
@@ -175,6 +178,8 @@ def _read(family: Family, matrix: TrialMatrix, measurements: Sequence[Measuremen
     trials = _assess([*baselines, *scanned], lock)
     if doubt := next((doubt for trial in trials for doubt in _doubts(trial)), None):
         return Scan(family, doubt)
+    if doubt := _uneven_host(trials):
+        return Scan(family, doubt)
     at_best = _assess([*baselines, *(_at_best(m, scanned, baselines) for m in scanned)], lock)
     booted = _assess([*baselines, *(m for m in own if not m.boot.scan)], lock)
     if doubt := _disagreement(booted, trials, at_best):
@@ -203,6 +208,14 @@ def _doubts(trial: Assessed) -> Iterator[str]:
     yield from (f"{where} it had the finding `{found.code}`" for found in trial.result.doubts)
     if not trial.result.speedup:
         yield f"{where} it has no speed-up"
+
+
+def _uneven_host(trials: Sequence[Assessed]) -> str | None:
+    """The values of N that met the faster CPU would look better than they are."""
+    for group in by_workload(trial for trial in trials if trial.setting.n).values():
+        if any((cpu_speed_change(a, b) or 1) > _UNEVEN_CPU for a, b in permutations(group, 2)):
+            return f"the host's CPU changed its speed between two N at {group[0].load.label}"
+    return None
 
 
 def _at_best(

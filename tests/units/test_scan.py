@@ -116,6 +116,16 @@ def test_a_pass_that_may_differ_from_a_boots_ends_the_scan(part, key, value, dou
     assert doubt in scan.unlike_a_boot(measured.boot, measured.passes[0])
 
 
+@pytest.mark.parametrize(("cpu", "expected"), [(2, []), (0.5, []), (1.3, [3])])
+def test_a_scan_chooses_nothing_where_one_n_met_a_much_faster_cpu(cpu, expected):
+    measurements = scanned({1: 1.4, 3: 1.8})
+    for measured, speed in zip(measurements, (1, 1, cpu), strict=True):
+        measured.passes[0].cpu_probe = 1e-4 / speed
+
+    assert chosen(measurements) == expected
+    assert ("CPU" in str(read(measurements).doubt)) == (not expected)
+
+
 def test_a_disturbed_scan_spares_no_boot():
     measurements = scanned({1: 1.4, 3: 1.8})
     measurements[1].passes[0].starved_share = 1
