@@ -37,6 +37,8 @@ _OF_THE_INSTALLATION = re.compile(
 )
 # These choose the code that an installation loads, and mean nothing to another engine.
 _LOADER_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+# These tune math libraries for this machine's CPU.
+_OF_THE_CPU = re.compile(r"(OPENBLAS|NVPL|MKL|BLIS|ZENDNN|(ONE)?DNNL?|ATEN_CPU)_\w+")
 # The server would demand the first from us, and has no use for the others.
 _NEVER = ("VLLM_API_KEY", "MLFLOW_")
 
@@ -82,6 +84,10 @@ def for_deployment(variables: Mapping[str, str], same_engine: bool) -> dict[str,
         if (same_engine if name in _LOADER_PATHS else not _OF_THE_INSTALLATION.fullmatch(name))
         and not _FOR_APPTAINER.fullmatch(name)
     }
+
+
+def is_for_this_cpu(name: str) -> bool:
+    return bool(_OF_THE_CPU.fullmatch(name))
 
 
 def inside_apptainer(variables: Mapping[str, str]) -> dict[str, str]:

@@ -66,7 +66,7 @@ def export(deployment: Deployment, form: str) -> str:
     if in_container and not deployment.image:
         raise InputError(
             f"The format `{form}` needs a Docker image, and this setting has none.",
-            "Add --image IMAGE.",
+            "Add --image IMAGE, or put the setting in your own manifest with --into FILE.",
         )
     name = re.sub(r"[^a-z0-9]+", "-", f"vllm-{deployment.name.lower()}")[:63].strip("-")
     allots_gpus = form == "k8s" or (form, deployment.platform) == ("compose", "cuda")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from specctl.analysis.tune.steps import SCHEDULE_KEY
+from specctl.methods.schedules import SCHEDULE_KEY
 
 COMMIT = "a" * 40
 IMAGE = "vllm/vllm-openai-rocm:v0.27.1"

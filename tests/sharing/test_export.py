@@ -13,11 +13,11 @@ from ruamel.yaml import YAML
 from benchmarks.servers import supervised_vllm
 from specctl.analysis.choose import Choice
 from specctl.analysis.tune import steps as tuning
-from specctl.analysis.tune.steps import SCHEDULE_KEY
 from specctl.api.export import deployment
 from specctl.common.errors import InputError
 from specctl.common.text import printable
 from specctl.engine.ready import cpu_executable
+from specctl.methods.schedules import SCHEDULE_KEY
 from specctl.render.exports import export
 from tests import tiny
 from tests.scripted.rig import CONFIG

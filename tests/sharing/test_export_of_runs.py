@@ -28,6 +28,7 @@ def stored_run(desk):
 
 def test_the_variables_and_files_of_a_run_stand_alone(cli, scripted, monkeypatch, home, desk):
     shell = {"VLLM_ROCM_USE_AITER": "1", "ODD": "2", "LD_LIBRARY_PATH": "/absent"}
+    shell["OPENBLAS_NUM_THREADS"] = "3"
     not_needed = {"CUDA_VERSION": "1", "ROCM_PATH": "/opt", "NCCL_SOCKET_IFNAME": "eth0"}
     for name, value in (shell | not_needed).items():
         monkeypatch.setenv(name, value)
@@ -48,6 +49,7 @@ def test_the_variables_and_files_of_a_run_stand_alone(cli, scripted, monkeypatch
 
     docker = exported("--format", "docker", "--image", IMAGE)
     assert "-e VLLM_ROCM_USE_AITER=1" in docker and "LD_LIBRARY_PATH" not in docker
+    assert "OPENBLAS_NUM_THREADS=" not in docker and "CPU: " in docker
     assert '-v "$PWD"/vllm-files/' in docker
     (config,) = load(exported("--format", "compose", "--image", IMAGE))["configs"].values()
     assert config == {"content": TEMPLATE.replace("$", "$$")}

@@ -51,8 +51,18 @@ def _with_variables(
         return setting, []
     boot, remarks = boots[-1], []
     from_shell = _from_the_shell(boot, lock, same_engine)
-    if from_shell:
-        remarks.append(f"The measured server inherited {', '.join(from_shell)} from the shell.")
+    cpu_tuning = {n: boot.env[n] for n in environments.cpu_env(eager=True) if n in boot.env}
+    if lock.engine and not same_engine:
+        local = [*cpu_tuning, *filter(inherited.is_for_this_cpu, from_shell)]
+        cpu_tuning, from_shell = {}, {n: v for n, v in from_shell.items() if n not in local}
+        if names := ", ".join(name for name in local if name not in setting.env):
+            remarks.append(
+                f"These variables are left out, as they suit this machine's CPU: {names}."
+            )
+    if names := ", ".join(from_shell):
+        remarks.append(
+            f"The measured server inherited {names} from the shell, so they are set here."
+        )
     for name, value in boot.machine.environment.items():
         if inherited.is_apptainer_mount(name):
             remarks.append(
@@ -60,7 +70,6 @@ def _with_variables(
             )
     if lock.engine and not same_engine and boot.machine.files:
         remarks.append(f"These paths must exist in the image: {', '.join(boot.machine.files)}.")
-    cpu_tuning = {n: boot.env[n] for n in environments.cpu_env(eager=True) if n in boot.env}
     stated = {name: _measured_value(boot, name, value) for name, value in setting.env.items()}
     env = (cpu_tuning if same_engine else {}) | from_shell | stated
     return setting.model_copy(update={"env": env}), remarks
