@@ -15,7 +15,7 @@ from specctl.record.decision import LOSSES, Reason, ReasonKind, VariantVerdict, 
 from specctl.record.results import Result
 
 _FALSE_WINNERS = 0.05  # the share of runs that may advise speculation where it gains nothing
-_MOST_EXTRA_BOOTS = 6  # two further rounds of a baseline and two settings
+MOST_EXTRA_BOOTS = 6  # two further rounds of a baseline and two settings
 _SPARE_GPUS = 0.15  # the share of a GPU count that may be owed to uncertainty
 
 _UNUSABLE: set[ReasonKind] = {"unmeasured", "disturbed", "no_baseline", "failed"}
@@ -160,7 +160,7 @@ def next_round(trials: Sequence[Assessed]) -> tuple[int, list[Setting]] | None:
     rounds = {c: min(len(trial.boots) for trial in c.trials) for c in unsettled}
     leaders = [contender for contender in unsettled if rounds[contender] < USUAL_ROUNDS][:2]
     repeated = {m.boot.id for trial in trials for m in trial.boots if m.boot.round > 1}
-    if not leaders or len(repeated) >= _MOST_EXTRA_BOOTS:
+    if not leaders or len(repeated) >= MOST_EXTRA_BOOTS:
         return None
     fewest = min(rounds[contender] for contender in leaders)
     return fewest + 1, [contender.setting for contender in leaders if rounds[contender] == fewest]

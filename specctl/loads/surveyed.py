@@ -29,6 +29,7 @@ _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, a
 # In a batch, cutting them would change its mix of prefills and long contexts. So an answer is cut
 # only after this many times the mean number of steps.
 _IN_A_BATCH = 4
+_AMPLE = 1024  # prompts. Fewer are drawn only from a dataset that has no more.
 _GOLDEN = (5**0.5 - 1) / 2
 _SATURATED = 1.25  # times the last point's throughput, for four times its concurrency
 
@@ -56,7 +57,11 @@ class SurveyedConcurrency(FixedConcurrency):
 
     def precision_findings(self, ratio: Estimate, boots: Boots) -> Iterator[Finding]:
         if message := self._shortfall(ratio, boots):
-            yield note("imprecise", message, "Raise load.prompts and load.max_seconds.")
+            is_used_up = self.standing(boots).prompts == self.workload.prompts < _AMPLE
+            if is_used_up and not self.workload.every_prompt:
+                yield note("imprecise", message, "Add rows to the dataset, as all were used.")
+            else:
+                yield note("imprecise", message, "Raise load.prompts and load.max_seconds.")
 
     def _timed(self, boots: Boots) -> sampling.Rounds:
         return [self.comparable(boot).passes for boot in boots]

@@ -40,7 +40,7 @@ def complete_sampling(resolved: ResolvedVariant, known: Pins) -> Iterator[Findin
         resolved.engine.platform == "cpu" and resolved.version in versions.CPU_SAMPLES_WRONGLY
     )
     if is_faulty and values.pop("temperature", None) is not None:
-        message = "The temperature is set to 0, because vLLM on a CPU mishandles drafts above 0."
+        message = "The default temperature is 0, because vLLM on a CPU mishandles drafts above 0."
         yield note("cpu-sampling", message, "To measure sampling, use a GPU.", ("load",))
     if "temperature" in values:
         load.temperature = [values["temperature"]]

@@ -17,6 +17,7 @@ from specctl.render.figures import by_workload, cell, load_name, speedup_text, u
 HOURS_A_MONTH = 730
 # Rules of thumb. A good draft has 75% of its first tokens accepted, and takes a fifth of a step.
 _POOR_DRAFT, _LARGE_SHARE = 0.5, 1 / 3
+_NOTICEABLY = 1.05
 _SAME_TOKENS = ("identical", "ties")
 _RULING_OUT: tuple[ReasonKind, ...] = ("failed", *LOSSES)
 # What rules a setting out comes first, then what leaves the verdict open, and last a mere doubt.
@@ -36,8 +37,8 @@ def decision_lines(run: Run, lock: Lock) -> list[str]:
         kept = f"meets your limits ({lock.slo.label})" if lock.slo else "keeps up with the load"
         fix = "Try a lower load, or more GPUs for each server."
         return [f"No setting {kept}.", *_nearest(run.results), fix]
-    lines = [_headline(run), *_savings(run, lock), *evidence(run), *_best_by_load(run)]
-    lines += _fastest_in_scans(run)
+    lines = [_headline(run), *_savings(run, lock), *evidence(run), *_slowest_requests(run)]
+    lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run)]
     return [*lines, *_unserved(run), measured_line(run.results)]
 
 
@@ -282,11 +283,12 @@ def _why(results: Sequence[Result], run: Run) -> Iterator[str]:
         return
     ends = (min(closed, key=_concurrency), max(closed, key=_concurrency))
     costs = dict.fromkeys(
-        f"{(r.tokens_per_step or 1) / (r.speedup or 1):.2f}x {_where(r, run)}" for r in ends
+        f"{(r.tokens_per_step or 1) / (r.speedup or 1):.2f}x as long {_where(r, run)}" for r in ends
     )
+    tokens, accepted = ends[-1].tokens_per_step or 1, ends[-1].mean_accepted_length or 0
+    mixed = ", counting the steps with no draft" if accepted > _NOTICEABLY * tokens else ""
     yield (
-        f"Each step yields {ends[-1].tokens_per_step:.2f} tokens instead of one. Compared with a "
-        f"baseline step, its time is {' and '.join(costs)}."
+        f"A step yields {tokens:.2f} tokens instead of one{mixed}. It takes {' and '.join(costs)}."
     )
     weakest = min(closed, key=lambda result: result.speedup or 0)
     if remedy := next(_remedies(weakest), None):
@@ -349,6 +351,39 @@ def _per_gpu(result: Result) -> str:
         return "no rate within the limits"
     rate = result.max_rate / result.setting.gpus
     return f"{rate:.1f}" if rate >= 1 else f"{rate:.2g}"
+
+
+def _slowest_requests(run: Run) -> Iterator[str]:
+    """Where most requests gain and the slowest do not, a table at p95 seems to deny the gain."""
+    for result in run.chosen_results if run.verdict == "speculate" else ():
+        baseline = run.result(result.baseline)
+        ours, theirs = result.latency_ms, baseline and baseline.latency_ms
+        if ours and theirs and _NOTICEABLY * ours.p50 < theirs.p50 and ours.p95 > theirs.p95:
+            yield (
+                f"Median latency falls from {theirs.p50:,.0f} to {ours.p50:,.0f} ms "
+                f"{_where(result, run)}, but the slowest requests do not gain: p95 is "
+                f"{ours.p95:,.0f} ms instead of {theirs.p95:,.0f}."
+            )
+            return
+
+
+def _passed_over(run: Run) -> Iterator[str]:
+    """Why the setting that most outruns the advised one is not advised."""
+    advised = {r.workload.key: r.speedup or 1 for r in run.chosen_results if not r.is_baseline}
+    losses = {
+        result.setting.key: (reason, result)
+        for reason in run.reasons
+        if reason.kind in LOSSES and (result := run.result(reason.trial))
+    }
+    leads = [
+        (result.speedup / advised[result.workload.key], result)
+        for result in run.results
+        if result.setting.key in losses and result.workload.key in advised and result.speedup
+    ]
+    lead, rival = max(leads, key=lambda pair: pair[0], default=(1, None))
+    if rival and lead > _NOTICEABLY:
+        why = _explain(*losses[rival.setting.key], run)
+        yield f"{rival.label} is faster {_where(rival, run)}, but is not advised. {why}"
 
 
 def _best_by_load(run: Run) -> Iterator[str]:

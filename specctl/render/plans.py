@@ -65,6 +65,7 @@ class Plan(Model):
     boots: list[PlannedBoot]
     turns: PlannedTurns | None = Field(None, exclude_if=lambda turns: turns is None)
     estimate: Estimate
+    further_boots: int = 0  # the most that further rounds may add
     derived: list[Derived]
     unpinned: list[str]
     findings: list[Finding]
@@ -79,6 +80,11 @@ def plan_page(plan: Plan) -> Page:
     page.heading(f"{plan.name}: {count(len(fresh), 'boot')}{reused}, on {short(plan.engine)}")
     if fresh:
         page.line(_estimate_text(plan.estimate))
+        if plan.further_boots:
+            page.line(
+                f"While the verdict is open, further rounds add up to {plan.further_boots} boots. "
+                "More follow where no one N suits every load. For one round, set load.rounds=1."
+            )
     for place, name in {k: v for boot in plan.boots for k, v in boot.inputs.items()}.items():
         page.line(f"./{place} is {short(name)}")
     page.blocks += map(_derived_text, plan.derived)

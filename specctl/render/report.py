@@ -26,6 +26,7 @@ from specctl.render.templates import render
 
 _MOST_CHARTED = 24  # workloads, or trials of a comparison
 _TERMS = {
+    "ngram": "a way of drafting that copies from the prompt, and needs no second model.",
     "Baseline": "the same server without speculation.",
     "N": "how many tokens the draft guesses ahead in each step. The model then checks them.",
     "Concurrency": "the number of requests that the server works on at once.",

@@ -111,7 +111,11 @@ class FollowUps:
         """Boot again while the verdict depends on the drift between boots."""
         while not self._lock.load.rounds and (step := next_round(self.trials())):
             number, settings = step
-            log.info("The answer is still uncertain, so round %d follows.", number)
+            log.info(
+                "Drift between boots could still change the verdict on %s, so round %d follows.",
+                " and ".join(setting.label for setting in settings),
+                number,
+            )
             if not self.measure(settings, [number]):
                 return
 

@@ -1,5 +1,6 @@
 """What a run would boot and reuse, with nothing started."""
 
+from specctl.analysis.choose import MOST_EXTRA_BOOTS
 from specctl.analysis.scan import read_scans, scans_due, spared
 from specctl.lock.resolved import ResolvedVariant
 from specctl.planning.boots import Boot
@@ -78,6 +79,7 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
         estimate=estimate(
             [*to_boot.values()], info, machine, on_cpu, slots=slots if options.parallel else None
         ),
+        further_boots=0 if lock.load.rounds else MOST_EXTRA_BOOTS,
         derived=pins.derived,
         unpinned=pins.unpinned,
         findings=[*checked.findings, *obstacles(lock, matrix.settings)],

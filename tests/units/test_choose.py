@@ -55,6 +55,22 @@ def test_a_host_whose_cpu_changed_its_speed_settles_nothing_in_one_round(cpu, is
     assert advised(measurements)[0] == ("undecided" if is_open else "speculate")
 
 
+def test_the_verdict_says_why_a_faster_setting_is_not_advised():
+    lines = run_of(sweep({2: {1: 1.5, 32: 1.4}, 7: {1: 3, 32: 0.7}})).run.decision
+    (line,) = (line for line in lines if "not advised" in line)
+
+    assert line.startswith("ngram N=7 is faster at concurrency 1, but") and "concurrency 32" in line
+    assert "not advised" not in str(run_of(sweep({2: 1.5, 7: 0.7})).run.decision)
+
+
+def test_a_gain_that_the_slowest_requests_do_not_share_is_explained():
+    measurements = sweep({2: 2}, prompts=20)
+    assert "Median latency" not in str(run_of(measurements).run.decision)
+    measurements[1].passes[0].latency[:2] = [1.05, 1.05]
+
+    assert "falls from 1,000 to 500 ms" in str(run_of(measurements).run.decision)
+
+
 def test_a_loss_under_load_stands_in_the_headline_and_a_lighter_load_can_be_exported():
     recorded = run_of(sweep({4: {1: 2, 8: 1.3, 64: 0.7}}))
     text = " ".join(recorded.run.decision)
