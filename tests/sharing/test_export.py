@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from benchmarks.servers import supervised_vllm
 from specctl.analysis.choose import Choice
-from specctl.analysis.tune import steps as tuning
+from specctl.analysis.tune import varying
 from specctl.api.export import deployment
 from specctl.common.errors import InputError
 from specctl.common.text import printable
@@ -192,7 +192,7 @@ def test_a_tuned_schedule_is_exported_when_it_wins(cli, scripted, home, monkeypa
     def schedule_setting(trials, **_):  # whatever this machine's timings say
         return next(t.setting for t in trials if t.setting.n == 4).derive(SCHEDULE_KEY, ranges)
 
-    monkeypatch.setattr(tuning, "schedule_setting", schedule_setting)
+    monkeypatch.setattr(varying, "schedule_setting", schedule_setting)
     run = cli("tune", scripted(load={"concurrency": [1, 2]}), "--json").json
     fixed = {(1, 2): 1.5, (1, 4): 2, (2, 2): 1.4, (2, 4): 1.2}
     set_speeds(home / "runs" / run["id"], {**fixed, (1, "schedule"): 2, (2, "schedule"): 1.4})
