@@ -232,3 +232,13 @@ def test_each_variant_s_image_is_held_against_the_gpus_once(cli, scripted, node,
     checks = cli("doctor", scripted(engine=None, vary=vary), "--offline", "--json").json["checks"]
 
     assert [check["status"] for check in checks if check["name"] == "Image"] == ["ok", "error"]
+
+
+def test_docker_is_not_advised_for_a_recipe_with_no_image(cli, scripted, monkeypatch, tmp_path):
+    def docker_s_fix(*recipe):
+        checks = cli("doctor", *recipe, "--offline", "--json").json["checks"]
+        return next(check["fix"] for check in checks if check["name"] == "Docker")
+
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+
+    assert docker_s_fix() and not docker_s_fix(scripted())

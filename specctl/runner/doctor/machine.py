@@ -35,6 +35,8 @@ def diagnose(offline: bool, source: Source | None = None, is_example: bool = Fal
     """An error is what stops every recipe, or the one in `source` unless that is an example."""
     machine, offline = read_machine(), offline or offline_by_environment()
     engines = list(_engines())
+    if source and not (is_example or source.recipe.image or source.recipe.vary):
+        engines = [c.model_copy(update={"fix": None}) if c.name == "Docker" else c for c in engines]
     has_docker = any(check.name == "Docker" and check.status == "ok" for check in engines)
     checks = [*hardware_checks(machine, has_docker), *engines]
     if source and not is_example:
