@@ -28,6 +28,7 @@ from specctl.loads.sampling import (
     by_conversation,
     by_prompt,
     drawn,
+    effective_prompts,
     prompt_error,
     sampling_error,
 )
@@ -163,9 +164,8 @@ class StoppingRule:
             self._is_precise = not tokens.all()  # An empty answer has failed the pass.
             return
         reach = error.half_width()
-        if theirs is None:  # Long answers weigh more, so the prompts count as fewer.
-            equal_prompts = tokens.sum() ** 2 / (tokens**2).sum()
-            reach = max(reach, _LEAST_SPREAD / equal_prompts**0.5)
+        if theirs is None:
+            reach = max(reach, _LEAST_SPREAD / effective_prompts(tokens) ** 0.5)
         else:
             speedup = _speed(ours) / _speed(theirs[: len(ours)])
             self._has_lost = _is_clear_loss(speedup, _FOR_MANY_LOOKS * reach)

@@ -74,6 +74,11 @@ def drawn(passes: Sequence[Pass], in_steps: bool = False) -> Totals:
     return by_conversation(by_prompt(passes, in_steps=in_steps), turns)
 
 
+def effective_prompts(tokens: NDArray[np.float64]) -> float:
+    """Kish's effective sample size: long answers weigh more, so the prompts count as fewer."""
+    return float(tokens.sum() ** 2 / (tokens**2).sum())
+
+
 def prompt_error(ours: Totals, theirs: Totals | None, concurrency: int) -> Estimate | None:
     """A jackknife that leaves a prompt out on both sides, so that what they share cancels.
 

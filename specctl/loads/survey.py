@@ -15,8 +15,10 @@ from specctl.experiment.samples import Answer, Pass
 from specctl.experiment.workload import Workload
 from specctl.loads.base import Context
 from specctl.loads.projection import PER_REQUEST
+from specctl.loads.sampling import effective_prompts
 
-_PROMPTS, _FEWEST = 1024, 256  # A kind of answer that is 2% of all is in 99% of samples of 256.
+MOST_PROMPTS = 1024
+_FEWEST = 256  # A kind of answer that is 2% of all is in 99% of samples of 256.
 _SHARE_OF_TIME = 1 / 6  # of `max_seconds`, once it has the fewest
 _OVERTIME = 2  # times `max_seconds`, for a slow candidate to finish its baseline's prompts
 _USUAL_SPREAD = 0.3  # of a draft's speed from prompt to prompt, as a standard deviation
@@ -36,7 +38,7 @@ def survey_plan(workload: Workload, context: Context, prompts: Sequence[Request]
     """For such a setting the batch is kept full, since a draining one would get another N."""
     slots, drain = survey_slots(workload, context), not context.drafts_alike_up_to
     batch = {"rate": None, "concurrency": slots, "drain": drain, "survey": None}
-    asked = prompts if workload.every_prompt else prompts[:_PROMPTS]
+    asked = prompts if workload.every_prompt else prompts[:MOST_PROMPTS]
     return PassPlan(workload.model_copy(update=batch), asked, is_survey=True)
 
 
@@ -68,8 +70,7 @@ def _is_precise(workload: Workload, prompts: Sequence[Request], answers: Sequenc
     tokens = np.array([answer.tokens for answer in answers], float)
     if not (workload.precision and tokens.any()):
         return False
-    equal_prompts = tokens.sum() ** 2 / (tokens**2).sum()  # Long answers weigh more.
-    if 2 * _USUAL_SPREAD / equal_prompts**0.5 > workload.precision:
+    if 2 * _USUAL_SPREAD / effective_prompts(tokens) ** 0.5 > workload.precision:
         return False
     longest, asked = _LONG * tokens.mean(), map(workload.sampling_of, prompts)
     return all((one["max_tokens"] or inf) <= longest and not one["temperature"] for one in asked)

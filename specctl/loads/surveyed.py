@@ -21,7 +21,7 @@ from specctl.loads import sampling
 from specctl.loads.base import Boots, Context, Rule
 from specctl.loads.concurrency import FixedConcurrency
 from specctl.loads.projection import Projection
-from specctl.loads.survey import at_full_load, survey_goes_on, survey_plan
+from specctl.loads.survey import MOST_PROMPTS, at_full_load, survey_goes_on, survey_plan
 
 _REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 4, 4, 3
 _LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
@@ -29,7 +29,6 @@ _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, a
 # In a batch, cutting them would change its mix of prefills and long contexts. So an answer is cut
 # only after this many times the mean number of steps.
 _IN_A_BATCH = 4
-_AMPLE = 1024  # prompts. Fewer are drawn only from a dataset that has no more.
 _GOLDEN = (5**0.5 - 1) / 2
 _SATURATED = 1.25  # times the last point's throughput, for four times its concurrency
 
@@ -57,7 +56,8 @@ class SurveyedConcurrency(FixedConcurrency):
 
     def precision_findings(self, ratio: Estimate, boots: Boots) -> Iterator[Finding]:
         if message := self._shortfall(ratio, boots):
-            is_used_up = self.standing(boots).prompts == self.workload.prompts < _AMPLE
+            # Fewer than a survey can take are drawn only from a dataset that has no more.
+            is_used_up = self.standing(boots).prompts == self.workload.prompts < MOST_PROMPTS
             if is_used_up and not self.workload.every_prompt:
                 yield note("imprecise", message, "Add rows to the dataset, as all were used.")
             else:
