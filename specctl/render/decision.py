@@ -11,14 +11,13 @@ from specctl.experiment.slo import LIMIT_LABELS
 from specctl.lock.model import Lock
 from specctl.record.decision import LOSSES, Reason, ReasonKind
 from specctl.record.results import Result
-from specctl.record.run import Run, listing_of
-from specctl.render.figures import by_workload, cell, load_name, speedup_text, unit_of
+from specctl.record.run import Run
+from specctl.render.figures import by_workload, load_name, speedup_text, unit_of
 
 HOURS_A_MONTH = 730
 # Rules of thumb. A good draft has 75% of its first tokens accepted, and takes a fifth of a step.
 _POOR_DRAFT, _LARGE_SHARE = 0.5, 1 / 3
 _NOTICEABLY = 1.05
-_SAME_TOKENS = ("identical", "ties")
 _RULING_OUT: tuple[ReasonKind, ...] = ("failed", *LOSSES)
 # What rules a setting out comes first, then what leaves the verdict open, and last a mere doubt.
 _BY_WEIGHT: tuple[ReasonKind, ...] = (
@@ -40,54 +39,6 @@ def decision_lines(run: Run, lock: Lock) -> list[str]:
     lines = [_headline(run), *_savings(run, lock), *evidence(run), *_slowest_requests(run)]
     lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run)]
     return [*lines, *_unserved(run), measured_line(run.results)]
-
-
-def key_figures(run: Run, lock: Lock) -> Iterator[tuple[str, str, str]]:
-    """For the report's first page: a heading, a figure, and the baseline's beside it."""
-    chosen = run.chosen_results
-    if speedups := listing_of(run, []).speedups:
-        interval = f"95% interval: {cell(chosen[0], 'speedup_ci')}"
-        yield "Speed-up", speedups, "over the measured loads" if len(chosen) > 1 else interval
-    sized = [result for result in chosen if result.gpus_needed]
-    if best := max(sized, key=lambda result: result.gpus_needed or 0, default=None):
-        ours, baseline = best.gpus_needed or 0, run.result(best.baseline)
-        theirs = baseline.gpus_needed if baseline else None
-        yield f"Number of {unit_of(best)}s", str(ours), f"baseline: {theirs}" if theirs else ""
-        if month := lock.cost and lock.cost.gpu_hour and lock.cost.gpu_hour * HOURS_A_MONTH:
-            against = f"baseline: {theirs * month:,.0f}" if theirs else ""
-            yield "Cost a month", f"{ours * month:,.0f}", against
-
-
-def quality_evidence(run: Run) -> list[str]:
-    """The checks on answers, at the load where the most prompts were measured."""
-    results = [result for result in run.contender_results if result.fidelity or result.quality]
-    if not results:
-        return []
-    fullest = max(results, key=lambda result: result.measured_prompts or 0)
-    checks = fullest.quality.checks if fullest.quality else []
-    greedy = next(
-        (result.fidelity_detail for result in (fullest, *results) if result.fidelity), None
-    )
-    lines = [f"greedy decoding: {greedy}"] if greedy else []
-    lines += [check.detail for check in checks if check.name != "tokens"]
-    return [_are_answers_as_good(run), *map(sentence, lines)] if lines else []
-
-
-def _are_answers_as_good(run: Run) -> str:
-    results = run.contender_results
-    verdicts = {result.quality.verdict for result in results if result.quality}
-    if "worse" in verdicts or any(result.fidelity == "mismatch" for result in results):
-        return f"No. The answers of {results[0].label} failed a check against the baseline's."
-    passed = (
-        result
-        for result in results
-        if (result.quality.verdict == "same" if result.quality else result.fidelity in _SAME_TOKENS)
-    )
-    is_doubted = any(r.kind == "answers_unproven" and r.trial in run.contender for r in run.reasons)
-    unproven = {r.workload.traffic for r in results} - {r.workload.traffic for r in passed}
-    if not (unproven or is_doubted):
-        return f"Yes. The answers of {results[0].label} passed the checks against the baseline's."
-    return f"That is not shown yet for {results[0].label}."
 
 
 def export_remarks(run: Run, results: Sequence[Result]) -> list[str]:

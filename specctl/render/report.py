@@ -18,7 +18,7 @@ from specctl.record.results import Result
 from specctl.record.run import Run
 from specctl.render import answers, charts, figures, summary
 from specctl.render.comparisons import changes_page
-from specctl.render.decision import key_figures, quality_evidence
+from specctl.render.first_page import key_figures, quality_evidence
 from specctl.render.load_charts import load_charts
 from specctl.render.page import COLOURS, Table
 from specctl.render.runs import expected_table, workload_page

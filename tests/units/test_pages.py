@@ -8,7 +8,7 @@ from benchmarks.simulation import measurement
 from specctl.experiment.figures import Percentiles
 from specctl.experiment.slo import Slo
 from specctl.render import charts
-from specctl.render.decision import key_figures
+from specctl.render.first_page import key_figures
 from specctl.render.page import Page, Table
 from specctl.render.runs import ending_page, run_page
 from tests.units.results import run_of, setting, sweep
