@@ -83,7 +83,7 @@ def plan_page(plan: Plan) -> Page:
         if plan.further_boots:
             page.line(
                 f"While the verdict is open, further rounds add up to {plan.further_boots} boots. "
-                "More follow where no one N suits every load. For one round, set load.rounds=1."
+                "More follow if no single N suits every load. For one round, set load.rounds=1."
             )
     for place, name in {k: v for boot in plan.boots for k, v in boot.inputs.items()}.items():
         page.line(f"./{place} is {short(name)}")

@@ -50,7 +50,7 @@ class FollowUps:
         self._started = time.monotonic()
 
     def after_sweep(self) -> list[Finding]:
-        """A recipe that states its rounds gets exactly the boots that it asks for."""
+        """A recipe that states its rounds gets no further round, and no setting that varies N."""
         if self._lock.load.rounds:
             return []
         findings = self.try_varying_n(only_if_needed=True)
