@@ -11,6 +11,7 @@ STEPS = {
     "report": [
         "specctl.runner.runs.lifecycle._write_report",
         "specctl.runner.runs.results.report_of",  # for the upload
+        "specctl.runner.places.local.preload_charts",
     ],
     "upload": [
         "specctl.runner.runs.results._upload_if_possible",

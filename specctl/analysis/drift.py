@@ -30,8 +30,7 @@ def drift_in_a_scan(trial: Trial) -> float:
     """Its values of N share a server, so they differ only as one timed pass does from the next."""
     if trial.server.device == "cpu":
         return _ON_A_CPU
-    # Each pass after a survey is a turn of its own. Other passes share a turn, and its drift.
-    turns = max(1, len(trial.boots[0].passes) - 1) if trial.workload.survey else 1
+    turns = trial.load.times_timed(trial.samples[0])
     return (_ALONE if trial.workload.at_once == 1 else _IN_A_BATCH) / sqrt(turns)
 
 

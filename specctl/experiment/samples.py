@@ -165,7 +165,7 @@ class Pass(Stored):
         return sum(self.tokens) / self.seconds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Samples:
     """All the passes of one trial, from which its figures follow."""
 

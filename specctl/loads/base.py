@@ -118,6 +118,10 @@ class Load(ABC):
         """The pooled samples that a trial's figures describe."""
         return replace(boots[0], passes=[one for boot in boots for one in boot.passes])
 
+    def times_timed(self, samples: Samples) -> int:
+        """On how many occasions one boot was timed. Passes in a row share one, and its drift."""
+        return 1
+
     def comparable(self, samples: Samples) -> Samples:
         """One boot's passes over the same first prompts as any other trial's."""
         return samples

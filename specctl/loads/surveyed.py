@@ -6,7 +6,7 @@ dataset.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import mul
 
 import numpy as np
@@ -42,10 +42,10 @@ class SurveyedConcurrency(FixedConcurrency):
         return super().standing([self.comparable(boot) for boot in boots])
 
     def comparable(self, samples: Samples) -> Samples:
-        projection = self._projection(samples)
-        if projection is None:
-            return samples
-        return replace(samples, passes=[projection.onto(samples.passes[0])])
+        return self._projected(samples)[0]
+
+    def times_timed(self, samples: Samples) -> int:
+        return len(_timed_passes(samples.passes, self.workload.at_once, self.workload.survey)) or 1
 
     def speed(self, boots: Boots) -> Estimate | None:
         return sampling.throughput(self._timed(boots), None, 1) * self._timing_error(boots)
@@ -66,19 +66,27 @@ class SurveyedConcurrency(FixedConcurrency):
     def _timed(self, boots: Boots) -> sampling.Rounds:
         return [self.comparable(boot).passes for boot in boots]
 
-    def _projection(self, samples: Samples) -> Projection | None:
-        timed = samples.passes[0].is_survey and _timed_passes(self.workload, samples.passes)
-        return Projection.of(timed, self.workload.at_once) if timed else None
+    def _projected(self, samples: Samples) -> tuple[Samples, Estimate]:
+        return _project(samples, self.workload.at_once, self.workload.survey)
 
     def _timing_error(self, boots: Boots) -> Estimate:
-        errors = (one.error for boot in boots if (one := self._projection(boot)))
-        return reduce(mul, errors, Estimate(1)) ** (1 / len(boots))
+        return reduce(mul, (self._projected(boot)[1] for boot in boots)) ** (1 / len(boots))
 
 
-def _timed_passes(workload: Workload, passes: Sequence[Pass]) -> list[Pass]:
+@lru_cache(maxsize=256)  # A verdict compares the same samples hundreds of times.
+def _project(samples: Samples, slots: int, surveyed_at: int | None) -> tuple[Samples, Estimate]:
+    """The survey with the times that it would have at this concurrency, and their error."""
+    survey = samples.passes[0]
+    if not (timed := survey.is_survey and _timed_passes(samples.passes, slots, surveyed_at)):
+        return samples, Estimate(1)
+    projection = Projection.of(timed, slots)
+    return replace(samples, passes=[projection.onto(survey)]), projection.error
+
+
+def _timed_passes(passes: Sequence[Pass], slots: int, surveyed_at: int | None) -> list[Pass]:
     """At the survey's own concurrency, most of the survey counts as one."""
     survey, *timed = passes
-    middle = workload.survey == workload.at_once and at_full_load(survey, workload.at_once)
+    middle = surveyed_at == slots and at_full_load(survey, slots)
     return [*timed, middle] if middle else timed
 
 
@@ -101,7 +109,8 @@ class SurveyThenSteps:
     _began: float = 0
 
     def wants_pass(self) -> bool:
-        return not (self.passes and _timed_passes(self.workload, self.passes))
+        workload = self.workload
+        return not (self.passes and _timed_passes(self.passes, workload.at_once, workload.survey))
 
     def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
         if not self.passes:

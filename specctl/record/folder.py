@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,7 +69,7 @@ class Measurement:
         setting, own, number = self.unit
         return [(setting, key, number) for key in (own, *self.outcome.unneeded)]
 
-    @property
+    @cached_property
     def samples(self) -> Samples:
         speculates = not self.boot.setting.is_baseline or bool(self.boot.readback.n)
         return Samples(self.passes, speculates, self.outcome.workload.concurrency)

@@ -12,6 +12,7 @@ from specctl.runner.places.place import Work
 from specctl.runner.preflight import Checked
 from specctl.runner.runs.identity import machine_for
 from specctl.runner.runs.lifecycle import end_run, open_run
+from specctl.runner.runs.report import preload_charts
 from specctl.runner.runs.results import upload_and_read
 from specctl.tracking.connection import preload
 
@@ -39,10 +40,16 @@ class ThisMachine:
                 original=work.original,
             )
             with boot_runner(invocation, gpus, needed, options.parallel) as runner:
-                runner.while_booting = preload
+                runner.while_booting = _preload
                 info.findings += work.carry_out(runner)
             end_run(run, info)
         return upload_and_read(run, runner.started)
+
+
+def _preload() -> None:
+    """What the end of a run needs."""
+    preload()
+    preload_charts()
 
 
 HERE = ThisMachine()

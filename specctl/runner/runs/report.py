@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 
 from specctl.analysis.across_runs.diff import diff_runs
 from specctl.analysis.choose import Choice
@@ -10,6 +11,11 @@ from specctl.common.errors import InputError
 from specctl.record import store
 from specctl.render.exports import export
 from specctl.runner.export.measured import measured_deployment
+
+
+def preload_charts() -> None:
+    """Matplotlib takes seconds to load, and more to list the fonts at its first use."""
+    import_module("specctl.render.report")
 
 
 def report_of(runs: Sequence[Recorded]) -> str:
