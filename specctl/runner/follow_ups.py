@@ -65,20 +65,30 @@ class FollowUps:
         """Like a sweep, without the boots that its scans spare."""
         findings = self.scan()
         self._boot_unspared()
-        # An interruption may have cut short a boot that the scan did not call for by itself.
-        begun = (t for t in self.trials() if t.result.status == "ok" and not t.result.reused_from)
-        self.measure(
-            [*{t.setting.key: t.setting for t in begun if t.setting.n}.values()], self.rounds
-        )
+        self.finish_begun()
         findings += self.after_sweep()
         while self._boot_unspared() or self.boot_overlooked():
             self.settle_verdict()
         return findings
 
+    def finish_begun(self) -> None:
+        """Complete the settings that have only some of their trials, as after an interruption.
+
+        Trials that were only reused are no reason to boot an N that a scan spares.
+        """
+        spared, begun = self._spared(), {}
+        for trial in self.trials():
+            is_wanted = not (trial.result.reused_from and trial.setting.key in spared)
+            if trial.setting.n and trial.result.status == "ok" and is_wanted:
+                begun[trial.setting.key] = trial.setting
+        self.measure([*begun.values()], self.rounds)
+
+    def _spared(self) -> set[str]:
+        return {key for scan in self.scans() for key in scan.spared}
+
     def _boot_unspared(self) -> bool:
         """Whether any was left. A boot that rules its setting out makes a scan choose another."""
-        spared = {key for scan in self.scans() for key in scan.spared}
-        has_booted = self.measure(self.matrix.without(spared).settings, self.rounds)
+        has_booted = self.measure(self.matrix.without(self._spared()).settings, self.rounds)
         if has_booted:
             self._boot_unspared()
         return has_booted

@@ -1,12 +1,19 @@
 """What a run would boot and reuse, with nothing started."""
 
-from specctl.analysis.choose import MOST_EXTRA_BOOTS
+from collections.abc import Sequence
+
+from specctl.analysis.choose import MOST_EXTRA_BOOTS, next_round
+from specctl.analysis.recorded import trials_under
+from specctl.analysis.results import settled_units
 from specctl.analysis.scan import read_scans, scans_due, spared
 from specctl.lock.resolved import ResolvedVariant
-from specctl.planning.boots import Boot
+from specctl.planning.boots import Boot, schedule
 from specctl.planning.command import inputs_of, serve_command
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import as_started, obstacles, scan_boots
+from specctl.planning.settings import baselines_of
+from specctl.record.folder import Measurement
+from specctl.record.model import RunInfo
 from specctl.render.plans import Estimate, Plan, PlannedBoot, PlannedTurns, PlannedVariant
 from specctl.runner.boot.estimate import estimate
 from specctl.runner.boot.kit import environment
@@ -41,6 +48,8 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
         return {identity(boot): boot for boot in (*first, *boots, *first)}
 
     to_boot, on_cpu = after_scans(needed.boots(reusable)), pins.platform == "cpu"
+    further = [] if to_boot else _further_round(matrix, info, earlier)
+    to_boot |= {identity(boot): boot for boot in further}
     slots = machine.cores if on_cpu else len(options.gpus or machine.gpus)
 
     def planned(boot: Boot) -> PlannedBoot:
@@ -75,7 +84,7 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
             for part in checked.resolved.variants
             if part.name
         ],
-        boots=[planned(boot) for boot in after_scans(needed.boots()).values()],
+        boots=[planned(boot) for boot in after_scans([*needed.boots(), *further]).values()],
         estimate=estimate(
             [*to_boot.values()], info, machine, on_cpu, slots=slots if options.parallel else None
         ),
@@ -84,6 +93,19 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
         unpinned=pins.unpinned,
         findings=[*checked.findings, *obstacles(lock, matrix.settings)],
     )
+
+
+def _further_round(matrix: TrialMatrix, info: RunInfo, reused: Sequence[Measurement]) -> list[Boot]:
+    """What is left of the round that an open verdict calls for, once the first is complete."""
+    lock, latest = matrix.lock, reuse.latest_with_key(info.key)
+    status = latest.info().status if latest else None
+    if lock.load.rounds or status == "finished":
+        return []
+    measured = latest.measurements() if latest and status == "interrupted" else reused
+    if not (step := next_round(trials_under(lock, measured))):
+        return []
+    (number, settings), done = step, settled_units(measured, lock.waive)
+    return schedule(settings, baselines_of(matrix.settings), matrix.workloads, number, done)
 
 
 def _of_running_servers(checked: Checked, servers: dict[str, str], matrix: TrialMatrix) -> Plan:

@@ -8,7 +8,7 @@ from specctl.runner.follow_ups import BudgetSpent, FollowUps
 def tune(run: FollowUps) -> list[Finding]:
     findings = run.scan()
     try:
-        _finish_interrupted(run)
+        run.finish_begun()
         _search(run)
         _repeat_close_calls(run)
         findings += run.try_varying_n()
@@ -25,11 +25,6 @@ def tune(run: FollowUps) -> list[Finding]:
 def _boot_chosen(run: FollowUps) -> bool:
     """Whether any was left. A boot that rules its setting out makes a scan choose another."""
     return run.measure([setting for scan in run.scans() for setting in scan.chosen], run.rounds)
-
-
-def _finish_interrupted(run: FollowUps) -> None:
-    begun = {t.setting.key: t.setting for t in run.trials() if t.result.status == "ok"}
-    run.measure([setting for setting in begun.values() if setting.n], run.rounds)
 
 
 def _search(run: FollowUps) -> None:

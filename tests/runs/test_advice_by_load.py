@@ -118,6 +118,20 @@ def test_one_schedule_serves_every_load_and_avoids_each_loss(cli, scripted, reci
     assert "0 boots" in cli("plan", path).out
 
 
+def test_plan_shows_what_is_left_of_an_interrupted_further_round(cli, scripted, truth, recipe):
+    truth.speedups, truth.tails = {3: [1.03, 1.12, 1.12]}, {}
+    truth.interrupts = lambda boot, load: (boot.round, boot.setting.n, load) == (2, 3, 4)
+    assert cli("apply", path := recipe(rounds=None)).status == 130
+    boots = cli("plan", path, "--json").json["boots"]
+
+    left = [(b["n"], b["round"], len(b["trials"])) for b in boots if not b["reused"]]
+    assert left == [(None, 2, 2), (3, 2, 2)]
+    truth.interrupts, before = lambda boot, load: False, len(scripted.boots())
+    cli("apply", path)
+    assert booted(scripted)[before:][:2] == [0, 3]
+    assert "0 boots" in cli("plan", path).out
+
+
 def test_a_gap_that_drift_between_boots_would_hide_leads_to_a_schedule(cli, truth, recipe):
     truth.speedups, truth.tails_on_a_boot = {n: [1.5, 1.5, 1.5] for n in (1, 2)}, {}
     truth.speedups[3], truth.tails = [1.6, 1.5, 1.3], {}
