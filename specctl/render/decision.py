@@ -1,23 +1,18 @@
-"""The verdict in words: what to deploy, what it saves, why, and what would settle a doubt."""
+"""The verdict in words: what to deploy, on what evidence, and what would settle a doubt."""
 
 from collections.abc import Iterator, Sequence
 
 from specctl.analysis.ranking import WORTH_LESS_MEMORY
-from specctl.common.progress import count
 from specctl.common.text import sentence
-from specctl.experiment.figures import money
 from specctl.experiment.setting import Setting
-from specctl.experiment.slo import LIMIT_LABELS
 from specctl.lock.model import Lock
 from specctl.record.decision import LOSSES, Reason, ReasonKind
 from specctl.record.results import Result
 from specctl.record.run import Run
-from specctl.render.figures import by_workload, load_name, speedup_text, unit_of
+from specctl.render.causes import NOTICEABLY, slowest_requests, why
+from specctl.render.figures import by_workload, speedup_text, where
+from specctl.render.savings import savings
 
-HOURS_A_MONTH = 730
-# Rules of thumb. A good draft has 75% of its first tokens accepted, and takes a fifth of a step.
-_POOR_DRAFT, _LARGE_SHARE = 0.5, 1 / 3
-_NOTICEABLY = 1.05
 _RULING_OUT: tuple[ReasonKind, ...] = ("failed", *LOSSES)
 # What rules a setting out comes first, then what leaves the verdict open, and last a mere doubt.
 _BY_WEIGHT: tuple[ReasonKind, ...] = (
@@ -36,7 +31,7 @@ def decision_lines(run: Run, lock: Lock) -> list[str]:
         kept = f"meets your limits ({lock.slo.label})" if lock.slo else "keeps up with the load"
         fix = "Try a lower load, or more GPUs for each server."
         return [f"No setting {kept}.", *_nearest(run.results), fix]
-    lines = [_headline(run), *_savings(run, lock), *evidence(run), *_slowest_requests(run)]
+    lines = [_headline(run), *savings(run, lock), *evidence(run), *slowest_requests(run)]
     lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run)]
     return [*lines, *_unserved(run), measured_line(run.results)]
 
@@ -88,7 +83,7 @@ def evidence(run: Run) -> Iterator[str]:
     if gains and is_ruled_out:
         yield _gains(gains, run)
     if run.verdict != "undecided":
-        yield from _why(results, run)
+        yield from why(results, run)
     is_limited = gains and said & {"slower", "tail_latency"} and run.verdict != "speculate"
     if is_limited and not run.is_of_running_servers:
         loads = [r.concurrency for g in gains if (r := run.result(g.trial)) and r.concurrency]
@@ -171,48 +166,48 @@ def _why_undecided(run: Run) -> str:
 def _gains(gains: Sequence[Reason], run: Run) -> str:
     results = [result for reason in gains if (result := run.result(reason.trial))]
     ends = sorted(results, key=lambda result: -(result.speedup or 0))
-    shown = dict.fromkeys(f"{speedup_text(r)} {_where(r, run)}" for r in (ends[0], ends[-1]))
+    shown = dict.fromkeys(f"{speedup_text(r)} {where(r, run)}" for r in (ends[0], ends[-1]))
     return f"The speed-up of {results[0].label} is {', and '.join(shown)}."
 
 
 def _explain(reason: Reason, result: Result, run: Run) -> str:
-    label, where = result.label, _where(result, run)
+    label, at = result.label, where(result, run)
     ratio = f"{reason.ratio:.2f}x" if reason.ratio else ""
     ratio += " ({:.2f} to {:.2f})".format(*reason.ratio_ci) if reason.ratio_ci else ""
     rounds = _MORE_ROUNDS.format(max(3, 2 * len(result.boot_ids)))
     doubt = next((f" [{found.code}]" for found in result.doubts), "")
     match reason.kind:
         case "slower":
-            return f"{label} is slower than the baseline {where}: {ratio}."
+            return f"{label} is slower than the baseline {at}: {ratio}."
         case "tail_latency":
             return (
-                f"{label} makes the slowest requests slower {where}: p{reason.percentile} "
+                f"{label} makes the slowest requests slower {at}: p{reason.percentile} "
                 f"latency is {ratio} the baseline's."
             )
         case "misses_limits":
-            return f"{label} does not meet your limits {where}, and the baseline does."
+            return f"{label} does not meet your limits {at}, and the baseline does."
         case "only_it_copes":
-            return f"{label} keeps up within your limits {where}, and the baseline does not."
+            return f"{label} keeps up within your limits {at}, and the baseline does not."
         case "possible_loss":
-            return f"A loss {where} is not ruled out: the speed-up there is {ratio}." + (
+            return f"A loss {at} is not ruled out: the speed-up there is {ratio}." + (
                 f" {rounds}" if run.verdict == "undecided" else ""
             )
         case "no_gain":
-            return f"The best speed-up of {label} is {ratio} {where}, which is too small to matter."
+            return f"The best speed-up of {label} is {ratio} {at}, which is too small to matter."
         case "gain_unproven":
-            return f"Its best speed-up is {ratio} {where}, which may be chance. {rounds}"
+            return f"Its best speed-up is {ratio} {at}, which may be chance. {rounds}"
         case "answers_unproven":
             return _answers_unproven(result, run)
         case "failed":
-            return f"{label} cannot be used, because it failed {where}{doubt}."
+            return f"{label} cannot be used, because it failed {at}{doubt}."
         case "disturbed" if result.setting.url:
-            return f"The times {where} are unreliable{doubt}."
+            return f"The times {at} are unreliable{doubt}."
         case "disturbed":
-            return f"The times {where} are unreliable{doubt}. Run again on a quiet machine."
+            return f"The times {at} are unreliable{doubt}. Run again on a quiet machine."
         case "no_baseline" if result.setting.url:
-            return f"{label} has no baseline {where}."
+            return f"{label} has no baseline {at}."
         case "no_baseline":
-            return f"{label} has no baseline {where}. `specctl logs {run.id}` shows why."
+            return f"{label} has no baseline {at}. `specctl logs {run.id}` shows why."
         case _:
             return f"{label} was not measured at every load. Run the same command again."
 
@@ -221,101 +216,7 @@ def _answers_unproven(result: Result, run: Run) -> str:
     open_codes = ("quality-inconclusive", "output-inconclusive", "answers-cut")
     for found in (found for found in result.findings if found.code in open_codes):
         return f"{sentence(found.message)} {found.fix}"
-    return f"Its answers could not be compared with the baseline's {_where(result, run)}."
-
-
-def _why(results: Sequence[Result], run: Run) -> Iterator[str]:
-    """In a closed loop, a speed-up is the tokens that a step yields over what a step costs."""
-    # A running baseline may itself speculate.
-    is_plain = all(r.tokens_per_step == 1 for r in run.results if r.is_baseline and r.setting.url)
-    timed = (r for r in results if r.concurrency and r.speedup and r.tokens_per_step)
-    timed = (r for r in timed if r.mean_accepted_length or not r.setting.is_scheduled)
-    if not (closed := [result for result in timed if result.is_trusted]) or not is_plain:
-        return
-    ends = (min(closed, key=_concurrency), max(closed, key=_concurrency))
-    costs = dict.fromkeys(
-        f"{(r.tokens_per_step or 1) / (r.speedup or 1):.2f}x as long {_where(r, run)}" for r in ends
-    )
-    tokens, accepted = ends[-1].tokens_per_step or 1, ends[-1].mean_accepted_length or 0
-    mixed = ", counting the steps with no draft" if accepted > _NOTICEABLY * tokens else ""
-    yield (
-        f"A step yields {tokens:.2f} tokens instead of one{mixed}. It takes {' and '.join(costs)}."
-    )
-    weakest = min(closed, key=lambda result: result.speedup or 0)
-    if remedy := next(_remedies(weakest), None):
-        yield f"At {load_name(weakest, run.results)}, {remedy}."
-
-
-def _remedies(result: Result) -> Iterator[str]:
-    """What holds a setting back and what would help, the likeliest cause first."""
-    step, accepted = result.step_ms, result.per_position or []
-    if result.in_graph is False:
-        yield "its batches exceed the full CUDA graphs, so raise `max_cudagraph_capture_size`"
-    if step and (share := step.host / step.total) > _LARGE_SHARE:
-        yield f"{share:.0%} of a step is spent waiting for the host, so more CPU may help"
-    if accepted and accepted[0] < _POOR_DRAFT and not result.setting.is_adaptive:
-        yield f"only {accepted[0]:.0%} of first draft tokens are accepted, so try a better draft"
-    if step and (share := step.draft / step.total) > _LARGE_SHARE:
-        yield f"drafting takes {share:.0%} of a step, so try a smaller draft or another backend"
-    if (result.speedup or 1) < 1 and (result.n or 0) > 1 and not result.setting.varies_n:
-        yield "the draft tokens cost more than they save, so a smaller N would lose less"
-
-
-def _concurrency(result: Result) -> int:
-    return result.concurrency or 0
-
-
-def _savings(run: Run, lock: Lock) -> Iterator[str]:
-    chosen = run.chosen_results
-    for best in (result for result in chosen if result.max_rate):
-        plain = run.result(best.baseline)
-        on = f" on {best.dataset}" if len({r.dataset for r in chosen}) > 1 else ""
-        against = f", against {_per_gpu(plain)} for the baseline" if plain else ""
-        limit = LIMIT_LABELS.get(str(best.binding_limit), best.binding_limit)
-        bound = f" That rate is limited by {limit}." if limit else ""
-        yield f"It serves {_per_gpu(best)} requests/s per {unit_of(best)}{on}{against}.{bound}"
-        if best.gpus_needed and lock.cost:
-            yield _fleet(best, plain, lock.cost.requests_per_s, lock.cost.gpu_hour)
-    priced = [result for result in chosen if result.cost_per_million_tokens]
-    if priced:
-        best = max(priced, key=lambda result: (result.max_rate or 0, _concurrency(result)))
-        plain = run.result(best.baseline)
-        theirs = plain and plain.cost_per_million_tokens
-        instead = f" instead of {money(theirs)}" if theirs else ""
-        price = money(best.cost_per_million_tokens or 0)
-        yield f"A million output tokens cost {price}{instead} {_where(best, run)}."
-
-
-def _fleet(best: Result, plain: Result | None, rate: float | None, gpu_hour: float | None) -> str:
-    ours, theirs = best.gpus_needed or 0, plain.gpus_needed if plain else None
-    text = f"For {rate:g} requests/s you need {count(ours, unit_of(best))}"
-    text += "" if not theirs else " either way" if theirs == ours else f" instead of {theirs}"
-    if gpu_hour:
-        text += f", at {ours * gpu_hour * HOURS_A_MONTH:,.0f} a month"
-        if theirs and theirs != ours:
-            text += f" instead of {theirs * gpu_hour * HOURS_A_MONTH:,.0f}"
-    return f"{text}."
-
-
-def _per_gpu(result: Result) -> str:
-    if not result.max_rate:
-        return "no rate within the limits"
-    rate = result.max_rate / result.setting.gpus
-    return f"{rate:.1f}" if rate >= 1 else f"{rate:.2g}"
-
-
-def _slowest_requests(run: Run) -> Iterator[str]:
-    """Where most requests gain and the slowest do not, a table at p95 seems to deny the gain."""
-    for result in run.chosen_results if run.verdict == "speculate" else ():
-        baseline = run.result(result.baseline)
-        ours, theirs = result.latency_ms, baseline and baseline.latency_ms
-        if ours and theirs and _NOTICEABLY * ours.p50 < theirs.p50 and ours.p95 > theirs.p95:
-            yield (
-                f"Median latency falls from {theirs.p50:,.0f} to {ours.p50:,.0f} ms "
-                f"{_where(result, run)}, but the slowest requests do not gain: p95 is "
-                f"{ours.p95:,.0f} ms instead of {theirs.p95:,.0f}."
-            )
-            return
+    return f"Its answers could not be compared with the baseline's {where(result, run)}."
 
 
 def _passed_over(run: Run) -> Iterator[str]:
@@ -332,9 +233,9 @@ def _passed_over(run: Run) -> Iterator[str]:
         if result.setting.key in losses and result.workload.key in advised and result.speedup
     ]
     lead, rival = max(leads, key=lambda pair: pair[0], default=(1, None))
-    if rival and lead > _NOTICEABLY:
-        why = _explain(*losses[rival.setting.key], run)
-        yield f"{rival.label} is faster {_where(rival, run)}, but is not advised. {why}"
+    if rival and lead > NOTICEABLY:
+        cause = _explain(*losses[rival.setting.key], run)
+        yield f"{rival.label} is faster {where(rival, run)}, but is not advised. {cause}"
 
 
 def _best_by_load(run: Run) -> Iterator[str]:
@@ -355,13 +256,13 @@ def _fastest_in_scans(run: Run) -> Iterator[str]:
     for name in dict.fromkeys(r.candidate for r in run.results if r.measured_on == "scan"):
         own = [result for result in run.results if result.candidate == name and result.speedup]
         fastest = (max(group, key=lambda r: r.speedup or 0) for group in by_workload(own))
-        places = ", ".join(f"{result.n} {_where(result, run)}" for result in fastest)
+        places = ", ".join(f"{result.n} {where(result, run)}" for result in fastest)
         yield f"A scan chose which N of {name} to boot. The fastest N was {places}."
 
 
 def _unserved(run: Run) -> Iterator[str]:
     coped = {result.workload.key for result in run.results if result.copes}
-    if missed := dict.fromkeys(_where(r, run) for r in run.results if r.workload.key not in coped):
+    if missed := dict.fromkeys(where(r, run) for r in run.results if r.workload.key not in coped):
         yield f"No setting meets the limits {' or '.join(missed)}."
 
 
@@ -370,7 +271,3 @@ def _nearest(results: Sequence[Result]) -> Iterator[str]:
     if best := max(sound, key=lambda result: result.slo_attainment or 0, default=None):
         share = f"{best.slo_attainment:.1%} of requests met them"
         yield f"The nearest is {best.label} on {best.workload_label}, where {share}."
-
-
-def _where(result: Result, run: Run) -> str:
-    return f"at {load_name(result, run.results)}"

@@ -122,6 +122,10 @@ def load_name(result: Result, results: Sequence[Result]) -> str:
     return name
 
 
+def where(result: Result, run: Run) -> str:
+    return f"at {load_name(result, run.results)}"
+
+
 def speedup_text(result: Result | Kind) -> str:
     interval = "{:.2f} to {:.2f}".format(*result.speedup_ci) if result.speedup_ci else "no interval"
     return f"{result.speedup:.2f}x ({interval})" if result.speedup else "-"

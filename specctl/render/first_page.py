@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from specctl.common.text import sentence
 from specctl.lock.model import Lock
 from specctl.record.run import Run, listing_of
-from specctl.render.decision import HOURS_A_MONTH
 from specctl.render.figures import cell, unit_of
+from specctl.render.savings import HOURS_A_MONTH
 
 _SAME_TOKENS = ("identical", "ties")
 

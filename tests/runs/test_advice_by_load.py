@@ -121,7 +121,8 @@ def test_one_schedule_serves_every_load_and_avoids_each_loss(cli, scripted, reci
 def test_plan_shows_what_is_left_of_an_interrupted_further_round(cli, scripted, truth, recipe):
     truth.speedups, truth.tails = {3: [1.03, 1.12, 1.12]}, {}
     truth.interrupts = lambda boot, load: (boot.round, boot.setting.n, load) == (2, 3, 4)
-    assert cli("apply", path := recipe(rounds=None)).status == 130
+    path = recipe(rounds=None)
+    assert cli("apply", path).status == 130
     boots = cli("plan", path, "--json").json["boots"]
 
     left = [(b["n"], b["round"], len(b["trials"])) for b in boots if not b["reused"]]
