@@ -7,7 +7,7 @@ The recipe has one draft, an installed engine, plain prompts at temperature 0, a
 Each tool starts with empty compile caches. The peer has no rule for stopping, so PROMPTS gives its
 number of prompts at each concurrency. Both print the sampling error of each speed-up, by the same
 jackknife, so that their precision can be compared. Boots are bound by the host's CPU, so both also
-print the median time of specctl's probe of it.
+print the geometric mean time of specctl's probe of it.
 """
 
 import json
@@ -19,6 +19,7 @@ import threading
 import time
 from itertools import chain
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def stamped(command, log, env, cwd=None):
             lines.append((time.monotonic() - began, line))
             print(f"{lines[-1][0]:7.1f} {line}", end="", file=file, flush=True)
     assert tool.returncode == 0, log.read_text()[-4000:]
-    print(f"The probe of the host's CPU took {1e6 * np.median(probes):.0f} microseconds.")
+    print(f"The probe of the host's CPU took {1e6 * geometric_mean(probes):.0f} microseconds.")
     return lines
 
 

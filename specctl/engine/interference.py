@@ -1,10 +1,11 @@
 """What disturbs a timed pass: other work, a CPU that slows down, and kernels being built."""
 
 import os
+import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from statistics import fmean, median
+from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 import psutil
@@ -23,13 +24,14 @@ _SHORTEST_LOOK = 0.8  # seconds; the kernel counts CPU time in hundredths
 _GPU_RESTS_WITHIN = 3  # seconds; its load is reported as a mean over up to one
 # RDNA cards can report 100% while a model is merely loaded (ROCm issues 2625 and 5706).
 _BUSY_WHEN_IDLE = ("gfx10", "gfx11", "gfx120")
-_FEWEST_PROBES = 3
+_FEWEST_PROBES = 5
 
 
 def probe_seconds() -> float:
-    """The time of a fixed piece of Python, about 0.1 ms.
+    """The time of a fixed piece of Python, about 0.2 ms, on a core chosen at random.
 
-    It shows what CPU accounting does not: a lower clock, or other machines on the same cores.
+    It shows what CPU accounting does not: a lower clock, or other machines on the same cores. On a
+    shared host, one core can stay 1.8 times slower than the rest, so it does not speak for them.
     """
 
     def once() -> float:
@@ -37,7 +39,14 @@ def probe_seconds() -> float:
         sum(number * number for number in range(4000))
         return time.perf_counter() - began
 
-    return min(once(), once())
+    cores = os.sched_getaffinity(0)
+    try:
+        with suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setaffinity(0, [random.choice([*cores])])
+        return min(once(), once())
+    finally:
+        with suppress(OSError):
+            os.sched_setaffinity(0, cores)
 
 
 class _CpuSeconds(NamedTuple):
@@ -79,7 +88,8 @@ class Interference:
     def annotate(self, timed: Pass) -> None:
         timed.compiled, timed.starved_share = self.compiled, self.starved_share
         timed.watts = fmean(self.watts) if self.watts else None
-        timed.cpu_probe = median(self._probes) if len(self._probes) >= _FEWEST_PROBES else None
+        if len(self._probes) >= _FEWEST_PROBES:
+            timed.cpu_probe = geometric_mean(self._probes)
         timed.other_gpu_percent = self.other_gpu_percent()
 
     def other_gpu_percent(self) -> int:
