@@ -23,8 +23,11 @@ _BY_WEIGHT: tuple[ReasonKind, ...] = (
 _MORE_ROUNDS = "More rounds may settle it: measure again with `--set load.rounds={}`."
 
 
-def decision_lines(run: Run, lock: Lock) -> list[str]:
-    """The first line is the verdict. It names the setting that `export` gives."""
+def decision_lines(run: Run, lock: Lock, scanned: Sequence[Result]) -> list[str]:
+    """The first line is the verdict. It names the setting that `export` gives.
+
+    `scanned` are the scans' own results, including those that an ordinary boot has replaced.
+    """
     if run.status in ("running", "interrupted", "submitted") or not run.results:
         return []
     if run.slo_met is False:
@@ -32,7 +35,7 @@ def decision_lines(run: Run, lock: Lock) -> list[str]:
         fix = "Try a lower load, or more GPUs for each server."
         return [f"No setting {kept}.", *_nearest(run.results), fix]
     lines = [_headline(run), *savings(run, lock), *evidence(run), *slowest_requests(run)]
-    lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run)]
+    lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run, scanned)]
     return [*lines, *_unserved(run), measured_line(run.results)]
 
 
@@ -252,12 +255,13 @@ def _best_by_load(run: Run) -> Iterator[str]:
         yield f"The best setting changes with the load: {', '.join(steps)}."
 
 
-def _fastest_in_scans(run: Run) -> Iterator[str]:
-    for name in dict.fromkeys(r.candidate for r in run.results if r.measured_on == "scan"):
-        own = [result for result in run.results if result.candidate == name and result.speedup]
+def _fastest_in_scans(run: Run, scanned: Sequence[Result]) -> Iterator[str]:
+    """Only figures from one server are compared, so that a slow boot does not change the order."""
+    for name in dict.fromkeys(result.candidate for result in scanned):
+        own = [result for result in scanned if result.candidate == name]
         fastest = (max(group, key=lambda r: r.speedup or 0) for group in by_workload(own))
         places = ", ".join(f"{result.n} {where(result, run)}" for result in fastest)
-        yield f"A scan chose which N of {name} to boot. The fastest N was {places}."
+        yield f"A scan chose which N of {name} to boot. Its fastest N was {places}."
 
 
 def _unserved(run: Run) -> Iterator[str]:

@@ -59,10 +59,11 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
         slo=lock.slo,
         slo_met=True if True in limits_met else False if limits_met == {False} else None,
     )
-    return with_decision(run, decision, lock)
+    scanned = in_order(lock, (trial for scan in scans for trial in scan.results))
+    return with_decision(run, decision, lock, [trial.result for trial in scanned])
 
 
-def with_decision(run: Run, decision: Decision, lock: Lock) -> Run:
+def with_decision(run: Run, decision: Decision, lock: Lock, scanned: Sequence[Result] = ()) -> Run:
     chosen = decision.best if decision.verdict != "undecided" else None
     facts = {
         "verdict": decision.verdict,
@@ -70,7 +71,7 @@ def with_decision(run: Run, decision: Decision, lock: Lock) -> Run:
         "contender": [t.id for t in decision.contender.trials] if decision.contender else [],
         "reasons": [reason for candidate in decision.candidates for reason in candidate.reasons],
     }
-    lines = decision_lines(run.model_copy(update=facts), lock)
+    lines = decision_lines(run.model_copy(update=facts), lock, scanned)
     return run.model_copy(update={**facts, "decision": lines})
 
 

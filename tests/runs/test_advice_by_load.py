@@ -26,6 +26,7 @@ class Truth:
     tails: dict = field(default_factory=lambda: dict(TAILS))
     tails_on_a_boot: dict = field(default_factory=lambda: {1: 1.25})
     schedule_speed: float = 1
+    boot_speed: float = 1
     interrupts: object = lambda boot, load: False
 
     def latencies(self, boot, load, requests):
@@ -33,6 +34,7 @@ class Truth:
         n, *_ = tier_at(setting.speculative, load) or [setting.n]
         mean = 1 / self.speedups[n][LOADS.index(load)] if n else 1
         mean /= self.schedule_speed if setting.is_scheduled else 1
+        mean /= self.boot_speed if n and not boot.scan else 1
         tails = self.tails | ({} if boot.scan else self.tails_on_a_boot)
         if not (tail := load == LOADS[-1] and tails.get(n)):
             return [mean] * requests
@@ -116,6 +118,14 @@ def test_one_schedule_serves_every_load_and_avoids_each_loss(cli, scripted, reci
     assert schedules(run) == {"[[1, 5, 3], [6, 8, 0]]"}
     assert (run["verdict"], offered(run)) == ("speculate", [3, 3, 0])
     assert "0 boots" in cli("plan", path).out
+
+
+def test_a_slow_boot_does_not_change_which_n_the_scan_found_fastest(cli, truth, recipe):
+    truth.speedups = {1: [1.3, 1.3, 1.3], 2: [1.5, 1.5, 1.5], 3: [1.6, 1.6, 1.6]}
+    truth.tails, truth.tails_on_a_boot, truth.boot_speed = {}, {}, 0.9
+    lines = cli("apply", recipe(), "--json").json["decision"]
+
+    assert "was 3 at concurrency 1, 3 at concurrency 4, 3 at concurrency 8." in str(lines)
 
 
 def test_plan_shows_what_is_left_of_an_interrupted_further_round(cli, scripted, truth, recipe):
