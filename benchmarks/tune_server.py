@@ -12,7 +12,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from benchmarks.simulation import MAX_TOKENS, boot, measurement, workload
-from specctl.analysis.choose import choose
+from specctl.analysis.choose import choose, next_round
 from specctl.analysis.results import assess
 from specctl.analysis.tune import steps as tuning
 from specctl.experiment.setting import Setting, Weights
@@ -41,6 +41,10 @@ def tune(model, load, chance):
     if contenders := tuning.close_contenders(trials):
         for setting in (baseline, *contenders):
             trials = measure(setting, 2)
+    while step := next_round(trials):
+        number, settings = step
+        for setting in settings if number in plain else (baseline, *settings):
+            trials = measure(setting, number)
     return [one.boot.setting.n or 0 for one in measurements], choose(trials).best.setting.n or 0
 
 
