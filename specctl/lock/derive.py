@@ -41,7 +41,8 @@ def derive_settings(
     is_kept = False
     if beside and _has_same_inputs(beside, resolved):
         is_kept, earlier, sections = True, beside.pins.derived, resolved.lock.sections
-        for old in earlier:
+        order = list(_settings(beside))  # so that both give the same command line
+        for old in sorted(earlier, key=lambda old: order.index(old.key)):
             sections[old.section][old.name] = old.value
     deriver = _Deriver(resolved, earlier)
     if resolved.engine.is_cpu_build:
@@ -50,6 +51,7 @@ def derive_settings(
     if not is_kept:
         deriver.token_budget()
     if not (is_kept or is_locked):
+        deriver.measured_batches()
         deriver.recurrent_state()
     if not (is_kept or is_locked or resolved.pins.kept_load):
         deriver.capture_size()
@@ -142,6 +144,15 @@ class _Deriver:
                 "this leaves at least half of the token budget after vLLM reserves the draft tokens"
             )
             self.default(lock.serve, "serve", "max_num_batched_tokens", budget, why)
+
+    def measured_batches(self) -> None:
+        """vLLM may default to 1,024 sequences, at which a draft that wins at 256 can lose."""
+        load = self.lock.load
+        if load.curve and load.most_concurrent >= CURVE[-1]:
+            why = (
+                "the deployment then runs no larger batch than the curve measures; set it to go on"
+            )
+            self.default(self.lock.serve, "serve", "max_num_seqs", CURVE[-1], why)
 
     def capture_size(self) -> None:
         """A power of two, so that adding an N seldom changes the other boots."""

@@ -11,7 +11,8 @@ from specctl.methods.flags import parallel_size, whole_number
 from specctl.methods.hardware import Platform
 from specctl.recipe.load import Load
 
-CURVE, _CPU_CURVE_TOP = (1, 4, 16, 64, 256), 16
+CURVE = (1, 4, 16, 64, 256)  # It goes on to a larger max_num_seqs.
+_CPU_CURVE_TOP, _GPU_CURVE_TOP = 16, 1024
 USUAL_MAX_TOKENS = 1024  # where answers need a limit, and the recipe has none
 _PRECISION, _MAX_SECONDS, _DRAINED_PASSES = 0.03, 180.0, 3
 _FEWEST_PROMPTS, _PROMPTS_PER_SLOT = 32, 4
@@ -39,9 +40,11 @@ def keep_locked_load(lock: Lock, kept: dict[str, Any] | None) -> Iterator[Findin
 def most_sequences(lock: Lock, platform: Platform | None) -> int:
     """The highest concurrency that specctl chooses by itself."""
     serves = [lock.serve_for(candidate) for candidate in lock.candidates]
-    top = _CPU_CURVE_TOP if platform == "cpu" else CURVE[-1]
-    room = ((whole_number(s, "max_num_seqs") or top) * parallel_size(s, "data") for s in serves)
-    return min(top, max(room))
+    room = max(
+        (whole_number(serve, "max_num_seqs") or CURVE[-1]) * parallel_size(serve, "data")
+        for serve in serves
+    )
+    return min(_CPU_CURVE_TOP if platform == "cpu" else _GPU_CURVE_TOP, room)
 
 
 def complete_load(lock: Lock, platform: Platform | None) -> Iterator[Finding]:
@@ -51,7 +54,7 @@ def complete_load(lock: Lock, platform: Platform | None) -> Iterator[Finding]:
     if is_open and lock.slo and lock.cost:
         load.rate, load.concurrency = [HIGHEST], []
     elif is_open:
-        top = min(most_sequences(lock, platform), load.prompts or CURVE[-1])
+        top = min(most_sequences(lock, platform), load.prompts or _GPU_CURVE_TOP)
         below = [point for point in CURVE if point == 1 or 2 * point <= top]
         load.curve, load.concurrency = True, sorted({*below, top})
     if load.survey is None:

@@ -55,7 +55,7 @@ class Load(StrictModel):
         default_factory=lambda: [1],
         exclude_if=lambda values: not values,
         description="Requests open at once: one value or a list. Default: a curve from 1 up to "
-        "saturation; 1 with `drain`.",
+        "saturation or `max_num_seqs`; 1 with `drain`.",
     )
     curve: bool = Field(
         False,

@@ -52,9 +52,9 @@ def test_the_six_line_recipe_plans_a_sweep_that_starts(project, cli, hub, shared
         ({"serve": {"max_num_seqs": 1024}}, 1024, 32768),
         ({"serve": {"max_num_batched_tokens": 2048}}, 73, 2048),
         ({"serve": {"enable_chunked_prefill": False, "max_model_len": 32768}}, 256, 32768),
-        ({"image": image("0.32.0")}, None, None),
+        ({"image": image("0.32.0")}, 256, None),
         ({"image": "vllm/vllm-openai-rocm:nightly"}, 256, 8192),
-        ({"draft": EAGLE3}, None, None),
+        ({"draft": EAGLE3, "load": {"concurrency": 64}}, None, None),
         ({"draft": EAGLE3, "load": {"concurrency": 300}}, 300, None),
     ],
 )

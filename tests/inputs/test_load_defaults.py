@@ -27,6 +27,7 @@ def locked(project, generation=None, **keys):
     [
         ({}, [1, 4, 16, 64, 256]),
         ({"serve": {"max_num_seqs": 24}}, [1, 4, 24]),
+        ({"serve": {"max_num_seqs": 1024}}, [1, 4, 16, 64, 256, 1024]),
         ({"image": None, "engine": "cpu"}, [1, 4, 16]),
         ({"load": {"concurrency": 8}}, [8]),
         ({"slo": {"ttft_ms": 500}, "cost": {"requests_per_s": 9}}, ["max"]),
@@ -38,6 +39,14 @@ def test_the_default_is_a_curve_or_the_capacity(project, keys, loads):
     assert [one.rate or one.concurrency for one in workloads] == loads
     assert len({one.answers_key for one in workloads}) == 1
     assert {one.max_tokens for one in workloads} == {None}
+
+
+@pytest.mark.parametrize(
+    ("keys", "sequences"),
+    [({}, 256), ({"serve": {"max_num_seqs": 512}}, 512), ({"load": {"concurrency": 8}}, None)],
+)
+def test_the_server_runs_no_larger_batch_than_the_curve_measures(project, keys, sequences):
+    assert locked(project, **keys).serve.get("max_num_seqs") == sequences
 
 
 def sweep(version, **keys):
