@@ -92,6 +92,7 @@ def main(servers, recipe, seconds=60):
     with (
         patch.object(Attempt, "_finish", finish_and_check),
         patch.object(Trial, "_check", lambda *_: None),
+        patch.object(Trial, "_check_large_batch", lambda *_: None),
     ):
         borrow(servers, "apply", recipe, "--fresh", "--set", "load.rounds=1")
     run = find_run("latest")

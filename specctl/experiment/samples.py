@@ -281,3 +281,6 @@ class TokenComparison(Model):
     differing: int
     divergences: list[Divergence] = []
     continuations: list[Continuation] = []
+
+    def __add__(self, other: "TokenComparison") -> "TokenComparison":
+        return TokenComparison(**{name: own + getattr(other, name) for name, own in self})

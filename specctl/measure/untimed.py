@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 
 from specctl.experiment.pacing import PassPlan
 from specctl.experiment.request import Request
@@ -13,7 +14,7 @@ from specctl.measure.client import Client, RequestFailed
 from specctl.measure.passes import timed_pass
 
 _CHECKED = 32
-_GREEDY_TOKENS = 1024  # A model that is meant to sample may never end a greedy answer.
+GREEDY_TOKENS = 1024  # at least. A model that is meant to sample may never end a greedy answer.
 _PROMPTS_COUNTED, _CHARACTERS_PER_TOKEN = 32, 4
 
 
@@ -31,22 +32,32 @@ def first_answers(client: Client, workload: Workload, prompts: Sequence[Request]
 
 
 def greedy_answers(
-    client: Client, workload: Workload, prompts: Sequence[Request]
+    client: Client,
+    workload: Workload,
+    prompts: Sequence[Request],
+    most_tokens: int,
+    count: int | None = None,
 ) -> tuple[Workload, list[Request], list[Answer]]:
     """The first prompts at temperature 0 and without penalties, and the answers to them."""
+    prompts = list(islice(cycle(prompts), count)) if count else prompts[:_CHECKED]
     greedy = workload.model_copy(
         update={"temperature": 0, "sampling": {}, "stated": [*workload.stated, "temperature"]}
     )
-    limits = [workload.sampling_of(prompt)["max_tokens"] for prompt in prompts[:_CHECKED]]
-    asked = [replace(p, sampling={"max_tokens": n}) for p, n in zip(prompts, limits, strict=False)]
+    limits = [workload.sampling_of(prompt)["max_tokens"] for prompt in prompts]
+    asked = [replace(p, sampling={"max_tokens": n}) for p, n in zip(prompts, limits, strict=True)]
     answers = client.chat(
         request_bodies(greedy, asked, 1),
         workload.survey or workload.at_once,
-        lambda answer: len(answer.token_ids) >= _GREEDY_TOKENS,
+        lambda answer: len(answer.token_ids) >= most_tokens,
     )
     for answer in answers:
-        del answer.token_ids[_GREEDY_TOKENS:]
+        del answer.token_ids[most_tokens:]
     return greedy, asked, answers
+
+
+def as_stored(greedy: Answer) -> Answer:
+    """Its start, which every run has, wherever it cut its own greedy answers."""
+    return replace(greedy, token_ids=greedy.token_ids[:GREEDY_TOKENS])
 
 
 def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:

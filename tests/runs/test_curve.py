@@ -42,3 +42,25 @@ def test_the_server_s_sampling_is_used_and_greedy_output_is_still_checked(cli, s
     assert [(r["temperature"], r["fidelity"]) for r in run["results"] if r["n"]] == [
         (0.7, "mismatch")
     ]
+
+
+@pytest.mark.parametrize(("breaks_at", "fidelity"), [(2048, "mismatch"), (4000, "identical")])
+def test_greedy_answers_are_as_long_as_the_sampled_ones(cli, scripted, breaks_at, fidelity):
+    scripted.script(context=3000, accept=2, n2={"diverge_at": breaks_at, "gap": 5})
+    load = {"temperature": 0.7, "max_tokens": None, "prompts": 2, "repeats": 1}
+    run = cli("apply", scripted(n=2, load=load), "--json").json
+
+    assert [result["fidelity"] for result in run["results"] if result["n"]] == [fidelity]
+
+
+@pytest.mark.parametrize(("breaks_above", "fidelity"), [(80, "mismatch"), (500, "identical")])
+def test_answers_are_checked_in_a_batch_larger_than_the_survey_s(
+    cli, scripted, breaks_above, fidelity
+):
+    quick = {"step": 0.01, "per_token": 0, "prefill": 0, "length_spread": 0.2}
+    scripted.batching([f"Prompt {i}" for i in range(128)], **quick, breaks_above=breaks_above)
+    load = DEFAULTS | {"concurrency": [64, 100], "curve": True, "temperature": 0}
+    run = cli("apply", scripted(n=2, load=load, waive="client-saturated"), "--json").json
+
+    assert [r["fidelity"] for r in run["results"] if r["n"]] == ["identical", fidelity]
+    assert ("failed at concurrency 100" in str(run["decision"])) == (fidelity == "mismatch")

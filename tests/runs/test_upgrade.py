@@ -130,6 +130,15 @@ def test_a_sampled_load_is_judged_by_its_untimed_greedy_answers(cli, scripted, v
     assert [check["verdict"] for check in other if check["aspect"] == "output"] == ["regressed"]
 
 
+def test_greedy_answers_that_were_cut_at_other_lengths_are_the_same(cli, scripted, version):
+    scripted.script(context=1500)
+    load = {**LOAD, "temperature": 0.7, "max_tokens": None, "prompts": 2}
+    cli("apply", scripted(method="none", n=None, load=load))
+    checks = upgrade(cli, version("shorter", context=1400)).json["steps"][0]["checks"]
+
+    assert [check["verdict"] for check in checks if check["aspect"] == "output"] == ["safe"]
+
+
 def test_a_flag_hidden_among_a_lock_s_derived_settings_reaches_no_server(cli, scripted, version):
     run = cli("apply", scripted(method="none", n=None, load=LOAD), "--json").json
     lock = shutil.copytree(run["folder"], scripted.folder / "theirs") / "lock.yaml"

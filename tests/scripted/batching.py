@@ -22,6 +22,7 @@ from pathlib import Path
 from aiohttp import web
 
 CHARACTERS_PER_TOKEN, BLOCK = 4, 16
+WRONG_TOKEN = 99_999
 LAP_MARKER = re.compile(r"\(-?\d+\) ")
 
 
@@ -44,6 +45,7 @@ class Model:
     hot_acceptance: float | None = None  # above temperature 0
     fades_after: int | None = None  # tokens of an answer, after which no draft is accepted
     drift: float = 0.0  # between boots
+    breaks_above: int | None = None  # open requests, beyond which a draft's tokens are wrong
 
     def true_speed(self, prompts, n, concurrency, max_tokens, temperature=0):
         """Tokens per second of a full closed loop that goes over these prompts for ever.
@@ -188,6 +190,8 @@ def application(engine):
             group.create_task(engine.generate(body, steps.put_nowait))
             while sent < length:
                 ids = list(range(sent, sent := sent + await steps.get()))
+                if engine.n and len(engine.open) > (engine.model.breaks_above or len(engine.open)):
+                    ids = [WRONG_TOKEN] * len(ids)
                 end = {"finish_reason": reason} if sent == length else {}
                 choice = {"delta": {"content": "x"}, "token_ids": ids, **end}
                 await response.write(event({"choices": [choice]}))
@@ -199,7 +203,15 @@ def application(engine):
     async def version(_):
         return web.json_response({"version": "0.32.0"})
 
+    async def score(request):
+        """The target agrees with every token but the wrong one."""
+        prompt = (await request.json())["prompt"]
+        top = {f"token_id:{prompt[-1] + 1}": -0.1, f"token_id:{WRONG_TOKEN}": -19.0}
+        return web.json_response({"choices": [{"logprobs": {"top_logprobs": [top]}}]})
+
     app = web.Application()
+    if engine.model.breaks_above:
+        app.add_routes([web.post("/v1/completions", score)])
     app.add_routes([web.post("/v1/chat/completions", chat), web.get("/metrics", metrics)])
     app.add_routes([web.get("/health", version), web.get("/version", version)])
     return app

@@ -37,12 +37,16 @@ def not_cut_off(trial: Trial, output: Output) -> Iterator[Finding]:
     marks = grades.passes[0].get("finished", []) if grades and grades.passes else []
     if cut := marks.count(False):
         due = cut + marks.count(True)
+        limit, fix = "max_tokens", "Raise or remove load.max_tokens."
+        if not trial.workload.max_tokens:
+            limit = "max_model_len, by a row's max_tokens, or as runaways"
+            fix = "Raise that limit if it is below your service's."
         message = (
-            f"{cut} of {due} answers were cut off by max_tokens. Accuracy and validity cover only "
+            f"{cut} of {due} answers were cut off by {limit}. Accuracy and validity cover only "
             "the answers that were not cut off."
         )
         report = warning if cut > _MANY_CUT * due else note
-        yield report("answers-cut", message, "Raise or remove load.max_tokens.")
+        yield report("answers-cut", message, fix)
 
 
 CHECKS = (same_output, not_empty, not_cut_off)

@@ -12,6 +12,7 @@ from specctl.experiment.workload import Workload
 from specctl.measure.client import Client
 from specctl.measure.divergence import Comparer, top_logprobs
 from specctl.measure.sampling import ANSWER_TOKENS, PROMPT_TOKENS, Context, sampling_test
+from specctl.measure.untimed import as_stored
 from specctl.methods.schedules import tier_at
 from specctl.planning.boots import Boot
 from specctl.record.folder import Measurement
@@ -42,6 +43,7 @@ class OutputCheck:
             if (values := workload.sampling_of(request))["temperature"] < _GREEDY_BELOW
         }
         self._original_ids = original.first_token_ids() if original else []
+        self._is_original_untimed = bool(original and original.outcome.greedy_hashes)
         self._baseline: Comparer | None = None
         self._original: Comparer | None = None
         self._one_text = array("i")
@@ -68,7 +70,7 @@ class OutputCheck:
             if self._original_ids:
                 self._original = Comparer(self._original_ids, self._greedy)
         if self._original:
-            self._original.add(answers)
+            self._original.add([*map(as_stored, answers)] if self._is_original_untimed else answers)
         if self._baseline and not is_reference:
             self._baseline.add(answers)
 

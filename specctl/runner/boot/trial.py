@@ -39,6 +39,13 @@ from specctl.runner.boot.output_check import OutputCheck
 from specctl.runner.boot.references import References
 
 _TRIES = 3
+_LARGE_BATCH = 64  # Up to this size, the survey or the greedy answers stand for a batch.
+_BATCH_REQUESTS_PER_SLOT, _BATCH_TOKENS = 2, 256
+_NOT_A_NUMBER = error(
+    "nan-logprobs",
+    "Its log-probabilities are NaN.",
+    "Its answers are invalid. Try another dtype, attention backend or vLLM version.",
+)
 
 
 def prompts_for(folder: Path, workload: Workload) -> list[Request]:
@@ -123,6 +130,9 @@ class Trial:
         if opens_with_survey and not earlier:
             kept = rule.passes[0], self.folder, outcome.model_copy(deep=True)
             self.shared.surveys[survey_key] = kept
+        is_compared = output.has_greedy and not workload.survey
+        if (workload.concurrency or 0) > _LARGE_BATCH and not (is_compared or self.boot.scan):
+            self._check_large_batch()
         if self.invocation.kit.profile and self.boot.round == 1:
             self._profile()
         if workload.curve:
@@ -161,8 +171,7 @@ class Trial:
             greedy = output if output.has_greedy else self._greedy_check(original)
             outcome.against_baseline, outcome.against_original = greedy.score(self.client, private)
         except NotANumber:
-            fix = "Its answers are invalid. Try another dtype, attention backend or vLLM version."
-            outcome.findings.append(error("nan-logprobs", "Its log-probabilities are NaN.", fix))
+            outcome.findings.append(_NOT_A_NUMBER)
         else:
             outcome.sampling = test = output.test_sampling(self.client)
             if test and test.problem:
@@ -171,17 +180,40 @@ class Trial:
         outcome.findings += self._grading.findings(private)
 
     def _greedy_check(self, original: Measurement | None) -> OutputCheck:
-        """Sampled answers cannot be compared token for token, so a few greedy ones are added."""
+        """Sampled answers cannot be compared token for token, so a few greedy ones are added.
+
+        They may run as long as the baseline's longest, since some faults need a long context.
+        """
+        served = Runaways.after((self._baseline() or self.passes)[:1]).longest
         workload, prompts, answers = untimed.greedy_answers(
-            self.client, self.workload, self._prompts
+            self.client, self.workload, self._prompts, max(served, untimed.GREEDY_TOKENS)
         )
-        self._outcome.greedy_hashes = ["" if a.error else passes.answer_hash(a) for a in answers]
+        kept = list(map(untimed.as_stored, answers))
+        self._outcome.greedy_hashes = ["" if a.error else passes.answer_hash(a) for a in kept]
         if not self.invocation.kit.private:
-            save_answers(self.folder, GREEDY_PASS, [replace(one, error=None) for one in answers])
+            save_answers(self.folder, GREEDY_PASS, [replace(one, error=None) for one in kept])
         original = original if original and original.outcome.greedy_hashes else None
         check = OutputCheck(self.boot, workload, prompts, self._references, original)
         check.add(1, answers)
         return check
+
+    def _check_large_batch(self) -> None:
+        """It runs other graphs and kernels, so greedy answers are compared in such a batch too."""
+        count, outcome = _BATCH_REQUESTS_PER_SLOT * self.workload.at_once, self._outcome
+        # With another seed, its reference answers are kept apart from the trial's own.
+        batch = self.workload.model_copy(update={"survey": None, "seed": self.workload.seed + 1})
+        workload, prompts, answers = untimed.greedy_answers(
+            self.client, batch, self._prompts, _BATCH_TOKENS, count
+        )
+        check = OutputCheck(self.boot, workload, prompts, self._references, None)
+        check.add(1, answers)
+        try:
+            found, _ = check.score(self.client, self.invocation.kit.private)
+        except NotANumber:
+            outcome.findings.append(_NOT_A_NUMBER)
+            return
+        earlier = outcome.against_baseline
+        outcome.against_baseline = earlier + found if earlier and found else earlier or found
 
     def _baseline_passes(self) -> list[Pass]:
         is_baseline = self.boot.setting.is_baseline
