@@ -7,6 +7,7 @@ from specctl.analysis.compare import MARGIN, Comparison, compare
 from specctl.analysis.metrics import SPEED, latency, shared_prompts
 from specctl.analysis.results import Assessed
 from specctl.analysis.trials import Trial
+from specctl.loads.runaways import speed_of_runaways
 from specctl.record.decision import Reason, ReasonKind
 from specctl.record.results import Result
 
@@ -37,7 +38,7 @@ def reasons_for(
         if trial.result.copes and not baselines[str(trial.result.baseline)].copes
     ]
     if gains:
-        return [*gains, *reasons, *_unproven_answers(trials)]
+        return [*gains, *reasons, *_unproven_answers(trials), *_slow_runaways(judged)]
     if measured := [(trial, found) for trial, found in speeds.items() if found]:
         trial, best = max(measured, key=lambda pair: pair[1].ratio)
         is_ruled_out = len(measured) == len(deciding) and all(c.is_no_better for _, c in measured)
@@ -81,6 +82,16 @@ def _tail_latency(baseline: Trial, trial: Assessed) -> Iterator[Reason]:
         tail = compare(baseline, trial, latency("latency_ms", percentile / 100), TAIL_MARGIN)
         if tail and tail.verdict == "worse":
             yield _reason("tail_latency", trial, tail, percentile)
+
+
+def _slow_runaways(trials: Sequence[Assessed]) -> Iterator[Reason]:
+    """The longer they would have run, the nearer the true speed-up is to theirs."""
+    for trial in trials:
+        sides = (trial.comparable, trial.baseline.comparable if trial.baseline else [])
+        ours, theirs = map(speed_of_runaways, sides)
+        is_cut = any(samples.runaways for samples in sides[0])
+        if is_cut and ours and theirs and ours / theirs < 1 - MARGIN:
+            yield Reason(kind="slow_runaways", trial=trial.id, ratio=ours / theirs)
 
 
 def _unproven_answers(trials: Sequence[Assessed]) -> Iterator[Reason]:

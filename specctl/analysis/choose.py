@@ -20,6 +20,7 @@ _SPARE_GPUS = 0.15  # the share of a GPU count that may be owed to uncertainty
 
 _UNUSABLE: set[ReasonKind] = {"unmeasured", "disturbed", "no_baseline", "failed"}
 _GAINS: set[ReasonKind] = {"faster", "only_it_copes"}
+_DOUBTS: set[ReasonKind] = {"answers_unproven", "slow_runaways"}
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def choose(
     contenders = _contenders(trials, variants, choice or Choice())
     candidates = [c for c in contenders if not c.setting.is_baseline]
     winners = [c for c in candidates if c.wins]
-    proven = [c for c in winners if not (c.has("answers_unproven") or c.seems_to_lose)]
+    proven = [c for c in winners if not (c.has(*_DOUBTS) or c.seems_to_lose)]
     usable = [c for c in contenders if c.is_usable]
     baselines = [c for c in usable if c.setting.is_baseline]
     verdict: Verdict = "speculate" if proven else "undecided"

@@ -41,6 +41,15 @@ class Runaways:
             self.longest = max(self.longest, answer.tokens)
 
 
+def speed_of_runaways(boots: Sequence[Samples]) -> float | None:
+    """Their tokens per second each. Where there are none, the longest answers stand in."""
+    passes = [one for samples in boots for one in samples.passes if one.tokens]
+    cut = [(one, place) for one in passes for place in one.aborted]
+    cut = cut or [(one, one.tokens.index(max(one.tokens))) for one in passes]
+    timed = [(one.tokens[at], seconds) for one, at in cut if (seconds := one.latency[at])]
+    return sum(n for n, _ in timed) / sum(seconds for _, seconds in timed) if timed else None
+
+
 def runaway_findings(samples: Samples) -> Iterator[Finding]:
     if samples.runaways:
         message = (

@@ -90,6 +90,11 @@ def _timed_passes(passes: Sequence[Pass], slots: int, surveyed_at: int | None) -
     return [*timed, middle] if middle else timed
 
 
+def is_saturated(below: float, tokens_per_s: float) -> bool:
+    """By the throughput at a point of the curve, and at the one below it."""
+    return tokens_per_s < _SATURATED * below
+
+
 def ends_curve(workload: Workload, below: Samples, point: Samples) -> bool:
     """Whether a higher concurrency is of no use: it is saturated, or has broken the limits.
 
@@ -98,7 +103,7 @@ def ends_curve(workload: Workload, below: Samples, point: Samples) -> bool:
     """
     load = FixedConcurrency(workload)
     was_met, is_met = (load.service([one], None).slo_met for one in (below, point))
-    return point.tokens_per_s < _SATURATED * below.tokens_per_s or bool(was_met and not is_met)
+    return is_saturated(below.tokens_per_s, point.tokens_per_s) or bool(was_met and not is_met)
 
 
 @dataclass

@@ -24,6 +24,7 @@ ReasonKind = Literal[
     "gain_unproven",
     "possible_loss",
     "answers_unproven",
+    "slow_runaways",  # It loses on the answers that specctl cut short, which may be much longer.
     # In favour.
     "faster",
     "only_it_copes",  # Its baseline is overloaded, or misses the limits.

@@ -1,10 +1,12 @@
 """The verdict in words: what to deploy, on what evidence, and what would settle a doubt."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from specctl.analysis.ranking import WORTH_LESS_MEMORY
 from specctl.common.text import sentence
 from specctl.experiment.setting import Setting
+from specctl.loads.surveyed import is_saturated
 from specctl.lock.model import Lock
 from specctl.record.decision import LOSSES, Reason, ReasonKind
 from specctl.record.results import Result
@@ -17,8 +19,8 @@ _RULING_OUT: tuple[ReasonKind, ...] = ("failed", *LOSSES)
 # What rules a setting out comes first, then what leaves the verdict open, and last a mere doubt.
 _BY_WEIGHT: tuple[ReasonKind, ...] = (
     *_RULING_OUT,
-    *("no_gain", "no_baseline", "disturbed", "unmeasured", "answers_unproven", "gain_unproven"),
-    *("faster", "only_it_copes", "possible_loss"),
+    *("no_gain", "no_baseline", "disturbed", "unmeasured", "answers_unproven", "slow_runaways"),
+    *("gain_unproven", "faster", "only_it_copes", "possible_loss"),
 )
 _MORE_ROUNDS = "More rounds may settle it: measure again with `--set load.rounds={}`."
 
@@ -36,7 +38,7 @@ def decision_lines(run: Run, lock: Lock, scanned: Sequence[Result]) -> list[str]
         return [f"No setting {kept}.", *_nearest(run.results), fix]
     lines = [_headline(run), *savings(run, lock), *evidence(run), *slowest_requests(run)]
     lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run, scanned)]
-    return [*lines, *_unserved(run), measured_line(run.results)]
+    return [*lines, *_unserved(run), *_unsaturated(run), measured_line(run.results)]
 
 
 def export_remarks(run: Run, results: Sequence[Result]) -> list[str]:
@@ -76,9 +78,11 @@ def evidence(run: Run) -> Iterator[str]:
         yield _gains(gains, run)
     said: set[ReasonKind] = {"faster"} if gains else {"faster", "possible_loss"}
     if is_ruled_out:  # whatever its answers are
-        said.add("answers_unproven")
+        said |= {"answers_unproven", "slow_runaways"}
     losses = {reason.trial for reason in reasons if reason.kind == "slower"}
     reasons = [one for one in reasons if not (one.kind == "no_gain" and one.trial in losses)]
+    sound = {result.trial for result in results if result.status == "ok"}
+    reasons.sort(key=lambda one: one.kind == "failed" and one.trial in sound)  # the cause first
     for reason in sorted(reasons, key=lambda one: (_BY_WEIGHT.index(one.kind), one.ratio or 0)):
         if reason.kind not in said and (result := run.result(reason.trial)):
             said.add(reason.kind)
@@ -157,6 +161,8 @@ def _why_undecided(run: Run) -> str:
     label = next((result.label for result in run.contender_results), "no setting")
     if "answers_unproven" in kinds:
         return f"{label} is faster, but its answers are not shown to be as good"
+    if "slow_runaways" in kinds:
+        return f"{label} is faster on most answers, but slower on those that do not end"
     if "gain_unproven" in kinds:
         if all((result.speedup or 0) <= 1 for result in run.contender_results):
             return f"{label} was not faster, but a gain is not ruled out yet"
@@ -201,6 +207,12 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
             return f"Its best speed-up is {ratio} {at}, which may be chance. {rounds}"
         case "answers_unproven":
             return _answers_unproven(result, run)
+        case "slow_runaways":
+            return (
+                f"On the answers that specctl cut short, its speed {at} is {ratio} the baseline's. "
+                "In service they run on, and may outweigh the rest. Set load.max_tokens to your "
+                "service's limit."
+            )
         case "failed":
             return f"{label} cannot be used, because it failed {at}{doubt}."
         case "disturbed" if result.setting.url:
@@ -268,6 +280,21 @@ def _unserved(run: Run) -> Iterator[str]:
     coped = {result.workload.key for result in run.results if result.copes}
     if missed := dict.fromkeys(where(r, run) for r in run.results if r.workload.key not in coped):
         yield f"No setting meets the limits {' or '.join(missed)}."
+
+
+def _unsaturated(run: Run) -> Iterator[str]:
+    """Speculation gains least in large batches, so a curve that ended early says too little."""
+    plain = (run.result(r.baseline) for r in run.chosen_results if r.n and r.workload.curve)
+    points = [result for result in plain if result and result.tokens_per_s]
+    for below, top in pairwise(points):
+        is_last = top.concurrency == max(point.concurrency or 0 for point in points)
+        gains = not is_saturated(below.tokens_per_s or 0, top.tokens_per_s or 0)
+        if is_last and gains and top.slo_met is not False:
+            yield (
+                f"The baseline was not yet saturated at concurrency {top.concurrency}. If you "
+                "serve more requests at once, measure that load with `load.concurrency`."
+            )
+            return
 
 
 def _nearest(results: Sequence[Result]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from specctl.loads import runaways
 from specctl.measure.bodies import Bodies
 from specctl.recipe.load import Cost
 from tests.scripted.batching import Model
+from tests.units.results import run_of
 
 N = 4
 PROMPTS = [f"Prompt {number}" for number in range(512)]
@@ -165,6 +166,29 @@ def test_runaways_are_cut_short_and_give_no_gpu_count(monkeypatch):
     assert 0 < cut.cut_share < 0.1
     assert (cut.gpus_needed, bool(cut.max_rate), bool(limited.gpus_needed)) == (None, True, True)
     assert "runaway-answers" in [found.code for found in cut.findings]
+
+
+@pytest.mark.parametrize(("acceptance", "verdict"), [(0.01, "undecided"), (0.9, "speculate")])
+def test_runaways_that_would_undo_the_gain_leave_it_undecided(monkeypatch, acceptance, verdict):
+    monkeypatch.setattr(runaways, "SHORTEST_RUNAWAY", 200)
+    lengths = {"median_length": 30, "length_spread": 0.2, "context": 50_000}
+    model = Model(**lengths, acceptance=0.8, runaway_share=0.01, runaway_acceptance=acceptance)
+    run = run_of(curve_boots(model, N, PROMPTS, points=[1])[0]).run
+    plain, drafted = (model.true_speed(PROMPTS, n, 1, None) for n in (0, N))
+
+    assert run.results[-1].speedup > 1.5
+    assert (drafted > plain) == (verdict == "speculate")
+    assert run.verdict == verdict
+    assert ("slower on those that do not end" in run.decision[0]) == (verdict == "undecided")
+
+
+@pytest.mark.parametrize(("prefill", "is_said"), [(0, True), (0.5, False)])
+def test_a_curve_that_ends_before_saturation_says_so(prefill, is_said):
+    model = Model(per_token=0, per_draft=0, prefill=prefill, length_spread=0.1, acceptance=0.9)
+    run = run_of(curve_boots(model, N, PROMPTS[:64], points=[1, 4, 16])[0]).run
+
+    assert run.verdict == "speculate"
+    assert ("not yet saturated at concurrency 16" in str(run.decision)) == is_said
 
 
 def test_answers_that_are_all_long_are_no_runaways(monkeypatch):
