@@ -87,10 +87,10 @@ def _tail_latency(baseline: Trial, trial: Assessed) -> Iterator[Reason]:
 def _slow_runaways(trials: Sequence[Assessed]) -> Iterator[Reason]:
     """The longer they would have run, the nearer the true speed-up is to theirs."""
     for trial in trials:
-        sides = (trial.comparable, trial.baseline.comparable if trial.baseline else [])
-        ours, theirs = map(speed_of_runaways, sides)
-        is_cut = any(samples.runaways for samples in sides[0])
-        if is_cut and ours and theirs and ours / theirs < 1 - MARGIN:
+        if not (trial.baseline and any(samples.runaways for samples in trial.comparable)):
+            continue
+        ours, theirs = (speed_of_runaways(side.comparable) for side in (trial, trial.baseline))
+        if ours and theirs and ours / theirs < 1 - MARGIN:
             yield Reason(kind="slow_runaways", trial=trial.id, ratio=ours / theirs)
 
 

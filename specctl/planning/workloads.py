@@ -6,7 +6,7 @@ from specctl.experiment.workload import HIGHEST, Workload
 from specctl.lock.load import fixed_prompts, most_sequences, sample_size
 from specctl.lock.model import Lock, LockedDataset
 
-_SURVEY_SLOTS = 64
+SURVEY_SLOTS = 64
 _FAST_ENOUGH = 16  # From this concurrency on, timing every request gets through many prompts.
 _OWN_KEYS = {"prompts", "concurrency", "rate", "temperature", "rounds", "curve", "survey", "scan"}
 
@@ -50,7 +50,7 @@ def _text(lock: Lock, dataset: LockedDataset, temperature: float) -> dict[str, A
 def _shapes(lock: Lock, dataset: LockedDataset) -> list[dict[str, Any]]:
     load, pin = lock.load, lock.pins.prompts.get(dataset.name)
     drawn = pin.count if pin else sample_size(lock)
-    survey = min(_SURVEY_SLOTS, most_sequences(lock, lock.pins.platform))
+    survey = min(SURVEY_SLOTS, most_sequences(lock, lock.pins.platform))
     is_slow = min(load.concurrency, default=survey) < min(_FAST_ENOUGH, survey)
     needs_survey = is_slow and drawn > survey and not load.prompts
 

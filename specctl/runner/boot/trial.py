@@ -30,6 +30,7 @@ from specctl.measure.passes import Abandoned, Hopeless
 from specctl.methods.schedules import tier_at
 from specctl.planning.boots import Boot
 from specctl.planning.command import PROFILES
+from specctl.planning.workloads import SURVEY_SLOTS
 from specctl.record.folder import GREEDY_PASS, Measurement, RunFolder, save_answers, save_pass
 from specctl.record.model import Outcome
 from specctl.runner.boot.curves import Curves
@@ -39,7 +40,6 @@ from specctl.runner.boot.output_check import OutputCheck
 from specctl.runner.boot.references import References
 
 _TRIES = 3
-_LARGE_BATCH = 64  # Up to this size, the survey or the greedy answers stand for a batch.
 _BATCH_REQUESTS_PER_SLOT, _BATCH_TOKENS = 2, 256
 _NOT_A_NUMBER = error(
     "nan-logprobs",
@@ -131,7 +131,7 @@ class Trial:
             kept = rule.passes[0], self.folder, outcome.model_copy(deep=True)
             self.shared.surveys[survey_key] = kept
         is_compared = output.has_greedy and not workload.survey
-        if (workload.concurrency or 0) > _LARGE_BATCH and not (is_compared or self.boot.scan):
+        if (workload.concurrency or 0) > SURVEY_SLOTS and not (is_compared or self.boot.scan):
             self._check_large_batch()
         if self.invocation.kit.profile and self.boot.round == 1:
             self._profile()
