@@ -149,9 +149,7 @@ class _Deriver:
         """vLLM may default to 1,024 sequences, at which a draft that wins at 256 can lose."""
         load = self.lock.load
         if load.curve and load.most_concurrent >= CURVE[-1]:
-            why = (
-                "the deployment then runs no larger batch than the curve measures; set it to go on"
-            )
+            why = "larger batches are not measured unless the recipe states a larger value"
             self.default(self.lock.serve, "serve", "max_num_seqs", CURVE[-1], why)
 
     def capture_size(self) -> None:

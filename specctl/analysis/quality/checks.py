@@ -39,8 +39,8 @@ def not_cut_off(trial: Trial, output: Output) -> Iterator[Finding]:
         due = cut + marks.count(True)
         limit, fix = "max_tokens", "Raise or remove load.max_tokens."
         if not trial.workload.max_tokens:
-            limit = "max_model_len, by a row's max_tokens, or as runaways"
-            fix = "Raise that limit if it is below your service's."
+            limit = "max_model_len, by a row's max_tokens, or by specctl because they did not end"
+            fix = "If your service allows longer answers, raise max_model_len or the rows' limit."
         message = (
             f"{cut} of {due} answers were cut off by {limit}. Accuracy and validity cover only "
             "the answers that were not cut off."
