@@ -3,10 +3,12 @@
 import asyncio
 import json
 import random
+import re
 import time
 from dataclasses import dataclass, field
 
 import aiohttp
+import numpy as np
 
 
 @dataclass
@@ -54,54 +56,55 @@ async def ask(session, body):
     return answer
 
 
-async def closed_loop(socket, conversation, users, seconds):
-    """The answers to the conversations begun within `seconds`, once every user has had two turns.
+async def counted(session):
+    """The time, the tokens that the server has generated, and the steps of requests that took."""
+    async with session.get("/metrics") as response:
+        now, text = time.monotonic(), await response.text()
+    generated, accepted = (
+        sum(map(float, re.findall(rf"^vllm:{name}_total\S* (\S+)", text, re.MULTILINE)))
+        for name in ("generation_tokens", "spec_decode_num_accepted_tokens")
+    )
+    return np.array([now, generated, generated - accepted])
 
-    `conversation` gives the bodies for a number, which is negative where they are not measured.
-    The users stay busy until the last measured answer has ended.
+
+async def closed_loop(socket, conversations, users, lead_in, seconds):
+    """Tokens and steps per second, and the answers that ended meanwhile.
+
+    It measures once the users have had `lead_in` tokens each. `conversations` has no end.
     """
-    measured, open_ones, others, ends, done = [], set(), 0, None, asyncio.Event()
+    answers = []
 
     async def user(session, place):
-        nonlocal others, ends
-        body = conversation(-1 - place)[0]  # Unequal lengths keep the users out of step.
+        body = next(conversations)[0]  # Unequal lengths keep the users out of step.
         await ask(session, body | {"max_tokens": 1 + 128 * place // users})
-        while True:
-            if ends is None and others >= 2 * users - 1:
-                ends = time.monotonic() + seconds
-            if ends and time.monotonic() < ends:
-                open_ones.add(place)
-                measured.append(answers := [])
-                for body in conversation(len(measured) - 1):
-                    answers.append(await ask(session, body))
-                open_ones.remove(place)
-                continue
-            if ends and not open_ones:
-                return done.set()
-            others += 1
-            for body in conversation(-users - others):
-                await ask(session, body)
+        for bodies in conversations:
+            for body in bodies:
+                answers.append(await ask(session, body))
 
     async with connect(socket) as session, asyncio.TaskGroup() as group:
+        idle = await counted(session)
         tasks = [group.create_task(user(session, place)) for place in range(users)]
-        await done.wait()
+        while ((began := await counted(session)) - idle)[1] < users * lead_in:
+            await asyncio.sleep(1)
+        await asyncio.sleep(seconds)
+        elapsed, tokens, steps = await counted(session) - began
         for task in tasks:
             task.cancel()
-    return [answer for answers in measured for answer in answers]
+    return tokens / elapsed, steps / elapsed, [one for one in answers if one.last > began[0]]
 
 
-async def open_loop(socket, conversation, rate, seconds, lead_in=10):
+async def open_loop(socket, conversations, rate, seconds, lead_in=10):
     """The answers to the Poisson arrivals of `seconds`. Others arrive before and after them."""
 
-    async def talk(session, number):
-        return [await ask(session, body) for body in conversation(number)]
+    async def talk(session):
+        return [await ask(session, body) for body in next(conversations)]
 
     chance, began, due, tasks, measured = random.Random(1), time.monotonic(), 0, [], []
     async with connect(socket) as session:
         while due < lead_in + seconds or not all(task.done() for task in measured):
             due += chance.expovariate(rate)
             await asyncio.sleep(began + due - time.monotonic())
-            tasks.append(asyncio.create_task(talk(session, len(tasks))))
+            tasks.append(asyncio.create_task(talk(session)))
             if lead_in <= due < lead_in + seconds:
                 measured.append(tasks[-1])
         for task in tasks:

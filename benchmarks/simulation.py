@@ -80,10 +80,10 @@ class Call:
 
 class SimulatedClient:
     def __init__(self, engine, loop):
-        self.engine, self.loop, self.is_enough, self.chunks = engine, loop, None, 0
+        self.engine, self.loop, self.chunks = engine, loop, 0
 
-    def drive(self, shape, is_enough=None):
-        began, self.is_enough, self.chunks = self.loop.time(), is_enough, 0
+    def drive(self, shape):
+        began, self.chunks = self.loop.time(), 0
         return self.loop.run_until_complete(shape(self.send)), self.loop.time() - began, 0
 
     def chat(self, bodies, concurrency):
@@ -92,7 +92,7 @@ class SimulatedClient:
     async def request(self, *_):
         return self.engine.metrics()
 
-    async def send(self, body):
+    async def send(self, body, is_enough=None):
         body, began = json.loads(body), self.loop.now
         answer = Answer(array("i", [0]) * (len(prompt_of(body)) // CHARACTERS_PER_TOKEN))
         length = sum(self.engine.answer_to(body))
@@ -106,15 +106,33 @@ class SimulatedClient:
             answer.tokens += tokens
             answer.chunks += 1
             self.chunks += 1
-            answer.is_aborted = bool(
-                answer.tokens < length and self.is_enough and self.is_enough(answer)
-            )
+            answer.is_aborted = bool(is_enough and is_enough(answer) and answer.tokens < length)
             return answer.is_aborted
 
         await self.engine.generate(body, on_step)
         limit = body.get("max_tokens", self.engine.model.context)
         answer.finish_reason = "length" if answer.is_aborted or length == limit else "stop"
         return answer
+
+
+def long_run(model, n, concurrency, texts, laps=3):
+    """Tokens per second over whole laps of a plain closed loop, after as many to fill it."""
+    engine, numbers, marks = Engine(model, n), count(), []
+
+    async def user():
+        while (number := next(numbers)) <= 2 * laps * len(texts):
+            if number and not number % (laps * len(texts)):
+                marks.append((engine.counts["generation_tokens_total"], runner.get_loop().time()))
+            messages = [{"content": texts[number % len(texts)]}]
+            await engine.generate({"messages": messages, "cache_salt": number}, lambda _: False)
+
+    async def users():
+        await asyncio.gather(*(user() for _ in range(concurrency)))
+
+    with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+        runner.run(users())
+    (tokens, began), (more_tokens, ended) = marks
+    return (more_tokens - tokens) / (ended - began)
 
 
 def workload(concurrency, prompts=1024, **keys):

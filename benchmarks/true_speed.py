@@ -1,28 +1,58 @@
 """The default curve against the batching engine's true speed, in simulated time.
 
-python -m benchmarks.true_speed
+    python -m benchmarks.true_speed [DRAWS]
+
+After the named cases come DRAWS random engines and traffic, on which nothing was tuned.
 """
 
+import sys
 from dataclasses import replace
+from math import exp, log
+from random import Random
 
-from benchmarks.simulation import boot, default_curve, workload
+import numpy as np
+
+from benchmarks.simulation import boot, curve_boots, long_run, results_of, workload
 from tests.scripted.batching import Model
 
 N = 4
 SHORT = [f"Question {number}" for number in range(1024)]
 MIXED = [f"Document {number}. " + "word " * (3 + number % 13) ** 3 for number in range(1024)]
 USUAL = Model(step=0.0055, per_token=0.00003, prefill=0.001, median_length=80, length_spread=0.6)
+# Its costs are about those of an 8B model on an H200.
+LARGE = replace(USUAL, per_prompt_token=0.00002, per_context_token=0.00000005)
+REASONING = replace(LARGE, median_length=1000, length_spread=1, context=8000)
 CASES = {
     "Short prompts": (USUAL, SHORT),
     "2% of answers long and badly drafted": (
         replace(USUAL, runaway_share=0.02, runaway_acceptance=0.2, context=2000),
         SHORT,
     ),
-    "Prompts of 40 to 4,000 tokens": (
-        replace(USUAL, per_prompt_token=0.00002, per_context_token=0.00000005),
-        MIXED,
-    ),
+    "Prompts of 40 to 4,000 tokens": (LARGE, MIXED),
+    "1% of answers of 8,000 tokens": (replace(LARGE, runaway_share=0.01, context=8000), SHORT),
+    "Answers of 1,500 tokens on average": (REASONING, SHORT),
+    "The same, with a KV cache that fills": (replace(REASONING, kv_tokens=100_000), SHORT),
 }
+
+
+def drawn_case(chance):
+    def between(low, high):
+        return exp(chance.uniform(log(low), log(high)))
+
+    model = Model(
+        step=between(0.004, 0.02),
+        per_token=between(0.00001, 0.0001),
+        prefill=0.001,
+        per_prompt_token=between(0.00001, 0.0001),
+        per_context_token=between(0.00000001, 0.0000001),
+        context=round(between(1000, 8000)),
+        median_length=between(30, 600),
+        length_spread=chance.uniform(0.2, 1.2),
+        runaway_share=chance.choice([0, 0.005, 0.02]),
+        acceptance=chance.uniform(0.4, 0.85),
+    )
+    name = chance.random()
+    return model, [f"{name} {text}" for text in chance.choice([SHORT, MIXED])]
 
 
 def timing_every_request(model, prompts):
@@ -34,21 +64,41 @@ def timing_every_request(model, prompts):
     return seconds
 
 
-def main():
+def errors_of(model, prompts, of_surveyed=False):
+    """By N and concurrency, and the curve's seconds. The truth is that of all the prompts."""
+    measurements, seconds = curve_boots(model, N, prompts)
+    if of_surveyed:
+        prompts = prompts[: len(measurements[0].passes[0].tokens)]
+
+    def truth(n, concurrency):
+        if model.kv_tokens:
+            return long_run(model, n, concurrency, prompts, laps=1)
+        return model.true_speed(prompts, n, concurrency, None)
+
+    results = {(one.n or 0, one.concurrency): one for one in results_of(measurements)}
+    return {at: one.tokens_per_s / truth(*at) - 1 for at, one in results.items()}, sum(seconds)
+
+
+def main(draws=30):
     for name, (model, prompts) in CASES.items():
-        results, seconds = default_curve(model, N, prompts)
-        errors = {
-            (n, concurrency): result.tokens_per_s / model.true_speed(prompts, n, concurrency, None)
-            for (n, concurrency), result in results.items()
-        }
-        worst = max(errors, key=lambda point: abs(errors[point] - 1))
+        errors, seconds = errors_of(model, prompts)
+        worst = max(errors, key=lambda point: abs(errors[point]))
         print(
-            f"{name}: up to concurrency {max(c for _, c in results)}, "
-            f"worst {errors[worst] - 1:+.1%} at N={worst[0]} and concurrency {worst[1]}, "
-            f"{sum(seconds):.0f} s against {timing_every_request(model, prompts):.0f} s",
+            f"{name}: up to concurrency {max(c for _, c in errors)}, "
+            f"worst {errors[worst]:+.1%} at N={worst[0]} and concurrency {worst[1]}, "
+            f"{seconds:.0f} s against {timing_every_request(model, prompts):.0f} s",
+            flush=True,
+        )
+    cases = [drawn_case(Random(seed)) for seed in range(int(draws))]
+    for label, of_surveyed in ("the surveyed prompts", True), ("all 1,024", False):
+        sizes = np.abs([one for case in cases for one in errors_of(*case, of_surveyed)[0].values()])
+        print(
+            f"{len(sizes)} points of {draws} random cases, against {label}: "
+            f"{(sizes <= 0.05).mean():.1%} within 5%, median {np.median(sizes):.1%}, "
+            f"worst {sizes.max():.1%}",
             flush=True,
         )
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -91,7 +91,8 @@ def _strained(measured: Measurement) -> Findings:
     if any(timed.counters.preemptions for timed in passes):
         message = "The KV cache ran out, so vLLM preempted requests and recomputed them."
         yield warning("preempted", message, "Lower the load, or raise gpu_memory_utilization.")
-    rates = [rate for timed in passes if (rate := timed.counters.cache_hit_rate) is not None]
+    spans = (timed.window or timed.counters for timed in passes)
+    rates = [rate for span in spans if (rate := span.cache_hit_rate) is not None]
     if rates and max(rates) - rates[0] > _CACHE_HITS_GROWTH:
         message = (
             f"Prefix cache hits rose from {rates[0]:.0%} to {max(rates):.0%} between passes, "

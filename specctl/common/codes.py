@@ -296,6 +296,9 @@ MEASURING: Meanings = {
     "runaway-answers": ("warning",
         "Some answers [did not end](method.md#sampling-and-length) and were cut short, so there "
         "is no GPU count"),
+    "short-contexts": ("warning",
+        "The [timed batch](method.md#the-default-curve) held much less context than it would in "
+        "service"),
     "answers-cut": ("warning, note",
         "Answers that would be graded were cut off by `max_tokens` (a warning if more than a "
         "fifth were)"),

@@ -23,12 +23,21 @@ class Pacing:
     slo: Slo | None = None  # Once it is clearly missed, the slowest answers are not awaited.
 
 
+class UnderWay(NamedTuple):
+    """A surveyed answer, part of the way through."""
+
+    place: int  # of its prompt in the pass
+    token_ids: list[int]  # so far
+    prompt_tokens: int
+    tokens: int  # of the whole answer
+
+
 class PassPlan(NamedTuple):
     workload: Workload
     prompts: Sequence[Request]
     pacing: Pacing | None = None  # None in a closed loop
     is_survey: bool = False
-    opening_tokens: int | None = None  # of the longest answer in a closed loop's opening round
+    under_way: Sequence[UnderWay] = ()  # what each slot opens with, after a survey
     most_chunks: int | None = None  # after which an answer is cut short
 
 

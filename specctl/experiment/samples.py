@@ -4,8 +4,10 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Any
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from specctl.common.model import Model
 from specctl.experiment.pacing import Arrivals
@@ -123,7 +125,7 @@ class Pass(Stored):
     client_cpu_seconds: float
     counters: Counters  # their growth from an idle server to an idle server
     tokens: list[int]
-    ttft: list[float | None]
+    ttft: list[float | None]  # 0 for a request that was under way when a window opened
     latency: list[float | None]
     answer_hashes: list[str]
     errors: list[str] = []
@@ -144,6 +146,8 @@ class Pass(Stored):
     gaps: list[float] = []  # seconds between chunks: up to 1,000 evenly spaced quantiles
     steps_per_chunk: float = 1  # above 1 where vLLM merged steps for a reader that lagged
     is_survey: bool = False  # Its times count only through `loads.survey.at_full_load`.
+    # A survey's answers, from which the same boot's later passes start. They are never stored.
+    token_ids: SkipJsonSchema[list[Any]] = Field([], exclude=True, repr=False)
     starved_share: float = 0  # of its time, in which other programs left no core free
     other_gpu_percent: int = 0  # how busy a GPU stayed once the server was idle
     # The seconds that a fixed piece of work took on the host meanwhile.

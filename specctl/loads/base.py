@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from specctl.common.findings import Finding, note
 from specctl.experiment.estimate import Estimate
-from specctl.experiment.pacing import Arrivals, Pacing, PassPlan
+from specctl.experiment.pacing import Arrivals, Pacing, PassPlan, UnderWay
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Pass, Samples
 from specctl.experiment.service import Service
@@ -19,13 +19,17 @@ from specctl.loads.attainment import attainment, attainment_interval, binding_li
 from specctl.loads.runaways import runaway_findings
 
 Boots = Sequence[Samples]  # one for each boot of a trial, holding all its passes
-Send = Callable[[bytes], Awaitable[Answer]]
+Enough = Callable[[Answer], bool]  # whether to cut short an answer that is still coming
 Turns = Sequence[Callable[[], bytes]]  # Each body is made only when it is due.
 # Gets the number of measured requests sent, and the answers up to the first that is still open.
 # A batch gives all that have ended.
 Wanted = Callable[[int, Sequence[Answer]], bool]
 
 _MOST_UNANSWERED = 0.05  # the share of requests that may fail, where no `slo` says
+
+
+class Send(Protocol):
+    def __call__(self, body: bytes, is_enough: Enough | None = None, /) -> Awaitable[Answer]: ...
 
 
 class Bodies(Protocol):
@@ -36,7 +40,11 @@ class Bodies(Protocol):
 
     def turns_of(self, conversation: int) -> list[int]: ...
 
+    def turns_after(self, index: int) -> list[int]: ...
+
     def __call__(self, index: int, max_tokens: int | None = None) -> bytes: ...
+
+    def continued(self, index: int, token_ids: Sequence[int], tokens: int) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,8 @@ class Traffic:
     wanted: Wanted
     at_edge: Callable[[], Coroutine[Any, Any, None]]  # called as the measured span begins and ends
     pacing: Pacing | None = None
-    opening_tokens: int | None = None
+    under_way: Sequence[UnderWay] = ()
+    most_chunks: int | None = None
 
     @property
     def prompts(self) -> int:

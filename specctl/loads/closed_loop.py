@@ -9,7 +9,10 @@ from specctl.loads.base import Send, Turns, Wanted
 
 
 async def drain(
-    send: Send, bodies: Sequence[bytes], concurrency: int, conversations: Iterable[range] = ()
+    send: Callable[[bytes], Awaitable[Answer]],
+    bodies: Sequence[bytes],
+    concurrency: int,
+    conversations: Iterable[range] = (),
 ) -> list[Answer]:
     """A closed loop over a fixed batch: each slot takes the next request until none is left.
 

@@ -58,7 +58,7 @@ class FixedConcurrency(Load):
 
     async def pace(self, traffic: Traffic) -> Paced:
         bodies, slots = traffic.bodies, self.workload.at_once
-        opening = traffic.opening_tokens or bodies.most_tokens or SHORT_ANSWER
+        opening = bodies.most_tokens or SHORT_ANSWER
 
         def turns(conversation: int) -> Turns:
             """The very first requests end one after another, or equal answers would go in waves."""

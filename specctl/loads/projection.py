@@ -19,6 +19,9 @@ Values = NDArray[np.float64]
 
 _UNSTALLED = 0.1  # The quickest steps are taken to be those that held no prefill.
 _EVIDENT = 3  # standard errors. A lesser slope may be noise, which extrapolation would magnify.
+# A batch with so many tokens of context is assumed to double a step's time. In bfloat16, that KV
+# cache is about as large as Qwen3-8B's weights. Larger models need more.
+_DOUBLING_CONTEXT = 100_000
 PER_REQUEST = ("tokens", "prompt_tokens", "chunks", "ttft", "latency")
 
 
@@ -41,6 +44,30 @@ class _Requests:
         has_chunks = one.counters.drafts and all(one.chunks)
         steps = np.array(one.chunks) * one.steps_per_chunk if has_chunks else tokens
         return cls(prompt, prompt + tokens / 2, np.where(tokens > 1, steps - 1, 0))
+
+
+def charged_by_context(projected: Pass, concurrency: int) -> Pass:
+    """The same total time, of which each request bears what its context costs the whole batch.
+
+    One very long answer slows all that run beside it. So for the sampling error, it must weigh
+    more than its own latency.
+    """
+    requests, latency = _Requests.of(projected), np.array(projected.latency, float)
+    others = (concurrency - 1) * requests.context / _DOUBLING_CONTEXT
+    charged = latency * (1 + others)
+    charged *= latency.sum() / charged.sum()
+    return projected.model_copy(update={"latency": charged.tolist()})
+
+
+def mean_context(passes: Sequence[Pass]) -> float:
+    """The tokens that a request holds in an average step."""
+    requests = _Requests.of(_joined(passes))
+    return float(requests.steps @ requests.context / (requests.steps.sum() or 1))
+
+
+def slowdown(context: float, concurrency: int) -> float:
+    """The assumed time of a step at this mean context, against that with none."""
+    return 1 + concurrency * context / _DOUBLING_CONTEXT
 
 
 @dataclass(frozen=True)
@@ -91,7 +118,7 @@ class Projection:
 
     @classmethod
     def of(cls, passes: Sequence[Pass], concurrency: int) -> "Projection":
-        """Prefills are kept apart, since a timed pass has more of them: it cuts long answers."""
+        """Prefills are kept apart, since a short pass has more or fewer of them by chance."""
         timed = _joined(passes)
         seen, ttft = _Requests.of(timed), np.array(timed.ttft, float)
         decoding = np.array(timed.latency, float) - ttft
@@ -99,13 +126,13 @@ class Projection:
         stalled = 0.0
         if timed.gaps:
             beyond_steps = decoding.sum() - usual_step * seen.steps.sum()
-            prefills = (concurrency - 1) * (ttft - usual_step).sum()
+            prefills = (concurrency - 1) * (ttft - usual_step)[ttft > 0].sum()
             stalled = max(0, min(beyond_steps, prefills))
         steps = decoding * (1 - stalled / (decoding.sum() or 1)) / np.maximum(seen.steps, 1e-9)
         return cls(
             timed,
             concurrency,
-            _Line.through(seen.prompt, ttft, np.ones(len(ttft))),
+            _Line.through(seen.prompt, ttft, np.sign(ttft)),
             _Line.through(seen.context, steps, seen.steps),
             stalled / ttft.sum(),
         )
@@ -133,7 +160,8 @@ class Projection:
     def error(self) -> Estimate:
         """How far the timed requests are from what is projected for them."""
         seen = _Requests.of(self.timed)
-        fitted = self._latency(seen, self.first_token.at(seen.prompt), self.step.at(seen.context))
+        ttft = self.first_token.at(seen.prompt) * np.sign(np.array(self.timed.ttft, float))
+        fitted = self._latency(seen, ttft, self.step.at(seen.context))
         totals = np.column_stack([fitted, np.array(self.timed.latency, float)])
         return prompt_error(totals, None, self.concurrency) or Estimate(1, np.inf)
 

@@ -11,25 +11,25 @@ from operator import mul
 
 import numpy as np
 
-from specctl.common.findings import Finding, note
+from specctl.common.findings import Finding, note, warning
 from specctl.experiment.estimate import Estimate
 from specctl.experiment.pacing import PassPlan
 from specctl.experiment.request import Request, conversation_ranges
 from specctl.experiment.samples import Answer, Pass, Samples
+from specctl.experiment.setting import Setting
+from specctl.experiment.slo import Slo
 from specctl.experiment.workload import Workload
 from specctl.loads import sampling
-from specctl.loads.base import Boots, Context, Rule
+from specctl.loads.base import Boots, Context, Paced, Rule, Traffic
 from specctl.loads.concurrency import FixedConcurrency
-from specctl.loads.projection import Projection
+from specctl.loads.projection import Projection, charged_by_context, mean_context, slowdown
 from specctl.loads.survey import MOST_PROMPTS, at_full_load, survey_goes_on, survey_plan
+from specctl.loads.window import GOLDEN, Window, under_way
 
 _REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 4, 4, 3
 _LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
 _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, and no information.
-# In a batch, cutting them would change its mix of prefills and long contexts. So an answer is cut
-# only after this many times the mean number of steps.
-_IN_A_BATCH = 4
-_GOLDEN = (5**0.5 - 1) / 2
+_TOO_LIGHT = 1.25  # times the assumed step of the batch that was timed
 _SATURATED = 1.25  # times the last point's throughput, for four times its concurrency
 
 
@@ -37,6 +37,9 @@ _SATURATED = 1.25  # times the last point's throughput, for four times its concu
 class SurveyedConcurrency(FixedConcurrency):
     def rule(self, context: Context) -> Rule:
         return SurveyThenSteps(self.workload, context)
+
+    async def pace(self, traffic: Traffic) -> Paced:
+        return await Window(traffic, self.workload.at_once)()
 
     def standing(self, boots: Boots) -> Samples:
         return super().standing([self.comparable(boot) for boot in boots])
@@ -54,6 +57,19 @@ class SurveyedConcurrency(FixedConcurrency):
         ratio = sampling.throughput(self._timed(ours), self._timed(theirs), 1)
         return ratio * self._timing_error(ours) * self._timing_error(theirs)
 
+    def findings(self, boots: Boots, setting: Setting, slo: Slo | None) -> Iterator[Finding]:
+        yield from super().findings(boots, setting, slo)
+        slots, passes = self.workload.at_once, boots[0].passes
+        if len(passes) > 1:
+            usual, timed = mean_context(passes[:1]), mean_context(passes[1:])
+            if slowdown(usual, slots) > _TOO_LIGHT * slowdown(timed, slots):
+                message = (
+                    f"The timed requests held {timed:.0f} tokens of context on average, and in "
+                    f"service they would hold {usual:.0f}. The throughput may be too high."
+                )
+                hint = "Check that the server allows /v1/completions and return_token_ids."
+                yield warning("short-contexts", message, hint)
+
     def precision_findings(self, ratio: Estimate, boots: Boots) -> Iterator[Finding]:
         if message := self._shortfall(ratio, boots):
             # Fewer than a survey can take are drawn only from a dataset that has no more.
@@ -64,7 +80,8 @@ class SurveyedConcurrency(FixedConcurrency):
                 yield note("imprecise", message, "Raise load.prompts and load.max_seconds.")
 
     def _timed(self, boots: Boots) -> sampling.Rounds:
-        return [self.comparable(boot).passes for boot in boots]
+        slots, rounds = self.workload.at_once, (self.comparable(boot).passes for boot in boots)
+        return [[charged_by_context(one, slots) for one in passes] for passes in rounds]
 
     def _projected(self, samples: Samples) -> tuple[Samples, Estimate]:
         return _project(samples, self.workload.at_once, self.workload.survey)
@@ -121,13 +138,13 @@ class SurveyThenSteps:
         if not self.passes:
             return survey_plan(self.workload, self.context, prompts)
         survey, self._began = self.passes[0], 0
-        fits_every_prompt = survey.tokens[int(np.argmax(survey.prompt_tokens))]
-        in_a_batch = _IN_A_BATCH * np.mean(survey.chunks) if self.workload.at_once > 1 else 0
+        slots, order = self.workload.at_once, _spanning(prompts[: len(survey.tokens)])
+        most_chunks = int(np.quantile(survey.chunks, _WHOLE_ANSWERS))
         return PassPlan(
             self.workload,
-            _spanning(prompts[: len(survey.tokens)]),
-            opening_tokens=min(fits_every_prompt, int(np.quantile(survey.tokens, _WHOLE_ANSWERS))),
-            most_chunks=int(max(np.quantile(survey.chunks, _WHOLE_ANSWERS), in_a_batch)) or None,
+            [prompts[place] for place in order],
+            under_way=under_way(survey, slots, order),
+            most_chunks=most_chunks if slots == 1 else None,
         )
 
     def wants_request(self, sent: int, answers: Sequence[Answer]) -> bool:
@@ -137,16 +154,12 @@ class SurveyThenSteps:
         self._began = self._began or now
         used = (now - self._began) / self.workload.time_limit
         if sent < max(_IN_A_SCAN if self.context.is_scan else _REQUESTS, _PER_SLOT * slots):
-            return sent < max(_FEWEST, slots) or used < _MOST_TIME
+            return sent < _FEWEST or used < _MOST_TIME
         return used < _LEAST_TIME and not self.context.is_scan
 
 
-def _spanning(prompts: Sequence[Request]) -> list[Request]:
-    """The longest conversation, then the others so that any first few span the prompts' lengths.
-
-    Multiples of the golden ratio are such a low-discrepancy sequence.
-    """
-    conversations = [prompts[turns.start : turns.stop] for turns in conversation_ranges(prompts)]
-    conversations.sort(key=lambda turns: -turns[-1].characters)
-    ranks = np.argsort(np.argsort(np.arange(len(conversations)) * _GOLDEN % 1))
-    return [request for rank in ranks for request in conversations[rank]]
+def _spanning(prompts: Sequence[Request]) -> list[int]:
+    """The longest conversation, then the others so that any first few span the prompts' lengths."""
+    conversations = sorted(conversation_ranges(prompts), key=lambda at: -prompts[at[-1]].characters)
+    ranks = np.argsort(np.argsort(np.arange(len(conversations)) * GOLDEN % 1))
+    return [place for rank in ranks for place in conversations[rank]]

@@ -6,6 +6,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from specctl.experiment.request import Request, conversation_ranges
 from specctl.experiment.setting import SERVED_NAME
@@ -14,6 +15,10 @@ from specctl.measure.prefixes import Prefix, shared_prefixes
 
 _SEED_STRIDE = 1_000_003
 _PRIMING_LAP, _MOST_PRIMED = -999, 32
+
+
+class Completion(bytes):
+    """A body whose prompt is token ids. All others are chat requests."""
 
 
 class Bodies:
@@ -31,7 +36,22 @@ class Bodies:
         lap, place = divmod(conversation, len(self.conversations))
         return [lap * len(self._prompts) + index for index in self.conversations[place]]
 
+    def turns_after(self, index: int) -> list[int]:
+        lap, place = divmod(index, len(self._prompts))
+        conversation = lap * len(self.conversations) + bisect(self._starts, place) - 1
+        return [turn for turn in self.turns_of(conversation) if turn > index]
+
     def __call__(self, index: int, max_tokens: int | None = None) -> bytes:
+        prompt, keys = self._request(index, max_tokens)
+        return json.dumps(self._workload.body_of(prompt) | keys).encode()
+
+    def continued(self, index: int, token_ids: Sequence[int], tokens: int) -> Completion:
+        """So many more tokens after these, which are the request's prompt and an answer's start."""
+        keys = self._request(index, tokens)[1] | {"prompt": [*token_ids], "ignore_eos": True}
+        return Completion(json.dumps(keys).encode())
+
+    def _request(self, index: int, max_tokens: int | None) -> tuple[Request, dict[str, Any]]:
+        """Its prompt, and the keys that chat and plain completions share."""
         lap, place = divmod(index, len(self._prompts))
         prompt, workload = self._prompts[place], self._workload
         sampling = {"seed": abs(self._first_seed + index), **workload.sampling_of(prompt)}
@@ -53,7 +73,7 @@ class Bodies:
             "return_token_ids": True,
             "cache_salt": salt,
         }
-        return json.dumps({**workload.body_of(prompt), **sampling, **ours}).encode()
+        return prompt, sampling | ours
 
     def priming(self) -> list[bytes]:
         """Requests that put the commonest shared prefixes into the cache, as in service."""

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from functools import partial
 from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -16,12 +15,12 @@ from typing import Any, Self, TypeVar
 import aiohttp
 
 from specctl.experiment.samples import Answer
-from specctl.loads.base import Send
+from specctl.loads.base import Enough, Send
 from specctl.loads.closed_loop import drain
+from specctl.measure.bodies import Completion
 from specctl.measure.stream import AnswerStream, error_text
 
 T = TypeVar("T")
-Enough = Callable[[Answer], bool]  # whether to cut short an answer that is still coming
 _JSON = {"Content-Type": "application/json"}
 
 
@@ -90,15 +89,13 @@ class Client:
         except ValueError:
             raise RequestFailed(f"{path} did not answer with JSON") from None
 
-    def drive(
-        self, shape: Callable[[Send], Awaitable[T]], is_enough: Enough | None = None
-    ) -> tuple[T, float, float]:
+    def drive(self, shape: Callable[[Send], Awaitable[T]]) -> tuple[T, float, float]:
         """Let a load shape send its requests: what it returns, and wall and CPU seconds."""
 
         async def timed() -> tuple[T, float, float]:
             self.answered = self.chunks = 0
             started, cpu = time.perf_counter(), time.thread_time()
-            returned = await shape(partial(self._send, is_enough))
+            returned = await shape(self._send)
             return returned, time.perf_counter() - started, time.thread_time() - cpu
 
         return self._run(timed())
@@ -107,7 +104,7 @@ class Client:
         self, bodies: Sequence[bytes], concurrency: int, is_enough: Enough | None = None
     ) -> list[Answer]:
         slots = min(concurrency, self.most_at_once or concurrency)
-        return self.drive(lambda send: drain(send, bodies, slots), is_enough)[0]
+        return self.drive(lambda send: drain(lambda body: send(body, is_enough), bodies, slots))[0]
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         """If `watch` raises, the work goes on until the client is closed."""
@@ -154,12 +151,13 @@ class Client:
         except (aiohttp.ClientError, OSError) as failure:
             raise RequestFailed(f"{path}: {str(failure) or type(failure).__name__}") from None
 
-    async def _send(self, is_enough: Enough | None, body: bytes) -> Answer:
+    async def _send(self, body: bytes, is_enough: Enough | None = None) -> Answer:
         stream, sent = AnswerStream(), time.perf_counter()
         self._wake()
         self._heard[number := next(self._numbers)] = sent
+        path = "/v1/completions" if isinstance(body, Completion) else "/v1/chat/completions"
         try:
-            async with self._open("POST", "/v1/chat/completions", body) as response:
+            async with self._open("POST", path, body) as response:
                 await _require_ok(response)
                 while data := await response.content.readany():
                     self._heard[number] = self._last_heard = now = time.perf_counter()

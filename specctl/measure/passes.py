@@ -12,7 +12,7 @@ from specctl.experiment.pacing import PassPlan
 from specctl.experiment.request import turn_numbers
 from specctl.experiment.samples import Answer, Counters, Pass
 from specctl.loads import load_of
-from specctl.loads.base import Paced, Send, Traffic, Wanted
+from specctl.loads.base import Enough, Paced, Send, Traffic, Wanted
 from specctl.loads.runaways import Runaways
 from specctl.measure.bodies import Bodies
 from specctl.measure.client import Client
@@ -49,9 +49,7 @@ def timed_pass(
     async def at_edge() -> None:
         edges.append(await reader.now())
 
-    def is_enough(answer: Answer) -> bool:
-        if plan.most_chunks:
-            return len(answer.gaps) > plan.most_chunks
+    def is_runaway(answer: Answer) -> bool:
         return not bodies.most_tokens and watch.is_one(answer)
 
     if plan.is_survey or not workload.drain:  # An offline batch starts with an empty cache.
@@ -59,20 +57,21 @@ def timed_pass(
     before = reader.when_idle()
 
     def load(send: Send) -> Awaitable[Paced]:
-        async def watched(body: bytes) -> Answer:
+        async def watched(body: bytes, is_enough: Enough | None = None) -> Answer:
+            either = (lambda one: is_enough(one) or is_runaway(one)) if is_enough else is_runaway
             watch.begun += 1
-            watch.note(answer := await send(body))
+            watch.note(answer := await send(body, either))
             return answer
 
         goes_on = wanted or (lambda sent, _: sent < len(prompts))
         traffic = Traffic(
-            watched, bodies, number, goes_on, at_edge, plan.pacing, plan.opening_tokens
+            watched, bodies, number, goes_on, at_edge, plan.pacing, plan.under_way, plan.most_chunks
         )
         shape = load_of(workload).pace(traffic)
         return _unless_hopeless(shape, reader, before, hopeless) if hopeless else shape
 
     try:
-        paced, wall, cpu = client.drive(load, is_enough)
+        paced, wall, cpu = client.drive(load)
     except Abandoned:
         reader.when_idle(after_cutting_off=True)
         raise
@@ -83,12 +82,13 @@ def timed_pass(
     if hopeless and hopeless(grown):
         raise Abandoned(grown)
     asked = list(islice(cycle(prompts), len(answers) * is_in_order))
+    has_window = len(edges) == 2 and (is_in_order or plan.under_way)
     timed = Pass(
         seconds=paced.seconds or wall,
         wall_seconds=wall,
         client_cpu_seconds=cpu,
         counters=grown,
-        window=edges[1].since(edges[0]) if len(edges) == 2 and is_in_order else None,
+        window=edges[1].since(edges[0]) if has_window else None,
         counters_error=reader.error,
         tokens=[answer.tokens for answer in answers],
         ttft=[answer.ttft and round(answer.ttft, 6) for answer in answers],
@@ -111,6 +111,7 @@ def timed_pass(
         gaps=_quantiles(answers),
         steps_per_chunk=max(1, ((grown.generated or 0) - (grown.accepted or 0)) / (chunks or inf)),
         is_survey=plan.is_survey,
+        token_ids=[answer.token_ids for answer in answers] if plan.is_survey else [],
         arrivals=paced.arrivals,
     )
     return timed, answers[: len(prompts) * is_in_order]

@@ -1,4 +1,4 @@
-"""One streamed chat answer, put together from server-sent events."""
+"""One streamed answer, put together from server-sent events."""
 
 import re
 from array import array
@@ -28,7 +28,7 @@ class AnswerStream:
     def feed(self, data: bytes, elapsed: float) -> None:
         self._pending += data
         answer = self.answer
-        if answer.ttft is not None and b'"delta"' in data:
+        if answer.ttft is not None and (b'"delta"' in data or b'"text"' in data):
             answer.gaps.append(elapsed - self._last_chunk)
             self._last_chunk = elapsed
         if answer.ttft is None or len(self._pending) > _BATCH_BYTES:

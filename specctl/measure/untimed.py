@@ -27,7 +27,7 @@ def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> N
 
 def first_answers(client: Client, workload: Workload, prompts: Sequence[Request]) -> list[Answer]:
     """For the checks on answers, where an overloaded pass has left none."""
-    batch = workload.model_copy(update={"rate": None, "drain": True})
+    batch = workload.model_copy(update={"rate": None, "drain": True, "survey": None})
     return timed_pass(client, PassPlan(batch, prompts[:_CHECKED]))[1]
 
 

@@ -8,6 +8,7 @@ from specctl.lock.model import Lock, LockedDataset
 
 SURVEY_SLOTS = 64
 _FAST_ENOUGH = 16  # From this concurrency on, timing every request gets through many prompts.
+_SHORT_ANSWERS = 1024  # tokens. Longer ones take too long to build up in a batch of new requests.
 _OWN_KEYS = {"prompts", "concurrency", "rate", "temperature", "rounds", "curve", "survey", "scan"}
 
 
@@ -52,7 +53,8 @@ def _shapes(lock: Lock, dataset: LockedDataset) -> list[dict[str, Any]]:
     drawn = pin.count if pin else sample_size(lock)
     survey = min(SURVEY_SLOTS, most_sequences(lock, lock.pins.platform))
     is_slow = min(load.concurrency, default=survey) < min(_FAST_ENOUGH, survey)
-    needs_survey = is_slow and drawn > survey and not load.prompts
+    may_be_long = not load.max_tokens or load.max_tokens > _SHORT_ANSWERS
+    can_survey = drawn > survey and not load.prompts
 
     def closed_loop(slots: int) -> dict[str, Any]:
         shape: dict[str, Any] = {"concurrency": slots, "prompts": drawn}
@@ -60,7 +62,8 @@ def _shapes(lock: Lock, dataset: LockedDataset) -> list[dict[str, Any]]:
         if load.repeats:
             prompts = drawn if load.prompts else min(drawn, fixed_prompts(slots))
             return {**shape, "prompts": prompts, "precision": None, "max_seconds": None}
-        is_projected = load.curve or (needs_survey and slots <= survey)  # Others share its survey.
+        needs_survey = may_be_long or (is_slow and slots <= survey)  # Others share its survey.
+        is_projected = load.curve or (can_survey and needs_survey)
         return {**shape, "survey": survey if load.survey and is_projected else None}
 
     open_loop = {"concurrency": None, "prompts": drawn, "slo": lock.slo, "drain": False}

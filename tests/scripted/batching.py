@@ -34,6 +34,7 @@ class Model:
     prefill: float = 0.003  # for each request admitted
     per_prompt_token: float = 0.0  # that is not in the prefix cache
     per_context_token: float = 0.0  # in each step, for each open request
+    kv_tokens: int | None = None  # that the cache holds. Beyond it, the newest requests wait.
     context: int = 10**6  # the longest answer, where a request sets no limit
     median_length: float = 30
     length_spread: float = 0.9  # of its logarithm
@@ -50,7 +51,7 @@ class Model:
     def true_speed(self, prompts, n, concurrency, max_tokens, temperature=0):
         """Tokens per second of a full closed loop that goes over these prompts for ever.
 
-        They share no prefix.
+        They share no prefix, and the KV cache holds them all.
         """
         answers = [steps_of(self, prompt, n, max_tokens, temperature) for prompt in prompts]
         steps = sum(map(len, answers))
@@ -65,7 +66,7 @@ class Model:
 
 
 @lru_cache(maxsize=200_000)
-def steps_of(model, prompt, n, max_tokens, temperature=0):
+def steps_of(model, prompt, n, max_tokens, temperature=0, ignore_eos=False):
     """The tokens that each step yields. The first is the prefill's."""
     chance, max_tokens = random.Random(LAP_MARKER.sub("", prompt)), max_tokens or model.context
     length = 2 + round(model.median_length * chance.lognormvariate(0, model.length_spread))
@@ -76,7 +77,7 @@ def steps_of(model, prompt, n, max_tokens, temperature=0):
         length, hits = max_tokens, model.runaway_acceptance or max(hits, 0.9)
     elif kind > 1 - model.curt_share:
         length = 1
-    steps, left = [1], min(length, max_tokens) - 1
+    steps, left = [1], (max_tokens if ignore_eos else min(length, max_tokens)) - 1
     faded_at = left - (model.fades_after or left)
     while left:
         hits = hits if left > faded_at else 0
@@ -91,11 +92,13 @@ class Running:
     steps: tuple
     on_step: Callable
     context: int  # tokens so far
-    uncached: int  # tokens of its prompt
+    uncached: int | None  # tokens to prefill, or None once that is done
     place: int = 0
 
 
 def prompt_of(body):
+    if "prompt" in body:
+        return "?" * CHARACTERS_PER_TOKEN * len(body["prompt"])
     return "".join(message["content"] or "" for message in body["messages"])
 
 
@@ -106,13 +109,16 @@ class Engine:
 
     def answer_to(self, body):
         limit, temperature = body.get("max_tokens"), body.get("temperature", 0)
+        if "prompt" in body:
+            seed = str(body["seed"])
+            return steps_of(self.model, seed, self.n, limit, temperature, ignore_eos=True)
         return steps_of(self.model, body["messages"][-1]["content"], self.n, limit, temperature)
 
     async def generate(self, body, on_step):
         """Calls `on_step` with each step's number of tokens, until it returns True."""
         ended, prompt = asyncio.get_running_loop().create_future(), prompt_of(body)
         length = len(prompt) // CHARACTERS_PER_TOKEN
-        cached = self._look_up(prompt, body.get("cache_salt"))
+        cached = 0 if "prompt" in body else self._look_up(prompt, body.get("cache_salt"))
         self.counts.update(prefix_cache_queries_total=length, prefix_cache_hits_total=cached)
         self.open[ended] = Running(self.answer_to(body), on_step, length, length - cached)
         if not self.task or self.task.done():
@@ -134,17 +140,30 @@ class Engine:
     async def _run(self):
         model, n, clock = self.model, self.n, asyncio.get_running_loop().time
         due = clock()  # Kept apart from the clock, so that late wake-ups do not add up.
-        while batch := list(self.open.items()):
+        while batch := self._scheduled():
             cost = model.step + n * model.per_draft + len(batch) * (1 + n) * model.per_token
             for _, request in batch:
                 cost += request.context * model.per_context_token
-                if not request.place:
+                if request.uncached is not None:
                     cost += model.prefill + request.uncached * model.per_prompt_token
+                    request.uncached = None
             due += cost * self.slowness
             await asyncio.sleep(due - clock())
             for ended, request in batch:
                 if not ended.done():
                     self._advance(ended, request)
+
+    def _scheduled(self):
+        """First come, first served. A request that is preempted must be computed again."""
+        batch, free = list(self.open.items()), self.model.kv_tokens
+        for place, (_, request) in enumerate(batch if free else ()):
+            if (free := free - request.context) < 0 and place:
+                for _, waiting in batch[place:]:
+                    if waiting.uncached is None:
+                        waiting.uncached = waiting.context
+                        self.counts["num_preemptions_total"] += 1
+                return batch[:place]
+        return batch
 
     def _advance(self, ended, request):
         tokens = request.steps[request.place]
@@ -161,7 +180,8 @@ class Engine:
 
     def metrics(self):
         drafts = {k: v for k, v in self.counts.items() if isinstance(k, int)}
-        counts = {k: self.counts[k] for k in ("generation_tokens_total", "request_success_total")}
+        totals = ("generation_tokens_total", "request_success_total", "num_preemptions_total")
+        counts = {k: self.counts[k] for k in totals}
         counts |= {k: v for k, v in self.counts.items() if str(k).startswith("prefix_cache")}
         counts["num_requests_running"] = len(self.open)
         if self.n:
@@ -193,7 +213,8 @@ def application(engine):
                 if engine.n and len(engine.open) > (engine.model.breaks_above or len(engine.open)):
                     ids = [WRONG_TOKEN] * len(ids)
                 end = {"finish_reason": reason} if sent == length else {}
-                choice = {"delta": {"content": "x"}, "token_ids": ids, **end}
+                text = {"text": "x"} if "prompt" in body else {"delta": {"content": "x"}}
+                choice = {**text, "token_ids": ids, **end}
                 await response.write(event({"choices": [choice]}))
         return response
 
@@ -205,13 +226,16 @@ def application(engine):
 
     async def score(request):
         """The target agrees with every token but the wrong one."""
-        prompt = (await request.json())["prompt"]
+        if (body := await request.json()).get("stream"):
+            return await chat(request)
+        if not engine.model.breaks_above:
+            raise web.HTTPNotFound
+        prompt = body["prompt"]
         top = {f"token_id:{prompt[-1] + 1}": -0.1, f"token_id:{WRONG_TOKEN}": -19.0}
         return web.json_response({"choices": [{"logprobs": {"top_logprobs": [top]}}]})
 
     app = web.Application()
-    if engine.model.breaks_above:
-        app.add_routes([web.post("/v1/completions", score)])
+    app.add_routes([web.post("/v1/completions", score)])
     app.add_routes([web.post("/v1/chat/completions", chat), web.get("/metrics", metrics)])
     app.add_routes([web.get("/health", version), web.get("/version", version)])
     return app

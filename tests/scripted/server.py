@@ -148,6 +148,8 @@ class Handler(socketserver.StreamRequestHandler):
             crash()
         elif self.path == "/v1/chat/completions":
             self.chat(body)
+        elif body.get("stream"):
+            self.chat(body | {"messages": [{"role": "user", "content": "Go on."}]})
         elif self.path == "/tokenize":
             self.reply({"count": SCRIPT.get("prompt_tokens", 3), "max_model_len": 4096})
         elif self.path == "/detokenize":
