@@ -49,6 +49,27 @@ def test_the_server_runs_no_larger_batch_than_the_curve_measures(project, keys, 
     assert locked(project, **keys).serve.get("max_num_seqs") == sequences
 
 
+@pytest.mark.parametrize(
+    ("load", "surveyed"),
+    [
+        ({"concurrency": [32, 128]}, [32, 128]),
+        ({"concurrency": [32, 128], "max_tokens": 1025}, [32, 128]),
+        ({"concurrency": [32, 128], "max_tokens": 1024}, []),
+        ({"concurrency": [1, 32, 128], "max_tokens": 1024}, [1, 32]),
+        ({"concurrency": [1, 32, 128], "prompts": 512}, []),
+        ({"concurrency": [1, 32, 128], "survey": False}, []),
+    ],
+)
+def test_a_stated_concurrency_is_surveyed_where_answers_may_be_long_or_slow(
+    project, load, surveyed
+):
+    rows = (json.dumps({"prompt": f"What follows {number}?"}) for number in range(600))
+    project.write("log.jsonl", "\n".join(rows))
+    workloads = workloads_of(locked(project, dataset="./log.jsonl", load=load))
+
+    assert [one.concurrency for one in workloads if one.survey] == surveyed
+
+
 def sweep(version, **keys):
     image = f"vllm/vllm-openai-rocm:v{version}"
     return {"image": image, "n": [1, 2, 3], "load": {"concurrency": 4}, **keys}

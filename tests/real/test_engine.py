@@ -21,7 +21,7 @@ from specctl.experiment.pacing import PassPlan
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Samples
 from specctl.experiment.slices import by_turn
-from specctl.measure.bodies import request_bodies
+from specctl.measure.bodies import Bodies, request_bodies
 from specctl.measure.client import Client
 from specctl.measure.divergence import Comparer
 from specctl.measure.passes import timed_pass
@@ -205,3 +205,13 @@ def test_servers_measured_by_url_agree_with_the_same_settings_booted(
     assert ours[3]["mean_accepted_length"] == pytest.approx(theirs[3]["mean_accepted_length"])
     assert ours[3]["per_position"] == pytest.approx(theirs[3]["per_position"])
     assert ours[3]["mean_accepted_length"] > 1
+
+
+def test_a_slot_that_opens_within_an_answer_goes_on_with_that_answer(server):
+    bodies = Bodies(workload(1, 40, 1), [Request([{"role": "user", "content": PROMPTS[0]}])])
+    with Client(server.socket) as client:
+        (whole,) = client.chat([bodies(0)], 1)
+        (rest,) = client.chat([bodies.continued(0, whole.prompt_ids + whole.token_ids[:15], 25)], 1)
+
+    assert (rest.error, rest.token_ids) == (None, whole.token_ids[15:])
+    assert 0 < len(rest.gaps) < rest.chunks

@@ -1,0 +1,123 @@
+"""A short timed pass must hold the batch that a deployment's steady state has."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.simulation import (
+    SimulatedClient,
+    boot,
+    default_curve,
+    long_run,
+    measurement,
+    results_of,
+    setting,
+    trial,
+    workload,
+)
+from specctl.experiment.request import Request
+from specctl.experiment.samples import Answer, Samples
+from specctl.loads import load_of
+from specctl.loads.window import under_way
+from specctl.measure.bodies import Completion
+from tests.scripted.batching import Engine, Model
+
+N = 4
+PROMPTS = [f"Prompt {number}" for number in range(256)]
+LONG_TAILED = Model(length_spread=0.5, runaway_share=0.02, context=4000, per_context_token=1e-7)
+AT_16 = workload(16, len(PROMPTS), max_tokens=None, survey=64)
+
+
+def behind_a_gateway(status):
+    """A load and its passes, where a gateway answers /v1/completions with this status."""
+
+    class Gateway(SimulatedClient):
+        async def send(self, body, is_enough=None):
+            if status and isinstance(body, Completion):
+                return Answer(error=f"HTTP {status}", status=status)
+            return await super().send(body, is_enough)
+
+    model = replace(LONG_TAILED, context=6000)
+    load = AT_16.model_copy(update={"concurrency": 32, "max_seconds": 60})
+    survey = boot(model, 0, workload(64, len(PROMPTS), max_tokens=None, survey=64), PROMPTS)[:1]
+    passes = trial(lambda loop: Gateway(Engine(model, 0), loop), load, PROMPTS, known=survey)
+    return load, passes
+
+
+def test_rare_long_answers_slow_the_whole_batch_as_in_a_long_run():
+    results, _ = default_curve(LONG_TAILED, N, PROMPTS, points=[4, 16, 64])
+    young = replace(LONG_TAILED, context=200)
+
+    for (n, concurrency), result in results.items():
+        truth = LONG_TAILED.true_speed(PROMPTS, n, concurrency, None)
+        assert result.tokens_per_s == pytest.approx(truth, rel=0.05), (n, concurrency)
+    assert long_run(LONG_TAILED, N, 16, PROMPTS) == pytest.approx(results[N, 16].tokens_per_s, 0.05)
+    assert young.true_speed(PROMPTS, 0, 64, None) > 1.25 * results[0, 64].tokens_per_s
+
+
+@pytest.mark.parametrize("slots", [1, 5, 256])
+def test_the_slots_open_with_as_many_tokens_as_an_average_step_holds(slots):
+    survey = boot(LONG_TAILED, 0, AT_16, PROMPTS)[0]
+    order = range(len(PROMPTS) - 1, -1, -1)
+    starts = under_way(survey, slots, order)
+    usual = sum(n * (n - 1) / 2 for n in survey.tokens) / sum(survey.tokens)
+
+    assert sum(len(one.token_ids) for one in starts) / slots == pytest.approx(usual, abs=1)
+    assert all(len(s.token_ids) < s.tokens == survey.tokens[order[s.place]] for s in starts)
+
+
+def test_its_parts_fill_every_slot_once_and_nothing_of_an_answer_is_stored():
+    survey, timed = boot(LONG_TAILED, 0, AT_16, PROMPTS)
+    spans = Samples([timed], False, 16)
+
+    assert 0 < timed.ttft.count(0) <= 16
+    assert spans.tokens == pytest.approx(timed.window.generated, rel=0.02)
+    assert timed.seconds < timed.wall_seconds
+    assert survey.token_ids
+    assert "token_ids" not in json.loads(survey.model_dump_json())
+
+
+@pytest.mark.parametrize(("status", "is_said"), [(None, False), (404, True)])
+def test_behind_a_gateway_that_allows_only_chat_the_light_batch_is_named(status, is_said):
+    load, passes = behind_a_gateway(status)
+    (result,) = results_of([measurement(setting(0, 0), 0, 1, load, passes)])
+
+    assert passes[1].errors == []
+    assert ("short-contexts" in [found.code for found in result.findings]) == is_said
+
+
+def test_a_failed_request_ends_it():
+    assert set(behind_a_gateway(500)[1][1].errors) == {"HTTP 500"}
+
+
+def test_a_sample_of_long_answers_is_less_certain_in_a_batch():
+    model = replace(LONG_TAILED, context=8000, per_context_token=0)
+    loads = [AT_16.model_copy(update={"concurrency": slots}) for slots in (1, 64)]
+    alone, batched = (
+        load_of(load).speed([Samples(boot(model, 0, load, PROMPTS), False, load.concurrency)])
+        for load in loads
+    )
+
+    assert alone.half_width() < 0.01
+    assert batched.half_width() > 0.1
+
+
+@pytest.mark.parametrize("concurrency", [1, 16])
+def test_long_conversations_get_the_speed_that_timing_every_request_gives(concurrency):
+    def turn(number):
+        session, turns = divmod(number, 6)
+        text = f"Session {session}. " + "word " * 800
+        messages = [{"role": "user", "content": f"{text}{at}"} for at in range(turns + 1)]
+        return Request(messages, turn=turns + 1)
+
+    model = Model(per_prompt_token=0.00005, per_context_token=1e-7, length_spread=0.4)
+    prompts, keys = [*map(turn, range(384))], {"shares_prefixes": True, "every_prompt": True}
+    loads = [workload(concurrency, 384, survey=survey, **keys) for survey in (64, None)]
+    projected, timed = (
+        results_of([measurement(setting(0, 0), 0, 1, load, boot(model, 0, load, prompts))])[0]
+        for load in loads
+    )
+
+    assert projected.tokens_per_s == pytest.approx(timed.tokens_per_s, rel=0.05)
+    assert projected.prefix_cache_hit_rate == pytest.approx(timed.prefix_cache_hit_rate, abs=0.05)
