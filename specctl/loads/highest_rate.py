@@ -34,7 +34,7 @@ from specctl.loads.arrival_rate import ArrivalRate, arrival_findings, rate_point
 from specctl.loads.attainment import attainment, binding_limit
 from specctl.loads.base import Boots, Context, Load, Paced, Rule, Traffic
 from specctl.loads.runaways import runaway_findings
-from specctl.loads.sampling import drawn
+from specctl.loads.sampling import GOLDEN, drawn
 from specctl.loads.survey import survey_goes_on, survey_plan
 from specctl.methods.flags import parallel_size, whole_number
 
@@ -54,7 +54,6 @@ _SUSTAINED = _Stage(step=1.07, growth=1.07, resolution=1.1, most=8, time=1 / 4, 
 _MISSES = 5  # A sustained pass has enough requests that the `slo` allows so many.
 _ALONE = 0.15  # open requests on average, below which a lower rate is no faster
 _IMPRECISE = 0.15
-_GOLDEN = 0.382  # of the prompts lie between two rounds' starts, which spreads any number evenly
 _NEARLY_FULL = 0.7  # of max_num_seqs
 
 
@@ -220,7 +219,7 @@ class RateSearch:
         """Within a round, every setting gets the same prompts and the same arrivals."""
         if not self.passes:
             return survey_plan(self.workload, self.context, prompts)
-        conversations, share = conversation_ranges(prompts), _GOLDEN * (self.context.round - 1) % 1
+        conversations, share = conversation_ranges(prompts), GOLDEN * (1 - self.context.round) % 1
         first = conversations[int(len(conversations) * share)].start
         return PassPlan(self.workload, [*prompts[first:], *prompts[:first]], self._next_pacing())
 

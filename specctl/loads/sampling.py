@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from specctl.experiment.estimate import Estimate
 from specctl.experiment.samples import Answer, Pass
 
+GOLDEN = (5**0.5 - 1) / 2  # Its multiples, modulo 1, are spread evenly however few are taken.
 _MOST_BLOCKS, _FEWEST_BLOCKS = 24, 6
 
 Totals = NDArray[np.float64]  # a row for each prompt: its tokens, and its seconds

@@ -23,8 +23,9 @@ from specctl.loads import sampling
 from specctl.loads.base import Boots, Context, Paced, Rule, Traffic
 from specctl.loads.concurrency import FixedConcurrency
 from specctl.loads.projection import Projection, charged_by_context, mean_context, slowdown
+from specctl.loads.sampling import GOLDEN
 from specctl.loads.survey import MOST_PROMPTS, at_full_load, survey_goes_on, survey_plan
-from specctl.loads.window import GOLDEN, Window, under_way
+from specctl.loads.window import Window, under_way
 
 _REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 4, 4, 3
 _LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`

@@ -16,8 +16,8 @@ import numpy as np
 from specctl.experiment.pacing import UnderWay
 from specctl.experiment.samples import Answer, Pass
 from specctl.loads.base import Paced, Traffic
+from specctl.loads.sampling import GOLDEN
 
-GOLDEN = (5**0.5 - 1) / 2  # Its multiples, modulo 1, are spread evenly however few are taken.
 _SETTLING_CHUNKS = 16  # for each slot, after the opening's prefills
 _FIRST_LAP = -1000  # Each slot opens in a lap of its own, so that no two share an answer's cache.
 
