@@ -35,6 +35,10 @@ class Conduct(Model):
     profile: bool
     stops_collapse: bool  # unless the recipe waives it
 
+    def shareable(self, error_text: str) -> str:
+        """A server's complaint can quote the prompt."""
+        return error_text.partition(":")[0] if self.private else secrets.redact(error_text)
+
 
 class ServerKit(Conduct):
     """The engine, weights and secrets that a run's servers are started with."""

@@ -3,19 +3,17 @@
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
 from specctl.analysis.guards import can_collapse, collapse, has_collapsed
 from specctl.analysis.pass_guards import disturbances
-from specctl.analysis.quality.graders import Grading
 from specctl.common.errors import InputError
 from specctl.common.files import link_or_copy
 from specctl.common.findings import Finding, error, note, warning
 from specctl.common.progress import log
-from specctl.common.secrets import redact
 from specctl.datasets.stored import stored_prompts
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Pass
@@ -25,27 +23,19 @@ from specctl.loads.base import Context, Rule
 from specctl.loads.runaways import Runaways
 from specctl.measure import passes, untimed
 from specctl.measure.client import Client, RequestFailed
-from specctl.measure.divergence import NotANumber
 from specctl.measure.passes import Abandoned, Hopeless
 from specctl.methods.schedules import tier_at
 from specctl.planning.boots import Boot
 from specctl.planning.command import PROFILES
-from specctl.planning.workloads import SURVEY_SLOTS
-from specctl.record.folder import GREEDY_PASS, Measurement, RunFolder, save_answers, save_pass
+from specctl.record.folder import Measurement, RunFolder, save_pass
 from specctl.record.model import Outcome
 from specctl.runner.boot.curves import Curves
 from specctl.runner.boot.histories import with_history
 from specctl.runner.boot.kit import Session
-from specctl.runner.boot.output_check import OutputCheck
 from specctl.runner.boot.references import References
+from specctl.runner.boot.trial_checks import TrialChecks
 
 _TRIES = 3
-_BATCH_REQUESTS_PER_SLOT, _BATCH_TOKENS = 2, 256
-_NOT_A_NUMBER = error(
-    "nan-logprobs",
-    "Its log-probabilities are NaN.",
-    "Its answers are invalid. Try another dtype, attention backend or vLLM version.",
-)
 
 
 def prompts_for(folder: Path, workload: Workload) -> list[Request]:
@@ -91,19 +81,19 @@ class Trial:
 
     def run(self) -> Outcome:
         began, workload, original = time.monotonic(), self.workload, self._original()
+        kit = self.invocation.kit
         self._outcome = outcome = Outcome(workload=workload, ok=False)
         prompts = prompts_for(self.invocation.prompts, workload)
         try:
             self._prompts = with_history(self.invocation, self.boot, workload, prompts, self.client)
         except RequestFailed as failure:
-            message = f"The earlier turns were not answered: {self._shareable(str(failure))}"
+            message = f"The earlier turns were not answered: {kit.shareable(str(failure))}"
             outcome.findings.append(error("requests-failed", message, "See the baseline's log."))
             return outcome
         self._references = references = References(self.invocation.scratch)
-        self._output = output = OutputCheck(
-            self.boot, workload, self._prompts, references, original
+        self._checks = checks = TrialChecks(
+            kit, self.boot, workload, self._prompts, self.client, self.folder, references, original
         )
-        self._grading = Grading(workload, self._prompts)
         self._baseline = cache(self._baseline_passes)
         self._rule = rule = self._stopping_rule(original)
         opens_with_survey = rule.next_pass(self._prompts).is_survey
@@ -126,14 +116,13 @@ class Trial:
             self.shared.curves.note(workload, rule.passes)
             references.offer_passes(self.boot, workload, rule.passes)
         if not (earlier or self.boot.scan):  # A scan's choice is checked on its ordinary boot.
-            self._check(output, original)
+            checks.score(outcome, self._baseline() or self.passes)
         if opens_with_survey and not earlier:
             kept = rule.passes[0], self.folder, outcome.model_copy(deep=True)
             self.shared.surveys[survey_key] = kept
-        is_compared = output.has_greedy and not workload.survey
-        if (workload.concurrency or 0) > SURVEY_SLOTS and not (is_compared or self.boot.scan):
-            self._check_large_batch()
-        if self.invocation.kit.profile and self.boot.round == 1:
+        if not self.boot.scan:
+            checks.compare_in_a_large_batch(outcome)
+        if kit.profile and self.boot.round == 1:
             self._profile()
         if workload.curve:
             self._baseline()  # Once it has handed on its passes, it has decided.
@@ -164,56 +153,6 @@ class Trial:
     def _failed(self, problem: Finding) -> Outcome:
         findings = [problem, *self._outcome.findings]
         return Outcome(workload=self.workload, ok=False, findings=findings)
-
-    def _check(self, output: OutputCheck, original: Measurement | None) -> None:
-        outcome, private = self._outcome, self.invocation.kit.private
-        try:
-            greedy = output if output.has_greedy else self._greedy_check(original)
-            outcome.against_baseline, outcome.against_original = greedy.score(self.client, private)
-        except NotANumber:
-            outcome.findings.append(_NOT_A_NUMBER)
-        else:
-            outcome.sampling = test = output.test_sampling(self.client)
-            if test and test.problem:
-                test.problem = self._shareable(test.problem)
-        outcome.grades = self._grading.grades
-        outcome.findings += self._grading.findings(private)
-
-    def _greedy_check(self, original: Measurement | None) -> OutputCheck:
-        """Sampled answers cannot be compared token for token, so a few greedy ones are added.
-
-        They may run as long as the baseline's longest, since some faults need a long context.
-        """
-        served = Runaways.after((self._baseline() or self.passes)[:1]).longest
-        workload, prompts, answers = untimed.greedy_answers(
-            self.client, self.workload, self._prompts, max(served, untimed.GREEDY_TOKENS)
-        )
-        kept = list(map(untimed.as_stored, answers))
-        self._outcome.greedy_hashes = ["" if a.error else passes.answer_hash(a) for a in kept]
-        if not self.invocation.kit.private:
-            save_answers(self.folder, GREEDY_PASS, [replace(one, error=None) for one in kept])
-        original = original if original and original.outcome.greedy_hashes else None
-        check = OutputCheck(self.boot, workload, prompts, self._references, original)
-        check.add(1, answers)
-        return check
-
-    def _check_large_batch(self) -> None:
-        """It runs other graphs and kernels, so greedy answers are compared in such a batch too."""
-        count, outcome = _BATCH_REQUESTS_PER_SLOT * self.workload.at_once, self._outcome
-        # With another seed, its reference answers are kept apart from the trial's own.
-        batch = self.workload.model_copy(update={"survey": None, "seed": self.workload.seed + 1})
-        workload, prompts, answers = untimed.greedy_answers(
-            self.client, batch, self._prompts, _BATCH_TOKENS, count
-        )
-        check = OutputCheck(self.boot, workload, prompts, self._references, None)
-        check.add(1, answers)
-        try:
-            found, _ = check.score(self.client, self.invocation.kit.private)
-        except NotANumber:
-            outcome.findings.append(_NOT_A_NUMBER)
-            return
-        earlier = outcome.against_baseline
-        outcome.against_baseline = earlier + found if earlier and found else earlier or found
 
     def _baseline_passes(self) -> list[Pass]:
         is_baseline = self.boot.setting.is_baseline
@@ -255,7 +194,7 @@ class Trial:
         is_checked = number == 1 or not rule.passes[0].is_survey
         if number == 1 and not answers and self.client.is_healthy():
             answers = untimed.first_answers(self.client, self.workload, self._prompts)
-        timed.errors = [self._shareable(text) for text in timed.errors]
+        timed.errors = [self.invocation.kit.shareable(text) for text in timed.errors]
         is_kept = is_checked and not self.invocation.kit.private
         objection = self.after_pass(timed)
         save_pass(self.folder, number, timed, answers if is_kept else None)
@@ -263,8 +202,7 @@ class Trial:
             return problem
         rule.passes.append(timed)
         if is_checked and answers and not self.boot.scan:
-            self._output.add(number, answers)
-            self._grading.add(answers)
+            self._checks.add(number, answers)
         return None
 
     def _undisturbed_pass(
@@ -306,16 +244,12 @@ class Trial:
             (one for one in reversed(originals) if one.unit == wanted and one.outcome.ok), None
         )
 
-    def _shareable(self, error_text: str) -> str:
-        # A server's complaint can quote the prompt.
-        return error_text.partition(":")[0] if self.invocation.kit.private else redact(error_text)
-
     def _profile(self) -> None:
         outcome, problem = self._outcome, "The profiler wrote no trace."
         try:
             untimed.profiled_pass(self.client, self.workload, self._prompts)
         except RequestFailed as failure:
-            problem = f"The profiler failed: {self._shareable(str(failure))}"
+            problem = f"The profiler failed: {self.invocation.kit.shareable(str(failure))}"
         for trace in sorted((self.server_folder / PROFILES).glob("*")):
             kept = self.folder / PROFILES / trace.name
             kept.parent.mkdir(exist_ok=True)
