@@ -300,7 +300,7 @@ MEASURING: Meanings = {
         "The [timed batch](method.md#the-default-curve) held much less context than it would in "
         "service"),
     "answers-cut": ("warning, note",
-        "Answers that would be graded were cut off by `max_tokens` (a warning if more than a "
+        "Answers that would be graded were cut off before their end (a warning if more than a "
         "fifth were)"),
     "schema-unusable": ("warning",
         "A tool's or `response_format`'s schema is broken or refers to another file, so any JSON"

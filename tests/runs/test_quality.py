@@ -74,6 +74,20 @@ def test_broken_tool_calls_fail_the_run_and_are_never_advised(cli, scripted, pro
     assert "worse -> worse" in cli("diff", "latest~1", "latest").out
 
 
+@pytest.mark.parametrize(
+    ("max_tokens", "cause", "fix"),
+    [(12, "by max_tokens.", "load.max_tokens"), (None, "by max_model_len,", "raise max_model_len")],
+)
+def test_answers_that_were_cut_off_name_their_limit(cli, scripted, prompts, max_tokens, cause, fix):
+    prompts(lambda i: {"reference": "1"})
+    scripted.script(context=12, replies={"number 0.": [{"content": "1"}]})
+    run = cli("apply", scripted(n=2, load={"max_tokens": max_tokens}), "--json").json
+    (found,) = (one for one in by_n(run)[2]["findings"] if one["code"] == "answers-cut")
+
+    assert f"11 of 12 answers were cut off {cause}" in found["message"]
+    assert fix in found["fix"]
+
+
 def test_a_private_run_has_marks_and_no_answers(cli, scripted, prompts):
     asked = {"response_format": {"type": "json_object"}}
     prompts(lambda i: {"shaping": asked} if i < 4 else {"reference": str(i % 4)})
