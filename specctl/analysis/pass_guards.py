@@ -5,6 +5,7 @@ from specctl.experiment.samples import Pass
 from specctl.record.folder import Measurement
 
 _SATURATED = 0.8  # of one core
+_LAGGING = 1.1  # steps in a chunk. vLLM merges the steps that its API server has not yet sent.
 _CACHE_HITS_WORTH_A_NOTE = 0.1
 _CACHE_HITS_GROWTH = 0.2
 _ENDLESS = 10**9  # tokens, for an answer with no limit
@@ -81,6 +82,13 @@ def disturbances(passes: list[Pass]) -> Findings:
         yield warning("kernel-compiled", message, "Raise load.warmup, and apply again.")
 
 
+def _api_server_lags(measured: Measurement, passes: list[Pass]) -> bool:
+    """A `stream_interval` merges steps too, and that of a running server is not known."""
+    boot = measured.boot
+    is_merged = any(timed.steps_per_chunk > _LAGGING for timed in passes)
+    return is_merged and bool(boot.argv) and boot.setting.serve.get("stream_interval", 1) == 1
+
+
 def _strained(measured: Measurement) -> Findings:
     """The figures hold, but for a client, cache or machine that a deployment may not have."""
     passes = [timed for timed in measured.samples.timed if not timed.is_overloaded]
@@ -88,6 +96,12 @@ def _strained(measured: Measurement) -> Findings:
     if busiest > _SATURATED:
         message = f"The load client used over {_SATURATED:.0%} of a core, and may limit the speed."
         yield warning("client-saturated", message, "Lower the load, or use a faster CPU.")
+    elif _api_server_lags(measured, passes):
+        message = (
+            "vLLM's API server fell behind its engine, so this figure depends on the host's CPU."
+        )
+        fix = "Raise `api_server_count` under `serve`, and apply again."
+        yield warning("api-server-saturated", message, fix)
     if any(timed.counters.preemptions for timed in passes):
         message = "The KV cache ran out, so vLLM preempted requests and recomputed them."
         yield warning("preempted", message, "Lower the load, or raise gpu_memory_utilization.")

@@ -256,6 +256,8 @@ MEASURING: Meanings = {
         "There were too few requests to tell whether enough of them met the `slo`"),
     "cache-hits": ("warning, note", "Prompts were served from the prefix cache"),
     "client-saturated": ("warning", "The load client used most of a core, or sent requests late"),
+    "api-server-saturated": ("warning",
+        "vLLM's API server process could not stream tokens as fast as the engine made them"),
     "preempted": ("warning", "The KV cache ran out, and requests were recomputed"),
     "gpu-busy": ("warning", "A GPU was in use before the boot"),
     "neighbours": ("note", "Other servers ran on the machine at the same time"),

@@ -144,7 +144,7 @@ class Pass(Stored):
     cut: int | None = None  # answers that did not end by themselves
     aborted: list[int] = []  # the places of those that specctl cut short
     gaps: list[float] = []  # seconds between chunks: up to 1,000 evenly spaced quantiles
-    steps_per_chunk: float = 1  # above 1 where vLLM merged steps for a reader that lagged
+    steps_per_chunk: float = 1  # above 1 where vLLM merged steps because its API server lagged
     is_survey: bool = False  # Its times count only through `loads.survey.at_full_load`.
     # A survey's answers, from which the same boot's later passes start. They are never stored.
     token_ids: SkipJsonSchema[list[Any]] = Field([], exclude=True, repr=False)

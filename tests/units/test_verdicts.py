@@ -89,10 +89,26 @@ def test_speculation_that_spoils_the_prefix_cache_is_named_and_fails_the_gate(hi
     assert (gate_runs(with_hits(95), after).verdict == "regressed") == is_lost
 
 
+def found_in(second_pass, argv=("vllm", "serve"), serve=None):
+    lists = {"tokens": [16], "ttft": [0.1], "latency": [1.0], "answer_hashes": ["a"]}
+    counters = Counters(requests=1, generated=16, cache_queries=100, cache_hits=0)
+    clean = Pass(seconds=1, client_cpu_seconds=0.1, counters=counters, **lists)
+    measured = SimpleNamespace(
+        passes=(passes := [clean, clean.model_copy(update=second_pass)]),
+        samples=Samples(passes, False, 1),
+        boot=SimpleNamespace(beside=[], argv=argv, setting=SimpleNamespace(serve=serve or {})),
+        outcome=SimpleNamespace(workload=workload(1, 16, 1)),
+    )
+    return [found.code for found in pass_guards(measured)]
+
+
 @pytest.mark.parametrize(
     ("second_pass", "code"),
     [
         ({}, None),
+        ({"steps_per_chunk": 1.02}, None),
+        ({"steps_per_chunk": 1.2}, "api-server-saturated"),
+        ({"steps_per_chunk": 1.2, "client_cpu_seconds": 0.9}, "client-saturated"),
         ({"client_cpu_seconds": 0.9}, "client-saturated"),
         ({"counters": Counters(cache_queries=100, cache_hits=86)}, "cache-hits"),
         ({"counters": Counters(preemptions=3)}, "preempted"),
@@ -106,17 +122,12 @@ def test_speculation_that_spoils_the_prefix_cache_is_named_and_fails_the_gate(hi
     ],
 )
 def test_what_disturbs_a_pass_is_found(second_pass, code):
-    lists = {"tokens": [16], "ttft": [0.1], "latency": [1.0], "answer_hashes": ["a"]}
-    counters = Counters(requests=1, generated=16, cache_queries=100, cache_hits=0)
-    clean = Pass(seconds=1, client_cpu_seconds=0.1, counters=counters, **lists)
-    measured = SimpleNamespace(
-        passes=(passes := [clean, clean.model_copy(update=second_pass)]),
-        samples=Samples(passes, False, 1),
-        boot=SimpleNamespace(beside=[]),
-        outcome=SimpleNamespace(workload=workload(1, 16, 1)),
-    )
+    assert found_in(second_pass) == ([code] if code else [])
 
-    assert [found.code for found in pass_guards(measured)] == ([code] if code else [])
+
+@pytest.mark.parametrize("server", [{"serve": {"stream_interval": 4}}, {"argv": []}])
+def test_steps_that_may_be_merged_on_purpose_are_no_lag(server):
+    assert found_in({"steps_per_chunk": 4}, **server) == []
 
 
 def test_a_schedule_covers_every_batch_size_from_one():
