@@ -76,6 +76,11 @@ class Workload(Model):
         return self.max_seconds or _USUAL_SECONDS
 
     @property
+    def has_seeds(self) -> bool:
+        """Whether its timed requests do. They need none where a survey supplies the answers."""
+        return not self.survey
+
+    @property
     def is_batched(self) -> bool:
         """Whether the answers that are checked shared their batches."""
         return (self.survey or self.at_once) > 1

@@ -49,7 +49,8 @@ class SurveyedConcurrency(FixedConcurrency):
         return self._projected(samples)[0]
 
     def times_timed(self, samples: Samples) -> int:
-        return len(_timed_passes(samples.passes, self.workload.at_once, self.workload.survey)) or 1
+        times_survey = _may_time(samples.passes[0], self.workload)
+        return len(_timed_passes(samples.passes, self.workload.at_once, times_survey)) or 1
 
     def speed(self, boots: Boots) -> Estimate | None:
         return sampling.throughput(self._timed(boots), None, 1) * self._timing_error(boots)
@@ -85,26 +86,32 @@ class SurveyedConcurrency(FixedConcurrency):
         return [[charged_by_context(one, slots) for one in passes] for passes in rounds]
 
     def _projected(self, samples: Samples) -> tuple[Samples, Estimate]:
-        return _project(samples, self.workload.at_once, self.workload.survey)
+        times_survey = _may_time(samples.passes[0], self.workload)
+        return _project(samples, self.workload.at_once, times_survey)
 
     def _timing_error(self, boots: Boots) -> Estimate:
         return reduce(mul, (self._projected(boot)[1] for boot in boots)) ** (1 / len(boots))
 
 
 @lru_cache(maxsize=256)  # A verdict compares the same samples hundreds of times.
-def _project(samples: Samples, slots: int, surveyed_at: int | None) -> tuple[Samples, Estimate]:
+def _project(samples: Samples, slots: int, times_survey: bool) -> tuple[Samples, Estimate]:
     """The survey with the times that it would have at this concurrency, and their error."""
     survey = samples.passes[0]
-    if not (timed := survey.is_survey and _timed_passes(samples.passes, slots, surveyed_at)):
+    if not (timed := survey.is_survey and _timed_passes(samples.passes, slots, times_survey)):
         return samples, Estimate(1)
     projection = Projection.of(timed, slots)
     return replace(samples, passes=[projection.onto(survey)]), projection.error
 
 
-def _timed_passes(passes: Sequence[Pass], slots: int, surveyed_at: int | None) -> list[Pass]:
-    """At the survey's own concurrency, most of the survey counts as one."""
+def _may_time(survey: Pass, workload: Workload) -> bool:
+    """Only at its own concurrency, and only if it is greedy, since its seeds can slow sampling."""
+    is_sampled = survey.sampled if workload.replay else workload.temperature
+    return workload.survey == workload.at_once and not is_sampled
+
+
+def _timed_passes(passes: Sequence[Pass], slots: int, times_survey: bool) -> list[Pass]:
     survey, *timed = passes
-    middle = surveyed_at == slots and at_full_load(survey, slots)
+    middle = times_survey and at_full_load(survey, slots)
     return [*timed, middle] if middle else timed
 
 
@@ -132,8 +139,10 @@ class SurveyThenSteps:
     _began: float = 0
 
     def wants_pass(self) -> bool:
-        workload = self.workload
-        return not (self.passes and _timed_passes(self.passes, workload.at_once, workload.survey))
+        if not self.passes:
+            return True
+        times_survey = _may_time(self.passes[0], self.workload)
+        return not _timed_passes(self.passes, self.workload.at_once, times_survey)
 
     def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
         if not self.passes:

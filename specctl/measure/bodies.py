@@ -22,11 +22,17 @@ class Completion(bytes):
 
 
 class Bodies:
-    """Numbers past the last prompt go round again, and negative ones count back from it."""
+    """Numbers past the last prompt go round again, and negative ones count back from it.
 
-    def __init__(self, workload: Workload, prompts: Sequence[Request], number: int = 0) -> None:
+    Seeds make sampled answers repeatable. But vLLM's V1 runner samples seeded requests one by one,
+    and without its FlashInfer or AITER kernel, so requests that are only timed should have none.
+    """
+
+    def __init__(
+        self, workload: Workload, prompts: Sequence[Request], number: int = 0, seeded: bool = True
+    ) -> None:
         self._workload, self._prompts, self._salt = workload, prompts, uuid.uuid4().hex
-        self._first_seed = workload.seed + number * _SEED_STRIDE
+        self._first_seed, self._seeded = workload.seed + number * _SEED_STRIDE, seeded
         self.conversations = conversation_ranges(prompts)
         self._starts = [turns.start for turns in self.conversations]
         limits = [workload.sampling_of(prompt)["max_tokens"] for prompt in prompts]
@@ -54,7 +60,8 @@ class Bodies:
         """Its prompt, and the keys that chat and plain completions share."""
         lap, place = divmod(index, len(self._prompts))
         prompt, workload = self._prompts[place], self._workload
-        sampling = {"seed": abs(self._first_seed + index), **workload.sampling_of(prompt)}
+        seed = {"seed": abs(self._first_seed + index)} if self._seeded else {}
+        sampling = seed | workload.sampling_of(prompt)
         if limits := [*filter(None, (sampling.pop("max_tokens"), max_tokens))]:
             sampling["max_tokens"] = min(limits)
         # A repeat finds in the prefix cache what it shares with others, and never its own copy.
@@ -88,7 +95,11 @@ class Bodies:
 
 
 def request_bodies(
-    workload: Workload, prompts: Sequence[Request], number: int = 0, max_tokens: int | None = None
+    workload: Workload,
+    prompts: Sequence[Request],
+    number: int = 0,
+    max_tokens: int | None = None,
+    seeded: bool = True,
 ) -> list[bytes]:
-    body = Bodies(workload, prompts, number)
+    body = Bodies(workload, prompts, number, seeded)
     return [body(index, max_tokens) for index in range(len(prompts))]

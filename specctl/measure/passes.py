@@ -44,7 +44,7 @@ def timed_pass(
     """
     workload, prompts, watch = plan.workload, plan.prompts, runaways or Runaways()
     reader, edges = CounterReader(client), list[Counters]()
-    bodies = Bodies(workload, prompts, number)
+    bodies = Bodies(workload, prompts, number, workload.has_seeds)
 
     async def at_edge() -> None:
         edges.append(await reader.now())

@@ -22,7 +22,8 @@ def warm_up(client: Client, workload: Workload, prompts: Sequence[Request]) -> N
     if workload.warmup:
         count = max(workload.warmup, workload.concurrency or 1)
         chosen = [prompts[index % len(prompts)] for index in range(count)]
-        client.chat(request_bodies(workload, chosen, 0, SHORT_ANSWER), workload.at_once)
+        bodies = request_bodies(workload, chosen, 0, SHORT_ANSWER, workload.has_seeds)
+        client.chat(bodies, workload.at_once)
 
 
 def first_answers(client: Client, workload: Workload, prompts: Sequence[Request]) -> list[Answer]:
@@ -62,7 +63,8 @@ def as_stored(greedy: Answer) -> Answer:
 
 def profiled_pass(client: Client, workload: Workload, prompts: Sequence[Request]) -> None:
     """One short batch: traces grow by megabytes a step."""
-    bodies = request_bodies(workload, prompts[: workload.at_once], 0, SHORT_ANSWER)
+    batch = prompts[: workload.at_once]
+    bodies = request_bodies(workload, batch, 0, SHORT_ANSWER, workload.has_seeds)
     client.post("/start_profile", {})
     client.chat(bodies, workload.at_once)
     client.post("/stop_profile", {})

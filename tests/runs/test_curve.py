@@ -32,6 +32,20 @@ def test_all_settings_share_the_baseline_s_points_and_are_then_reused(cli, scrip
     assert {r["concurrency"] for r in more["results"]} == {1, 4}
 
 
+@pytest.mark.parametrize("own_seed", [None, 7])
+def test_timed_requests_have_no_seed_but_their_row_s(cli, scripted, own_seed):
+    rows = ({"prompt": f"Question {i}", "seed": own_seed, "max_tokens": 20} for i in range(8))
+    (scripted.folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    recipe = scripted(method="none", n=None, dataset="./log.jsonl", load=DEFAULTS)
+    run = cli("apply", recipe, "--json").json
+    sampled = [one for one in scripted.requests() if one["temperature"] and one["max_tokens"] == 20]
+    survey, timed = sampled[:8], sampled[8:]
+
+    assert len({one["seed"] for one in survey}) == (1 if own_seed else 8)
+    assert {one.get("seed") for one in timed} == {own_seed}
+    assert "seeded-sampling" not in str(run)
+
+
 def test_the_server_s_sampling_is_used_and_greedy_output_is_still_checked(cli, scripted):
     generation = {"temperature": 0.7, "top_k": 20}
     (scripted.folder / "target/generation_config.json").write_text(json.dumps(generation))

@@ -110,7 +110,7 @@ class Engine:
     def answer_to(self, body):
         limit, temperature = body.get("max_tokens"), body.get("temperature", 0)
         if "prompt" in body:
-            seed = str(body["seed"])
+            seed = f"{len(body['prompt'])} {limit}"
             return steps_of(self.model, seed, self.n, limit, temperature, ignore_eos=True)
         return steps_of(self.model, body["messages"][-1]["content"], self.n, limit, temperature)
 

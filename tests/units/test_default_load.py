@@ -99,6 +99,12 @@ def test_the_survey_times_its_own_concurrency_unless_answers_are_long_or_all_ali
     assert_true(results, model, PROMPTS)
 
 
+def test_a_sampled_survey_is_not_timed_since_it_has_seeds():
+    load = workload(64, survey=64, temperature=1)
+
+    assert len(boot(Model(length_spread=0.5), 0, load, PROMPTS)) == 2
+
+
 def test_a_disturbed_survey_is_not_timed():
     model, load = Model(length_spread=0.5), workload(64, survey=64)
     (survey,) = boot(model, 0, load, PROMPTS)
@@ -121,7 +127,7 @@ def test_a_survey_ends_once_it_is_precise_and_no_rare_answer_can_be_long(keys, i
         Model(median_length=10, length_spread=0.3),
         [*PROMPTS, *map(str.upper, PROMPTS)],
     )
-    (survey,) = boot(model, 0, workload(64, **{"survey": 64, "max_tokens": 16} | keys), prompts)
+    survey, *_ = boot(model, 0, workload(64, **{"survey": 64, "max_tokens": 16} | keys), prompts)
 
     assert (400 < len(survey.tokens) < 600) if is_shorter else len(survey.tokens) == 1024
 
