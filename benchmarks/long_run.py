@@ -3,9 +3,10 @@
     python -m benchmarks.long_run SERVERS RECIPE [SECONDS]
 
 SERVERS is a folder of `benchmarks.warm_servers`. At a concurrency, the client follows specctl's
-trial at once, since a shared host's speed can change within minutes. It sends only ordinary chat
-requests, and in a batch it waits until even the longest answer has had time to end. At the highest
-rate, it sends `max_rate` after the run, and counts misses.
+trial at once. It sends only ordinary chat requests, and in a batch it waits until even the longest
+answer has had time to end. A shared host's speed can change meanwhile. If the probes of its CPU
+differ by over 10% between the two, specctl times the point again, and both timings are printed.
+At the highest rate, the client sends `max_rate` after the run, and counts misses.
 """
 
 import asyncio
@@ -15,32 +16,34 @@ import uuid
 from collections import defaultdict
 from dataclasses import asdict
 from itertools import count
+from math import nan
 from pathlib import Path
+from statistics import geometric_mean
 from unittest.mock import patch
 
 from benchmarks import plain_client
+from benchmarks.servers import probing
 from benchmarks.warm_servers import borrow, home_of
 from specctl.analysis.results import assess
-from specctl.loads.sampling import drawn
+from specctl.experiment.samples import Samples
+from specctl.loads import load_of
 from specctl.measure.bodies import Bodies
 from specctl.planning.command import SOCKET
-from specctl.record.folder import RunFolder
-from specctl.runner.boot.carry_out import Attempt
-from specctl.runner.boot.trial import prompts_for
+from specctl.runner.boot.trial import Trial, prompts_for
 from specctl.runner.runs.lookup import find_run
 
 FEWEST_IN_A_BATCH, LEAD_IN_ALONE = 16, 128  # requests; tokens
+SAME_HOST = 1.1  # the largest ratio of two probes
 NUMBERS = defaultdict(count)  # by server, which must not be sent the same lap twice
 
 
-def conversations(prompts, trial, socket):
-    """The prompts of the trial's first pass with its seeds, so that sampled answers are alike too.
+def conversations(prompts, workload, passes, socket):
+    """The prompts of the first pass, as ordinary chat requests.
 
     A log is sent with no cache salt, and its first lap as it is. All else gets a salt for each lap.
     """
-    workload, salt = trial.workload, uuid.uuid4().hex
-    prompts = prompts_for(prompts, workload)[: len(trial.samples[0].passes[0].tokens)]
-    bodies = Bodies(workload, prompts, 1)
+    prompts, salt = prompts_for(prompts, workload)[: len(passes[0].tokens)], uuid.uuid4().hex
+    bodies = Bodies(workload, prompts, seeded=False)
 
     def body(index):
         lap, place = divmod(index, len(prompts))
@@ -48,7 +51,7 @@ def conversations(prompts, trial, socket):
         del keys["cache_salt"], keys["return_token_ids"]
         return keys if workload.shares_prefixes else keys | {"cache_salt": f"{salt}{lap}"}
 
-    return (list(map(body, bodies.turns_of(number))) for number in NUMBERS[socket])
+    return (list(map(body, bodies.turns_of(number))) for number in NUMBERS[socket.resolve()])
 
 
 def trials_of(run):
@@ -56,50 +59,66 @@ def trials_of(run):
     return assess(run.measurements(), lock.waive, lock.slo, lock.cost)
 
 
-def keep(servers, trial, answers):
-    print(f"{trial.setting.label}, {trial.workload.label}", flush=True)
-    Path(servers, f"{trial.id}.json").write_text(json.dumps(list(map(asdict, answers))))
+def keep(servers, setting, workload, answers):
+    print(f"{setting.label}, {workload.label}", flush=True)
+    file = Path(servers, f"{setting.key}-{workload.key}.json")
+    file.write_text(json.dumps(list(map(asdict, answers))))
 
 
-def at_concurrency(servers, trial, prompts, seconds):
+def latest_timing(trial):
+    """The point as its survey and its last timed pass give it."""
+    survey, *timed = trial.passes
+    speculates, users = not trial.boot.setting.is_baseline, trial.workload.concurrency
+    return load_of(trial.workload).standing([Samples([survey, *timed[-1:]], speculates, users)])
+
+
+def at_concurrency(servers, trial, seconds):
     """A few requests may draft better or worse than the dataset, so steps are compared too."""
-    users, socket = trial.workload.concurrency, home_of(servers, trial.boots[0].boot.argv) / SOCKET
-    standing, ours = trial.load.standing(trial.samples), trial.result.tokens_per_s
-    longest = drawn(standing.passes)[:, 0].max()
+    workload, socket = trial.workload, trial.server_folder / SOCKET
+    users, longest = workload.concurrency, max(trial.passes[0].tokens)
     lead_in = longest if users >= FEWEST_IN_A_BATCH else LEAD_IN_ALONE
-    asked = conversations(prompts, trial, socket)
-    theirs, steps, answers = asyncio.run(
-        plain_client.closed_loop(socket, asked, users, lead_in, seconds)
-    )
-    keep(servers, trial, answers)
-    print(
-        f"  {ours:.0f} tokens/s against {theirs:.0f} in {len(answers)} requests: "
-        f"{ours / theirs - 1:+.1%}, or {ours / standing.tokens_per_step / steps - 1:+.1%} in steps",
-        flush=True,
-    )
+    asked = conversations(trial.invocation.prompts, workload, trial.passes, socket)
+    with probing() as probes:
+        theirs, steps, answers = asyncio.run(
+            plain_client.closed_loop(socket, asked, users, lead_in, seconds)
+        )
+    their_probe = geometric_mean(probes[-round(seconds) :])
+    keep(servers, trial.boot.setting, workload, answers)
+
+    def compare():
+        """Whether the host was as fast for both, as far as is known."""
+        ours, probe = latest_timing(trial), trial.passes[-1].cpu_probe
+        speed = ours.tokens_per_s
+        print(
+            f"  {speed:.0f} tokens/s against {theirs:.0f} in {len(answers)} requests: "
+            f"{speed / theirs - 1:+.1%}, or {speed / ours.tokens_per_step / steps - 1:+.1%} in "
+            f"steps. Probe: {1e6 * (probe or nan):.0f} against {1e6 * their_probe:.0f} µs",
+            flush=True,
+        )
+        return not probe or 1 / SAME_HOST < probe / their_probe < SAME_HOST
+
+    if not compare() and trial.time_again().ok:
+        compare()
 
 
 def at_the_highest_rate(servers, trial, prompts, seconds):
     rate, slo = trial.result.max_rate, trial.workload.slo
     socket = home_of(servers, trial.boots[0].boot.argv) / SOCKET
-    asked = conversations(prompts, trial, socket)
+    asked = conversations(prompts, trial.workload, trial.samples[0].passes, socket)
     answers = asyncio.run(plain_client.open_loop(socket, asked, rate, seconds))
-    keep(servers, trial, answers)
+    keep(servers, trial.setting, trial.workload, answers)
     met = [all(getattr(a, name) <= limit for name, limit in slo.limits.items()) for a in answers]
     print(f"  {sum(met) / len(met):.1%} of {len(met)} requests at {rate:.1f}/s met: {slo.label}")
 
 
 def main(servers, recipe, seconds=60):
-    def finish_and_check(attempt, left, outcome, finish=Attempt._finish):
-        finish(attempt, left, outcome)
-        invocation, workload = attempt.invocation, outcome.workload
-        if outcome.ok and workload.concurrency:
-            measurements = RunFolder(invocation.run).measurements()
-            own = (m for m in measurements if m.boot.id == attempt.record.id)
-            (trial,) = assess(m for m in own if m.outcome.workload.key == workload.key)
-            at_concurrency(servers, trial, invocation.prompts, float(seconds))
+    def run_and_check(trial, run=Trial.run):
+        outcome = run(trial)
+        if outcome.ok and trial.workload.concurrency:
+            at_concurrency(servers, trial, float(seconds))
+        return outcome
 
-    with patch.object(Attempt, "_finish", finish_and_check):
+    with patch.object(Trial, "run", run_and_check):
         borrow(servers, "apply", recipe, "--fresh", "--set", "load.rounds=1")
     run = find_run("latest")
     for trial in (trial for trial in trials_of(run) if trial.result.max_rate):

@@ -15,7 +15,6 @@ import os
 import shlex
 import subprocess
 import sys
-import threading
 import time
 from itertools import chain
 from pathlib import Path
@@ -23,9 +22,8 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.servers import bench_serve, with_pandas
+from benchmarks.servers import bench_serve, probing, with_pandas
 from specctl.analysis.results import assess
-from specctl.engine.interference import probe_seconds
 from specctl.loads.sampling import prompt_error
 from specctl.lock.build import Purpose
 from specctl.planning.command import inputs_of, serve_command
@@ -43,15 +41,11 @@ def stamped(command, log, env, cwd=None):
     began, lines, argv = time.monotonic(), [], list(map(str, command))
     options = {"env": env | {"PYTHONUNBUFFERED": "1"}, "cwd": cwd, "text": True}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    probes = []
-
-    def probe_the_cpu():
-        while tool.returncode is None:
-            probes.append(probe_seconds())
-            time.sleep(1)
-
-    with log.open("w") as file, subprocess.Popen(argv, **pipes, **options) as tool:
-        threading.Thread(target=probe_the_cpu, daemon=True).start()
+    with (
+        log.open("w") as file,
+        probing() as probes,
+        subprocess.Popen(argv, **pipes, **options) as tool,
+    ):
         for line in chain(tool.stdout, ["\n"]):
             lines.append((time.monotonic() - began, line))
             print(f"{lines[-1][0]:7.1f} {line}", end="", file=file, flush=True)

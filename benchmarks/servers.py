@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from specctl.engine.environments import cpu_env
+from specctl.engine.interference import probe_seconds
 from specctl.engine.launch import Engine, Launch
 from specctl.engine.server import serving
 from specctl.engine.workspace import Workspace
@@ -49,6 +50,22 @@ def our_pass(unix_socket, texts, max_tokens, concurrency):
         return timed_pass(client, PassPlan(workload(len(texts), max_tokens, concurrency), prompts))[
             0
         ]
+
+
+@contextmanager
+def probing():
+    """A list that gets the time of specctl's probe of the host's CPU every second."""
+    probes, ended = [], threading.Event()
+
+    def probe():
+        while not ended.wait(1):
+            probes.append(probe_seconds())
+
+    threading.Thread(target=probe, daemon=True).start()
+    try:
+        yield probes
+    finally:
+        ended.set()
 
 
 @contextmanager
