@@ -2,7 +2,8 @@
 
     python -m benchmarks.true_speed [DRAWS]
 
-After the named cases come DRAWS random engines and traffic, on which nothing was tuned.
+After the named cases come DRAWS random engines and traffic, on which nothing was tuned, and then
+a third as many whose KV cache holds only 10 to 60 requests.
 """
 
 import sys
@@ -13,6 +14,8 @@ from random import Random
 import numpy as np
 
 from benchmarks.simulation import boot, curve_boots, long_run, results_of, workload
+from specctl.loads import load_of
+from specctl.loads.projection import mean_context
 from tests.scripted.batching import Model
 
 N = 4
@@ -79,6 +82,27 @@ def errors_of(model, prompts, of_surveyed=False):
     return {at: one.tokens_per_s / truth(*at) - 1 for at, one in results.items()}, sum(seconds)
 
 
+def with_a_full_cache(chance):
+    """For each point with preemptions: its error, and whether its interval holds the truth."""
+    model, prompts = drawn_case(chance)
+    usual = mean_context(boot(model, 0, workload(64, max_tokens=None, survey=64), prompts)[:1])
+    model = replace(model, kv_tokens=max(2 * model.context, round(usual * chance.uniform(10, 60))))
+    for one in curve_boots(model, N, prompts, points=[64, 256])[0]:
+        if one.passes[-1].counters.preemptions:
+            load, surveyed = one.outcome.workload, prompts[: len(one.passes[0].tokens)]
+            truth = long_run(model, one.boot.setting.n or 0, load.concurrency, surveyed, laps=2)
+            speed = load_of(load).speed([one.samples])
+            yield speed.value / truth - 1, abs(log(speed.value / truth)) <= speed.half_width()
+
+
+def spread(errors):
+    sizes = np.abs(errors)
+    return (
+        f"{(sizes <= 0.05).mean():.1%} of {len(sizes)} points within 5%, "
+        f"median {np.median(sizes):.1%}, worst {sizes.max():.1%}"
+    )
+
+
 def main(draws=30):
     for name, (model, prompts) in CASES.items():
         errors, seconds = errors_of(model, prompts)
@@ -91,13 +115,13 @@ def main(draws=30):
         )
     cases = [drawn_case(Random(seed)) for seed in range(int(draws))]
     for label, of_surveyed in ("the surveyed prompts", True), ("all 1,024", False):
-        sizes = np.abs([one for case in cases for one in errors_of(*case, of_surveyed)[0].values()])
-        print(
-            f"{len(sizes)} points of {draws} random cases, against {label}: "
-            f"{(sizes <= 0.05).mean():.1%} within 5%, median {np.median(sizes):.1%}, "
-            f"worst {sizes.max():.1%}",
-            flush=True,
-        )
+        errors = [one for case in cases for one in errors_of(*case, of_surveyed)[0].values()]
+        print(f"{draws} random cases, against {label}: {spread(errors)}", flush=True)
+    seeds = range(1000, 1000 + int(draws) // 3)
+    errors, held = zip(*(one for at in seeds for one in with_a_full_cache(Random(at))), strict=True)
+    print(
+        f"With a full KV cache: {spread(errors)}; {np.mean(held):.0%} of intervals hold the truth"
+    )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ step varies little, so a small sample gives it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import log
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +64,16 @@ def mean_context(passes: Sequence[Pass]) -> float:
     """The tokens that a request holds in an average step."""
     requests = _Requests.of(_joined(passes))
     return float(requests.steps @ requests.context / (requests.steps.sum() or 1))
+
+
+def cache_error(survey: Pass, timed: Sequence[Pass]) -> float:
+    """The relative error of passes in which the KV cache ran out, and otherwise 0.
+
+    The batch is then as large as its contexts allow, so shorter ones are that much faster.
+    """
+    if not any((one.window or one.counters).preemptions for one in timed):
+        return 0
+    return abs(log(max(mean_context(timed), 1) / max(mean_context([survey]), 1)))
 
 
 def slowdown(context: float, concurrency: int) -> float:

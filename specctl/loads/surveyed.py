@@ -22,7 +22,13 @@ from specctl.experiment.workload import Workload
 from specctl.loads import sampling
 from specctl.loads.base import Boots, Context, Paced, Rule, Traffic
 from specctl.loads.concurrency import FixedConcurrency
-from specctl.loads.projection import Projection, charged_by_context, mean_context, slowdown
+from specctl.loads.projection import (
+    Projection,
+    cache_error,
+    charged_by_context,
+    mean_context,
+    slowdown,
+)
 from specctl.loads.sampling import GOLDEN
 from specctl.loads.survey import MOST_PROMPTS, at_full_load, survey_goes_on, survey_plan
 from specctl.loads.window import Window, under_way
@@ -31,6 +37,7 @@ _REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 4, 4, 3
 _LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
 _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, and no information.
 _TOO_LIGHT = 1.25  # times the assumed step of the batch that was timed
+_MOST_WINDOWS, _TOLERATED = 3, 0.05  # on one boot; the `cache_error` that calls for another
 _SATURATED = 1.25  # times the last point's throughput, for four times its concurrency
 
 
@@ -100,7 +107,12 @@ def _project(samples: Samples, slots: int, times_survey: bool) -> tuple[Samples,
     if not (timed := survey.is_survey and _timed_passes(samples.passes, slots, times_survey)):
         return samples, Estimate(1)
     projection = Projection.of(timed, slots)
-    return replace(samples, passes=[projection.onto(survey)]), projection.error
+    error = projection.error
+    if unfair := cache_error(survey, timed):
+        # With a queue, a window's ends are unlike its middle, which would pass for noise if joined.
+        each = (Projection.of([one], slots).error for one in timed)
+        error = reduce(mul, each) ** (1 / len(timed)) * Estimate(1, unfair**2)
+    return replace(samples, passes=[projection.onto(survey)]), error
 
 
 def _may_time(survey: Pass, workload: Workload) -> bool:
@@ -141,14 +153,18 @@ class SurveyThenSteps:
     def wants_pass(self) -> bool:
         if not self.passes:
             return True
-        times_survey = _may_time(self.passes[0], self.workload)
-        return not _timed_passes(self.passes, self.workload.at_once, times_survey)
+        survey, workload = self.passes[0], self.workload
+        if not (timed := _timed_passes(self.passes, workload.at_once, _may_time(survey, workload))):
+            return True
+        may_go_on = len(timed) < _MOST_WINDOWS and not self.context.is_scan
+        return may_go_on and cache_error(survey, timed) > _TOLERATED
 
     def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
         if not self.passes:
             return survey_plan(self.workload, self.context, prompts)
         survey, self._began = self.passes[0], 0
-        slots, order = self.workload.at_once, _spanning(prompts[: len(survey.tokens)])
+        earlier = _MOST_WINDOWS * (self.context.round - 1) + len(self.passes) - 1
+        slots, order = self.workload.at_once, _spanning(prompts[: len(survey.tokens)], earlier)
         most_chunks = int(np.quantile(survey.chunks, _WHOLE_ANSWERS))
         return PassPlan(
             self.workload,
@@ -168,8 +184,12 @@ class SurveyThenSteps:
         return used < _LEAST_TIME and not self.context.is_scan
 
 
-def _spanning(prompts: Sequence[Request]) -> list[int]:
-    """The longest conversation, then the others so that any first few span the prompts' lengths."""
+def _spanning(prompts: Sequence[Request], earlier: int) -> list[int]:
+    """The longest conversation, then the others so that any first few span the prompts' lengths.
+
+    After `earlier` windows it starts with other ones, so that their errors average out.
+    """
     conversations = sorted(conversation_ranges(prompts), key=lambda at: -prompts[at[-1]].characters)
     ranks = np.argsort(np.argsort(np.arange(len(conversations)) * GOLDEN % 1))
+    ranks[1:] = np.roll(ranks[1:], int(earlier * GOLDEN % 1 * len(ranks)))
     return [place for rank in ranks for place in conversations[rank]]

@@ -19,6 +19,7 @@ from benchmarks.simulation import (
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Samples
 from specctl.loads import load_of
+from specctl.loads.base import Context
 from specctl.loads.window import under_way
 from specctl.measure.bodies import Completion
 from tests.scripted.batching import Engine, Model
@@ -101,6 +102,33 @@ def test_a_sample_of_long_answers_is_less_certain_in_a_batch():
 
     assert alone.half_width() < 0.01
     assert batched.half_width() > 0.1
+
+
+def test_a_full_kv_cache_gets_more_windows_and_an_interval_that_holds_the_truth():
+    model = Model(median_length=100, length_spread=1, context=1000, kv_tokens=2500)
+    load = workload(32, len(PROMPTS), max_tokens=None, survey=16, max_seconds=60)
+    passes = boot(model, N, load, PROMPTS)
+    first = load_of(load).standing([Samples(passes[:2], True, 32)]).tokens_per_s
+    speed = load_of(load).speed([Samples(passes, True, 32)])
+    truth = long_run(model, N, 32, PROMPTS)
+
+    assert len({tuple(one.tokens) for one in passes[1:]}) == len(passes) - 1 > 1
+    assert speed.interval()[0] < truth < speed.interval()[1]
+    assert abs(speed.value - truth) < abs(first - truth)
+
+
+def test_each_round_times_other_prompts():
+    prompts = [Request([{"role": "user", "content": text}]) for text in PROMPTS]
+    survey = boot(LONG_TAILED, 0, AT_16, PROMPTS)[0]
+
+    def first_timed(number):
+        rule = load_of(AT_16).rule(Context(prompts, lambda: 0, list, (), round=number))
+        rule.passes.append(survey)
+        longest, *others = (one.messages[0]["content"] for one in rule.next_pass(prompts).prompts)
+        assert sorted([longest, *others]) == sorted(PROMPTS)
+        return set(others[:32])
+
+    assert not first_timed(1) & first_timed(2)
 
 
 @pytest.mark.parametrize("concurrency", [1, 16])
