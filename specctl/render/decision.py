@@ -77,8 +77,8 @@ def evidence(run: Run) -> Iterator[str]:
     if gains and not is_ruled_out:
         yield _gains(gains, run)
     said: set[ReasonKind] = {"faster"} if gains else {"faster", "possible_loss"}
-    if is_ruled_out:  # whatever its answers are
-        said |= {"answers_unproven", "slow_runaways"}
+    if is_ruled_out:  # whatever its answers are, and whatever further rounds would show
+        said |= {"answers_unproven", "slow_runaways", "gain_unproven"}
     losses = {reason.trial for reason in reasons if reason.kind == "slower"}
     reasons = [one for one in reasons if not (one.kind == "no_gain" and one.trial in losses)]
     sound = {result.trial for result in results if result.status == "ok"}

@@ -75,6 +75,13 @@ def test_a_loss_is_not_also_called_a_small_gain():
     assert "is slower than the baseline" in verdict and "too small to matter" not in verdict
 
 
+def test_a_setting_that_is_ruled_out_is_not_offered_more_rounds():
+    run = run_of(sweep({2: {1: 1.08, 32: 0.5}})).run
+
+    assert run.verdict == "plain" and "gain_unproven" in [reason.kind for reason in run.reasons]
+    assert "More rounds" not in str(run.decision)
+
+
 def test_equal_times_are_charted_where_rounding_puts_p99_below_the_median():
     times = Percentiles(mean=5, p50=5 + 1e-15, p90=5, p95=5, p99=5)
     results = [r.model_copy(update={"tpot_ms": times}) for r in run_of(sweep({2: 2.0})).run.results]
