@@ -2,8 +2,8 @@
 
     python -m benchmarks.true_speed [DRAWS]
 
-After the named cases come DRAWS random engines and traffic, on which nothing was tuned, and then
-a third as many whose KV cache holds only 10 to 60 requests.
+After the named cases come DRAWS random engines and traffic, on which nothing was tuned, and as
+many whose KV cache holds only 10 to 60 requests.
 """
 
 import sys
@@ -117,7 +117,7 @@ def main(draws=30):
     for label, of_surveyed in ("the surveyed prompts", True), ("all 1,024", False):
         errors = [one for case in cases for one in errors_of(*case, of_surveyed)[0].values()]
         print(f"{draws} random cases, against {label}: {spread(errors)}", flush=True)
-    seeds = range(1000, 1000 + int(draws) // 3)
+    seeds = range(1000, 1000 + int(draws))
     errors, held = zip(*(one for at in seeds for one in with_a_full_cache(Random(at))), strict=True)
     print(
         f"With a full KV cache: {spread(errors)}; {np.mean(held):.0%} of intervals hold the truth"

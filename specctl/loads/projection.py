@@ -71,7 +71,7 @@ def cache_error(survey: Pass, timed: Sequence[Pass]) -> float:
 
     The batch is then as large as its contexts allow, so shorter ones are that much faster.
     """
-    if not any((one.window or one.counters).preemptions for one in timed):
+    if not any(one.counters.preemptions for one in timed):  # Those before a window count too.
         return 0
     return abs(log(max(mean_context(timed), 1) / max(mean_context([survey]), 1)))
 

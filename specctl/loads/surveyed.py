@@ -77,6 +77,8 @@ class SurveyedConcurrency(FixedConcurrency):
                     f"service they would hold {usual:.0f}. The throughput may be too high."
                 )
                 hint = "Check that the server allows /v1/completions and return_token_ids."
+                if cache_error(passes[0], passes[1:]):
+                    hint = "The KV cache cannot hold this load. Lower it, or enlarge the cache."
                 yield warning("short-contexts", message, hint)
 
     def precision_findings(self, ratio: Estimate, boots: Boots) -> Iterator[Finding]:

@@ -117,6 +117,18 @@ def test_a_full_kv_cache_gets_more_windows_and_an_interval_that_holds_the_truth(
     assert abs(speed.value - truth) < abs(first - truth)
 
 
+def test_a_window_that_opens_after_the_long_answers_have_left_a_full_cache_is_doubted():
+    keys = {"median_length": 30, "length_spread": 0.4, "runaway_share": 0.02, "context": 2000}
+    model = Model(**keys, kv_tokens=5000)
+    load = workload(24, len(PROMPTS), max_tokens=None, survey=16, max_seconds=60)
+    passes = boot(model, 0, load, PROMPTS)
+    low, high = load_of(load).speed([Samples(passes, False, 24)]).interval()
+
+    assert passes[1].counters.preemptions and not passes[1].window.preemptions
+    assert len(passes) > 2
+    assert low < long_run(model, 0, 24, PROMPTS) < high
+
+
 def test_each_round_times_other_prompts():
     prompts = [Request([{"role": "user", "content": text}]) for text in PROMPTS]
     survey = boot(LONG_TAILED, 0, AT_16, PROMPTS)[0]
