@@ -65,13 +65,6 @@ def keep(servers, setting, workload, answers):
     file.write_text(json.dumps(list(map(asdict, answers))))
 
 
-def latest_timing(trial):
-    """The point as its survey and its last timed pass give it."""
-    survey, *timed = trial.passes
-    speculates, users = not trial.boot.setting.is_baseline, trial.workload.concurrency
-    return load_of(trial.workload).standing([Samples([survey, *timed[-1:]], speculates, users)])
-
-
 def at_concurrency(servers, trial, seconds):
     """A few requests may draft better or worse than the dataset, so steps are compared too."""
     workload, socket = trial.workload, trial.server_folder / SOCKET
@@ -85,10 +78,11 @@ def at_concurrency(servers, trial, seconds):
     their_probe = geometric_mean(probes[-round(seconds) :])
     keep(servers, trial.boot.setting, workload, answers)
 
-    def compare():
+    def compare(passes):
         """Whether the host was as fast for both, as far as is known."""
-        ours, probe = latest_timing(trial), trial.passes[-1].cpu_probe
-        speed = ours.tokens_per_s
+        samples = Samples(passes, not trial.boot.setting.is_baseline, users)
+        ours = load_of(workload).standing([samples])
+        speed, probe = ours.tokens_per_s, passes[-1].cpu_probe
         print(
             f"  {speed:.0f} tokens/s against {theirs:.0f} in {len(answers)} requests: "
             f"{speed / theirs - 1:+.1%}, or {speed / ours.tokens_per_step / steps - 1:+.1%} in "
@@ -97,8 +91,8 @@ def at_concurrency(servers, trial, seconds):
         )
         return not probe or 1 / SAME_HOST < probe / their_probe < SAME_HOST
 
-    if not compare() and trial.time_again().ok:
-        compare()
+    if not compare([*trial.passes]) and trial.time_again().ok:
+        compare([*(one for one in trial.passes if one.is_survey), trial.passes[-1]])
 
 
 def at_the_highest_rate(servers, trial, prompts, seconds):
