@@ -78,7 +78,7 @@ class SurveyedConcurrency(FixedConcurrency):
                 )
                 hint = "Check that the server allows /v1/completions and return_token_ids."
                 if cache_error(passes[0], passes[1:]):
-                    hint = "The KV cache cannot hold this load. Lower it, or enlarge the cache."
+                    hint = "The KV cache is full. Lower the load, or raise gpu_memory_utilization."
                 yield warning("short-contexts", message, hint)
 
     def precision_findings(self, ratio: Estimate, boots: Boots) -> Iterator[Finding]:
@@ -109,11 +109,12 @@ def _project(samples: Samples, slots: int, times_survey: bool) -> tuple[Samples,
     if not (timed := survey.is_survey and _timed_passes(samples.passes, slots, times_survey)):
         return samples, Estimate(1)
     projection = Projection.of(timed, slots)
-    error = projection.error
     if unfair := cache_error(survey, timed):
         # With a queue, a window's ends are unlike its middle, which would pass for noise if joined.
         each = (Projection.of([one], slots).error for one in timed)
         error = reduce(mul, each) ** (1 / len(timed)) * Estimate(1, unfair**2)
+    else:
+        error = projection.error
     return replace(samples, passes=[projection.onto(survey)]), error
 
 

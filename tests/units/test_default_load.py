@@ -127,8 +127,10 @@ def test_a_survey_ends_once_it_is_precise_and_no_rare_answer_can_be_long(keys, i
         Model(median_length=10, length_spread=0.3),
         [*PROMPTS, *map(str.upper, PROMPTS)],
     )
-    survey, *_ = boot(model, 0, workload(64, **{"survey": 64, "max_tokens": 16} | keys), prompts)
+    load = workload(64, **{"survey": 64, "max_tokens": 16} | keys)
+    survey, *windows = boot(model, 0, load, prompts)
 
+    assert len(windows) == (1 if load.temperature else 0)
     assert (400 < len(survey.tokens) < 600) if is_shorter else len(survey.tokens) == 1024
 
 
