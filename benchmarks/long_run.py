@@ -1,11 +1,15 @@
 """Each result of `apply` against a long run of the same server, by an independent client.
 
-    python -m benchmarks.long_run SERVERS RECIPE [SECONDS]
+    python -m benchmarks.long_run SERVERS RECIPE [SECONDS [REQUESTS]]
 
 SERVERS is a folder of `benchmarks.warm_servers`. At a concurrency, the client follows specctl's
 trial at once. It sends only ordinary chat requests, and in a batch it waits until even the longest
-answer has had time to end. A shared host's speed can change meanwhile. If the probes of its CPU
-differ by over 10% between the two, specctl times the point again, and both timings are printed.
+answer has had time to end. It then counts for SECONDS, or for a third of that below concurrency 16.
+With a draft it goes on until REQUESTS have ended, because acceptance varies with the prompt.
+
+A shared host's speed can change meanwhile. If the probes of its CPU differ by over 10% between the
+two, specctl times the point again, and both timings are printed.
+
 At the highest rate, the client sends `max_rate` after the run, and counts misses.
 """
 
@@ -65,26 +69,28 @@ def keep(servers, setting, workload, answers):
     file.write_text(json.dumps(list(map(asdict, answers))))
 
 
-def at_concurrency(servers, trial, seconds):
+def at_concurrency(servers, trial, seconds, requests):
     """A few requests may draft better or worse than the dataset, so steps are compared too."""
     workload, socket = trial.workload, trial.server_folder / SOCKET
     users, longest = workload.concurrency, max(trial.passes[0].tokens)
-    lead_in = longest if users >= FEWEST_IN_A_BATCH else LEAD_IN_ALONE
+    is_batch, has_draft = users >= FEWEST_IN_A_BATCH, not trial.boot.setting.is_baseline
+    lead_in, seconds = (longest, seconds) if is_batch else (LEAD_IN_ALONE, seconds / 3)
     asked = conversations(trial.invocation.prompts, workload, trial.passes, socket)
     with probing() as probes:
-        theirs, steps, answers = asyncio.run(
-            plain_client.closed_loop(socket, asked, users, lead_in, seconds)
+        elapsed, theirs, steps, answers = asyncio.run(
+            plain_client.closed_loop(socket, asked, users, lead_in, seconds, requests * has_draft)
         )
-    their_probe = geometric_mean(probes[-round(seconds) :])
+    their_probe = geometric_mean(probes[-round(elapsed) :])
     keep(servers, trial.boot.setting, workload, answers)
 
     def compare(passes):
         """Whether the host was as fast for both, as far as is known."""
-        samples = Samples(passes, not trial.boot.setting.is_baseline, users)
+        samples = Samples(passes, has_draft, users)
         ours = load_of(workload).standing([samples])
         speed, probe = ours.tokens_per_s, passes[-1].cpu_probe
         print(
-            f"  {speed:.0f} tokens/s against {theirs:.0f} in {len(answers)} requests: "
+            f"  {speed:.0f} tokens/s against {theirs:.0f} in {elapsed:.0f} s and "
+            f"{len(answers)} requests: "
             f"{speed / theirs - 1:+.1%}, or {speed / ours.tokens_per_step / steps - 1:+.1%} in "
             f"steps. Probe: {1e6 * (probe or nan):.0f} against {1e6 * their_probe:.0f} µs",
             flush=True,
@@ -105,11 +111,11 @@ def at_the_highest_rate(servers, trial, prompts, seconds):
     print(f"  {sum(met) / len(met):.1%} of {len(met)} requests at {rate:.1f}/s met: {slo.label}")
 
 
-def main(servers, recipe, seconds=60):
+def main(servers, recipe, seconds=60, requests=500):
     def run_and_check(trial, run=Trial.run):
         outcome = run(trial)
         if outcome.ok and trial.workload.concurrency:
-            at_concurrency(servers, trial, float(seconds))
+            at_concurrency(servers, trial, float(seconds), int(requests))
         return outcome
 
     with patch.object(Trial, "run", run_and_check):

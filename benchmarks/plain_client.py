@@ -67,10 +67,11 @@ async def counted(session):
     return np.array([now, generated, generated - accepted])
 
 
-async def closed_loop(socket, conversations, users, lead_in, seconds):
-    """Tokens and steps per second, and the answers that ended meanwhile.
+async def closed_loop(socket, conversations, users, lead_in, seconds, requests):
+    """The time measured, tokens and steps per second, and the answers that ended meanwhile.
 
-    It measures once the users have had `lead_in` tokens each. `conversations` has no end.
+    It begins once the users have had `lead_in` tokens each, and lasts for at least so many
+    `seconds` and `requests`. `conversations` has no end.
     """
     answers = []
 
@@ -86,11 +87,14 @@ async def closed_loop(socket, conversations, users, lead_in, seconds):
         tasks = [group.create_task(user(session, place)) for place in range(users)]
         while ((began := await counted(session)) - idle)[1] < users * lead_in:
             await asyncio.sleep(1)
+        answers.clear()
         await asyncio.sleep(seconds)
+        while len(answers) < requests:
+            await asyncio.sleep(1)
         elapsed, tokens, steps = await counted(session) - began
         for task in tasks:
             task.cancel()
-    return tokens / elapsed, steps / elapsed, [one for one in answers if one.last > began[0]]
+    return elapsed, tokens / elapsed, steps / elapsed, answers
 
 
 async def open_loop(socket, conversations, rate, seconds, lead_in=10):
