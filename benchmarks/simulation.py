@@ -29,7 +29,7 @@ from specctl.recipe.model import Recipe
 from specctl.record.folder import Measurement
 from specctl.record.model import BootRecord, Outcome, RunInfo
 from specctl.runner.summary import summarize
-from tests.scripted.batching import CHARACTERS_PER_TOKEN, Engine, prompt_of
+from tests.scripted.batching import CHARACTERS_PER_TOKEN, Engine, prompt_of, steps_of
 
 MAX_TOKENS = 512
 MACHINE = Machine(host="", system="", cpu="", cores=1, memory=1)
@@ -115,9 +115,14 @@ class SimulatedClient:
         return answer
 
 
-def long_run(model, n, concurrency, texts, laps=3):
-    """Tokens per second over whole laps of a plain closed loop, after as many to fill it."""
+def long_run(model, n, concurrency, texts):
+    """Tokens per second over whole laps of a plain closed loop, after as many to fill it.
+
+    The laps outlast the longest answer several times, or too few long ones would be open.
+    """
     engine, numbers, marks = Engine(model, n), count(), []
+    steps = [len(steps_of(model, text, n, None)) for text in texts]
+    laps = max(3, 2 * max(steps) * concurrency // sum(steps))
 
     async def user():
         while (number := next(numbers)) <= 2 * laps * len(texts):
@@ -153,10 +158,11 @@ def boot(model, n, load, texts, slowness=1.0, baseline=(), known=()):
         texts,
         baseline,
         known=known,
+        kv_cache_tokens=model.kv_tokens,
     )
 
 
-def trial(connect, load, texts, baseline=(), turns=0, known=()):
+def trial(connect, load, texts, baseline=(), turns=0, known=(), **context):
     prompts = [
         text
         if isinstance(text, Request)
@@ -166,7 +172,7 @@ def trial(connect, load, texts, baseline=(), turns=0, known=()):
     with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
         loop = runner.get_loop()
         client = connect(loop)
-        rule = load_of(load).rule(Context(prompts, loop.time, lambda: baseline))
+        rule = load_of(load).rule(Context(prompts, loop.time, lambda: baseline, **context))
         rule.passes += known
         while rule.wants_pass():
             plan, number = rule.next_pass(prompts), len(rule.passes) + 1

@@ -3,7 +3,7 @@
     python -m benchmarks.true_speed [DRAWS]
 
 After the named cases come DRAWS random engines and traffic, on which nothing was tuned, and as
-many whose KV cache holds only 10 to 60 requests.
+many whose KV cache holds only 10 to 250 requests.
 """
 
 import sys
@@ -67,30 +67,28 @@ def timing_every_request(model, prompts):
     return seconds
 
 
-def errors_of(model, prompts, of_surveyed=False):
-    """By N and concurrency, and the curve's seconds. The truth is that of all the prompts."""
-    measurements, seconds = curve_boots(model, N, prompts)
-    if of_surveyed:
-        prompts = prompts[: len(measurements[0].passes[0].tokens)]
+def errors_of(model, prompts, measurements):
+    """By N and concurrency, against the true speed of these prompts."""
 
     def truth(n, concurrency):
         if model.kv_tokens:
-            return long_run(model, n, concurrency, prompts, laps=1)
+            return long_run(model, n, concurrency, prompts)
         return model.true_speed(prompts, n, concurrency, None)
 
     results = {(one.n or 0, one.concurrency): one for one in results_of(measurements)}
-    return {at: one.tokens_per_s / truth(*at) - 1 for at, one in results.items()}, sum(seconds)
+    return {at: one.tokens_per_s / truth(*at) - 1 for at, one in results.items()}
 
 
 def with_a_full_cache(chance):
     """For each point with preemptions: its error, and whether its interval holds the truth."""
     model, prompts = drawn_case(chance)
     usual = mean_context(boot(model, 0, workload(64, max_tokens=None, survey=64), prompts)[:1])
-    model = replace(model, kv_tokens=max(2 * model.context, round(usual * chance.uniform(10, 60))))
+    requests = 10 * 25 ** chance.random()
+    model = replace(model, kv_tokens=max(2 * model.context, round(usual * requests)))
     for one in curve_boots(model, N, prompts, points=[64, 256])[0]:
         if one.passes[-1].counters.preemptions:
             load, surveyed = one.outcome.workload, prompts[: len(one.passes[0].tokens)]
-            truth = long_run(model, one.boot.setting.n or 0, load.concurrency, surveyed, laps=2)
+            truth = long_run(model, one.boot.setting.n or 0, load.concurrency, surveyed)
             speed = load_of(load).speed([one.samples])
             yield speed.value / truth - 1, abs(log(speed.value / truth)) <= speed.half_width()
 
@@ -105,17 +103,22 @@ def spread(errors):
 
 def main(draws=30):
     for name, (model, prompts) in CASES.items():
-        errors, seconds = errors_of(model, prompts)
+        measurements, seconds = curve_boots(model, N, prompts)
+        errors = errors_of(model, prompts, measurements)
         worst = max(errors, key=lambda point: abs(errors[point]))
         print(
             f"{name}: up to concurrency {max(c for _, c in errors)}, "
             f"worst {errors[worst]:+.1%} at N={worst[0]} and concurrency {worst[1]}, "
-            f"{seconds:.0f} s against {timing_every_request(model, prompts):.0f} s",
+            f"{sum(seconds):.0f} s against {timing_every_request(model, prompts):.0f} s",
             flush=True,
         )
-    cases = [drawn_case(Random(seed)) for seed in range(int(draws))]
-    for label, of_surveyed in ("the surveyed prompts", True), ("all 1,024", False):
-        errors = [one for case in cases for one in errors_of(*case, of_surveyed)[0].values()]
+    of_surveyed, of_all = [], []
+    for model, prompts in (drawn_case(Random(seed)) for seed in range(int(draws))):
+        measurements = curve_boots(model, N, prompts)[0]
+        surveyed = prompts[: len(measurements[0].passes[0].tokens)]
+        of_surveyed += errors_of(model, surveyed, measurements).values()
+        of_all += errors_of(model, prompts, measurements).values()
+    for label, errors in ("the surveyed prompts", of_surveyed), ("all 1,024", of_all):
         print(f"{draws} random cases, against {label}: {spread(errors)}", flush=True)
     seeds = range(1000, 1000 + int(draws))
     errors, held = zip(*(one for at in seeds for one in with_a_full_cache(Random(at))), strict=True)

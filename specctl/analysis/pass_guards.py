@@ -1,11 +1,10 @@
 """Signs that a boot's passes were broken or disturbed."""
 
 from specctl.common.findings import Finding, Findings, error, note, warning
-from specctl.experiment.samples import Pass
+from specctl.experiment.samples import LAGGING, Pass
 from specctl.record.folder import Measurement
 
 _SATURATED = 0.8  # of one core
-_LAGGING = 1.1  # steps in a chunk. vLLM merges the steps that its API server has not yet sent.
 _CACHE_HITS_WORTH_A_NOTE = 0.1
 _CACHE_HITS_GROWTH = 0.2
 _ENDLESS = 10**9  # tokens, for an answer with no limit
@@ -85,7 +84,7 @@ def disturbances(passes: list[Pass]) -> Findings:
 def _api_server_lags(measured: Measurement, passes: list[Pass]) -> bool:
     """A `stream_interval` merges steps too, and that of a running server is not known."""
     boot = measured.boot
-    is_merged = any(timed.steps_per_chunk > _LAGGING for timed in passes)
+    is_merged = any(timed.steps_per_chunk > LAGGING for timed in passes)
     return is_merged and bool(boot.argv) and boot.setting.serve.get("stream_interval", 1) == 1
 
 

@@ -18,6 +18,7 @@ from specctl.experiment.samples import Counters, Pass, Samples, Steps
 from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 from specctl.loads import load_of
+from specctl.loads.full_cache import requests_that_fit
 from specctl.lock.model import Lock
 from specctl.methods.graphs import SMALLEST_DEFAULT, largest_stated_graph
 from specctl.methods.schedules import tier_at
@@ -259,9 +260,7 @@ def _cache_gain(measured: Measurement, baselines: Sequence[Measurement]) -> floa
 def _lacks_cache(measured: Measurement) -> bool:
     """Whether it filled a KV cache that was sized for a larger N."""
     timed, room = measured.passes[-1], measured.boot.readback.kv_cache_tokens
-    unshared = sum(timed.prompt_tokens) * (1 - (timed.counters.cache_hit_rate or 0))
-    per_request = (unshared + sum(timed.tokens) / 2) / len(timed.tokens)
-    is_full = room and measured.outcome.workload.at_once * per_request > _FULL_CACHE * room
+    is_full = measured.outcome.workload.at_once > _FULL_CACHE * requests_that_fit(timed, room)
     is_largest = measured.boot.setting.n == measured.boot.scan[-1]
     return bool(is_full or timed.counters.preemptions) and not is_largest
 

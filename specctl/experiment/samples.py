@@ -14,6 +14,7 @@ from specctl.experiment.pacing import Arrivals
 from specctl.formats import Stored
 
 TokenIds = Sequence["array[int]"]
+LAGGING = 1.1  # steps in a chunk. vLLM merges the steps that its API server has not yet sent.
 
 
 @dataclass(slots=True)
@@ -132,6 +133,7 @@ class Pass(Stored):
 
     wall_seconds: float | None = None
     window: Counters | None = None  # their growth while measured requests were open
+    slots: int | None = Field(None, exclude_if=lambda slots: slots is None)  # of a window
     unmeasured_requests: int = 0
     miscounted: int = 0  # answers whose `usage` is not the number of their token ids
     counters_error: str | None = None
@@ -144,7 +146,7 @@ class Pass(Stored):
     cut: int | None = None  # answers that did not end by themselves
     aborted: list[int] = []  # the places of those that specctl cut short
     gaps: list[float] = []  # seconds between chunks: up to 1,000 evenly spaced quantiles
-    steps_per_chunk: float = 1  # above 1 where vLLM merged steps because its API server lagged
+    steps_per_chunk: float = 1
     is_survey: bool = False  # Its times count only through `loads.survey.at_full_load`.
     # A survey's answers, from which the same boot's later passes start. They are never stored.
     token_ids: SkipJsonSchema[list[Any]] = Field([], exclude=True, repr=False)

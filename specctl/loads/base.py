@@ -100,6 +100,7 @@ class Context:
     original: Sequence[Pass] = ()  # of the trial that is being reproduced
     # For a setting that changes its N with the batch: the largest that drafts as this load does.
     drafts_alike_up_to: float | None = None
+    kv_cache_tokens: int | None = None  # of all the server's engines
     round: int = 1
     is_scan: bool = False  # It only chooses an N, and measures on where that choice is close.
 

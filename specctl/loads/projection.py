@@ -7,7 +7,6 @@ step varies little, so a small sample gives it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import log
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +25,7 @@ _DOUBLING_CONTEXT = 100_000
 PER_REQUEST = ("tokens", "prompt_tokens", "chunks", "ttft", "latency")
 
 
-def _joined(passes: Sequence[Pass]) -> Pass:
+def joined(passes: Sequence[Pass]) -> Pass:
     """The requests of several passes at one load, with the first one's counters."""
     names = (*PER_REQUEST, "gaps")
     lists = {name: [value for one in passes for value in getattr(one, name)] for name in names}
@@ -34,13 +33,13 @@ def _joined(passes: Sequence[Pass]) -> Pass:
 
 
 @dataclass(frozen=True)
-class _Requests:
+class Requests:
     prompt: Values  # tokens
     context: Values  # tokens, on average over the answer
     steps: Values  # after the first token
 
     @classmethod
-    def of(cls, one: Pass) -> "_Requests":
+    def of(cls, one: Pass) -> "Requests":
         tokens, prompt = np.array(one.tokens, float), np.array(one.prompt_tokens, float)
         has_chunks = one.counters.drafts and all(one.chunks)
         steps = np.array(one.chunks) * one.steps_per_chunk if has_chunks else tokens
@@ -53,7 +52,7 @@ def charged_by_context(projected: Pass, concurrency: int) -> Pass:
     One very long answer slows all that run beside it. So for the sampling error, it must weigh
     more than its own latency.
     """
-    requests, latency = _Requests.of(projected), np.array(projected.latency, float)
+    requests, latency = Requests.of(projected), np.array(projected.latency, float)
     others = (concurrency - 1) * requests.context / _DOUBLING_CONTEXT
     charged = latency * (1 + others)
     charged *= latency.sum() / charged.sum()
@@ -62,18 +61,13 @@ def charged_by_context(projected: Pass, concurrency: int) -> Pass:
 
 def mean_context(passes: Sequence[Pass]) -> float:
     """The tokens that a request holds in an average step."""
-    requests = _Requests.of(_joined(passes))
+    requests = Requests.of(joined(passes))
     return float(requests.steps @ requests.context / (requests.steps.sum() or 1))
 
 
-def cache_error(survey: Pass, timed: Sequence[Pass]) -> float:
-    """The relative error of passes in which the KV cache ran out, and otherwise 0.
-
-    The batch is then as large as its contexts allow, so shorter ones are that much faster.
-    """
-    if not any(one.counters.preemptions for one in timed):  # Those before a window count too.
-        return 0
-    return abs(log(max(mean_context(timed), 1) / max(mean_context([survey]), 1)))
+def usual_step(timed: Pass) -> float:
+    """The seconds of a step that held no prefill."""
+    return float(np.quantile(timed.gaps or [0], _UNSTALLED)) / timed.steps_per_chunk
 
 
 def slowdown(context: float, concurrency: int) -> float:
@@ -130,14 +124,13 @@ class Projection:
     @classmethod
     def of(cls, passes: Sequence[Pass], concurrency: int) -> "Projection":
         """Prefills are kept apart, since a short pass has more or fewer of them by chance."""
-        timed = _joined(passes)
-        seen, ttft = _Requests.of(timed), np.array(timed.ttft, float)
+        timed = joined(passes)
+        seen, ttft = Requests.of(timed), np.array(timed.ttft, float)
         decoding = np.array(timed.latency, float) - ttft
-        usual_step = float(np.quantile(timed.gaps or [0], _UNSTALLED)) / timed.steps_per_chunk
-        stalled = 0.0
+        step, stalled = usual_step(timed), 0.0
         if timed.gaps:
-            beyond_steps = decoding.sum() - usual_step * seen.steps.sum()
-            prefills = (concurrency - 1) * (ttft - usual_step)[ttft > 0].sum()
+            beyond_steps = decoding.sum() - step * seen.steps.sum()
+            prefills = (concurrency - 1) * (ttft - step)[ttft > 0].sum()
             stalled = max(0, min(beyond_steps, prefills))
         steps = decoding * (1 - stalled / (decoding.sum() or 1)) / np.maximum(seen.steps, 1e-9)
         return cls(
@@ -150,7 +143,7 @@ class Projection:
 
     def onto(self, survey: Pass) -> Pass:
         """The survey's requests, with the times that they would have at this concurrency."""
-        asked, timed = _Requests.of(survey), self.timed
+        asked, timed = Requests.of(survey), self.timed
         ttft = self.first_token.scattered(asked.prompt, np.ones(len(asked.prompt)))
         latency = self._latency(asked, ttft, self.step.scattered(asked.context, asked.steps))
         of_the_load = {"cache_queries", "cache_hits", "preemptions"}
@@ -170,12 +163,12 @@ class Projection:
     @property
     def error(self) -> Estimate:
         """How far the timed requests are from what is projected for them."""
-        seen = _Requests.of(self.timed)
+        seen = Requests.of(self.timed)
         ttft = self.first_token.at(seen.prompt) * np.sign(np.array(self.timed.ttft, float))
         fitted = self._latency(seen, ttft, self.step.at(seen.context))
         totals = np.column_stack([fitted, np.array(self.timed.latency, float)])
         return prompt_error(totals, None, self.concurrency) or Estimate(1, np.inf)
 
-    def _latency(self, requests: _Requests, ttft: Values, step: Values) -> Values:
+    def _latency(self, requests: Requests, ttft: Values, step: Values) -> Values:
         stall_per_step = self.stall * float(ttft.sum() / (requests.steps.sum() or 1))
         return ttft + requests.steps * (step + stall_per_step)

@@ -79,12 +79,14 @@ def _is_precise(workload: Workload, prompts: Sequence[Request], answers: Sequenc
 def at_full_load(survey: Pass, slots: int) -> Pass | None:
     """The requests after its opening burst and before it drains, if they can serve as a timed pass.
 
-    They cannot if it was short or disturbed, or if long answers lasted into the drain. Nor can
-    answers of one length, which go on in waves since they all began together.
+    They cannot if it was short or disturbed, filled the KV cache, or had long answers that lasted
+    into the drain. Nor can answers of one length, which go on in waves as they began together.
     """
     count, steps = len(survey.tokens), np.array(survey.chunks)
     is_disturbed = survey.compiled or survey.starved_share or survey.other_gpu_percent
     if count < _ENOUGH_TO_TIME * slots or survey.turns or is_disturbed or not steps.any():
+        return None
+    if survey.counters.preemptions:
         return None
     if np.isclose(steps, np.median(steps), rtol=_ALIKE).mean() > _MOST_ALIKE:
         return None

@@ -15,20 +15,14 @@ from specctl.common.findings import Finding, note, warning
 from specctl.experiment.estimate import Estimate
 from specctl.experiment.pacing import PassPlan
 from specctl.experiment.request import Request, conversation_ranges
-from specctl.experiment.samples import Answer, Pass, Samples
+from specctl.experiment.samples import LAGGING, Answer, Pass, Samples
 from specctl.experiment.setting import Setting
 from specctl.experiment.slo import Slo
 from specctl.experiment.workload import Workload
-from specctl.loads import sampling
+from specctl.loads import full_cache, sampling
 from specctl.loads.base import Boots, Context, Paced, Rule, Traffic
 from specctl.loads.concurrency import FixedConcurrency
-from specctl.loads.projection import (
-    Projection,
-    cache_error,
-    charged_by_context,
-    mean_context,
-    slowdown,
-)
+from specctl.loads.projection import Projection, charged_by_context, mean_context, slowdown
 from specctl.loads.sampling import GOLDEN
 from specctl.loads.survey import MOST_PROMPTS, at_full_load, survey_goes_on, survey_plan
 from specctl.loads.window import Window, under_way
@@ -37,7 +31,7 @@ _REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 4, 4, 3
 _LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
 _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, and no information.
 _TOO_LIGHT = 1.25  # times the assumed step of the batch that was timed
-_MOST_WINDOWS, _TOLERATED = 3, 0.05  # on one boot; the `cache_error` that calls for another
+_MOST_WINDOWS, _TOLERATED = 3, 0.1  # on one boot; the `unfairness` that calls for another
 _SATURATED = 1.25  # times the last point's throughput, for four times its concurrency
 
 
@@ -47,7 +41,7 @@ class SurveyedConcurrency(FixedConcurrency):
         return SurveyThenSteps(self.workload, context)
 
     async def pace(self, traffic: Traffic) -> Paced:
-        return await Window(traffic, self.workload.at_once)()
+        return await Window(traffic, len(traffic.under_way))()
 
     def standing(self, boots: Boots) -> Samples:
         return super().standing([self.comparable(boot) for boot in boots])
@@ -69,7 +63,7 @@ class SurveyedConcurrency(FixedConcurrency):
     def findings(self, boots: Boots, setting: Setting, slo: Slo | None) -> Iterator[Finding]:
         yield from super().findings(boots, setting, slo)
         slots, passes = self.workload.at_once, boots[0].passes
-        if len(passes) > 1:
+        if len(passes) > 1 and not full_cache.has_filled(passes[1:]):
             usual, timed = mean_context(passes[:1]), mean_context(passes[1:])
             if slowdown(usual, slots) > _TOO_LIGHT * slowdown(timed, slots):
                 message = (
@@ -77,8 +71,6 @@ class SurveyedConcurrency(FixedConcurrency):
                     f"service they would hold {usual:.0f}. The throughput may be too high."
                 )
                 hint = "Check that the server allows /v1/completions and return_token_ids."
-                if cache_error(passes[0], passes[1:]):
-                    hint = "The KV cache is full. Lower the load, or raise gpu_memory_utilization."
                 yield warning("short-contexts", message, hint)
 
     def precision_findings(self, ratio: Estimate, boots: Boots) -> Iterator[Finding]:
@@ -108,14 +100,12 @@ def _project(samples: Samples, slots: int, times_survey: bool) -> tuple[Samples,
     survey = samples.passes[0]
     if not (timed := survey.is_survey and _timed_passes(samples.passes, slots, times_survey)):
         return samples, Estimate(1)
-    projection = Projection.of(timed, slots)
-    if unfair := cache_error(survey, timed):
-        # With a queue, a window's ends are unlike its middle, which would pass for noise if joined.
-        each = (Projection.of([one], slots).error for one in timed)
-        error = reduce(mul, each) ** (1 / len(timed)) * Estimate(1, unfair**2)
+    if full_cache.has_filled(timed):
+        projected, error = full_cache.queued(survey, timed, slots)
     else:
-        error = projection.error
-    return replace(samples, passes=[projection.onto(survey)]), error
+        projection = Projection.of(timed, slots)
+        projected, error = projection.onto(survey), projection.error
+    return replace(samples, passes=[projected]), error
 
 
 def _may_time(survey: Pass, workload: Workload) -> bool:
@@ -125,7 +115,11 @@ def _may_time(survey: Pass, workload: Workload) -> bool:
 
 
 def _timed_passes(passes: Sequence[Pass], slots: int, times_survey: bool) -> list[Pass]:
-    survey, *timed = passes
+    """A window with fewer slots stands for the load only if the KV cache filled."""
+    survey, *windows = passes
+    timed = [window for window in windows if window.slots == windows[-1].slots]
+    if timed and (timed[0].slots or slots) < slots and not full_cache.has_filled(timed):
+        timed = []
     middle = times_survey and at_full_load(survey, slots)
     return [*timed, middle] if middle else timed
 
@@ -151,6 +145,7 @@ class SurveyThenSteps:
     workload: Workload
     context: Context
     passes: list[Pass] = field(default_factory=list)
+    _slots: int = 0  # of the window that is being timed
     _began: float = 0
 
     def wants_pass(self) -> bool:
@@ -159,15 +154,22 @@ class SurveyThenSteps:
         survey, workload = self.passes[0], self.workload
         if not (timed := _timed_passes(self.passes, workload.at_once, _may_time(survey, workload))):
             return True
-        may_go_on = len(timed) < _MOST_WINDOWS and not self.context.is_scan
-        return may_go_on and cache_error(survey, timed) > _TOLERATED
+        if len(timed) >= _MOST_WINDOWS or self.context.is_scan:
+            return False
+        # Behind a lagging API server, requests go in waves, at the changing speed of one core.
+        lags = timed[0].steps_per_chunk > LAGGING * survey.steps_per_chunk
+        return lags or full_cache.unfairness(survey, timed) > _TOLERATED
 
     def next_pass(self, prompts: Sequence[Request]) -> PassPlan:
         if not self.passes:
             return survey_plan(self.workload, self.context, prompts)
-        survey, self._began = self.passes[0], 0
-        earlier = _MOST_WINDOWS * (self.context.round - 1) + len(self.passes) - 1
-        slots, order = self.workload.at_once, _spanning(prompts[: len(survey.tokens)], earlier)
+        survey, *windows = self.passes
+        self._slots, self._began = self.workload.at_once, 0
+        if not windows or full_cache.has_filled(windows[:1]):
+            room = self.context.kv_cache_tokens
+            self._slots = full_cache.slots_to_time(survey, self._slots, room)
+        earlier = _MOST_WINDOWS * (self.context.round - 1) + len(windows)
+        slots, order = self._slots, _spanning(prompts[: len(survey.tokens)], earlier)
         most_chunks = int(np.quantile(survey.chunks, _WHOLE_ANSWERS))
         return PassPlan(
             self.workload,
@@ -179,7 +181,7 @@ class SurveyThenSteps:
     def wants_request(self, sent: int, answers: Sequence[Answer]) -> bool:
         if not self.passes:
             return survey_goes_on(self.workload, self.context, sent, answers)
-        slots, now = self.workload.at_once, self.context.seconds()
+        slots, now = self._slots, self.context.seconds()
         self._began = self._began or now
         used = (now - self._began) / self.workload.time_limit
         if sent < max(_IN_A_SCAN if self.context.is_scan else _REQUESTS, _PER_SLOT * slots):

@@ -89,6 +89,7 @@ def timed_pass(
         client_cpu_seconds=cpu,
         counters=grown,
         window=edges[1].since(edges[0]) if has_window else None,
+        slots=len(plan.under_way) or None,
         counters_error=reader.error,
         tokens=[answer.tokens for answer in answers],
         ttft=[answer.ttft and round(answer.ttft, 6) for answer in answers],

@@ -20,6 +20,7 @@ from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Samples
 from specctl.loads import load_of
 from specctl.loads.base import Context
+from specctl.loads.full_cache import requests_that_fit
 from specctl.loads.window import under_way
 from specctl.measure.bodies import Completion
 from tests.scripted.batching import Engine, Model
@@ -104,29 +105,59 @@ def test_a_sample_of_long_answers_is_less_certain_in_a_batch():
     assert batched.half_width() > 0.1
 
 
-def test_a_full_kv_cache_gets_more_windows_and_an_interval_that_holds_the_truth():
-    model = Model(median_length=100, length_spread=1, context=1000, kv_tokens=2500)
-    load = workload(32, len(PROMPTS), max_tokens=None, survey=16, max_seconds=60)
-    passes = boot(model, N, load, PROMPTS)
-    first = load_of(load).standing([Samples(passes[:2], True, 32)]).tokens_per_s
-    speed = load_of(load).speed([Samples(passes, True, 32)])
-    truth = long_run(model, N, 32, PROMPTS)
-
-    assert len({tuple(one.tokens) for one in passes[1:]}) == len(passes) - 1 > 1
-    assert speed.interval()[0] < truth < speed.interval()[1]
-    assert abs(speed.value - truth) < abs(first - truth)
-
-
-def test_a_window_that_opens_after_the_long_answers_have_left_a_full_cache_is_doubted():
-    keys = {"median_length": 30, "length_spread": 0.4, "runaway_share": 0.02, "context": 2000}
-    model = Model(**keys, kv_tokens=5000)
-    load = workload(24, len(PROMPTS), max_tokens=None, survey=16, max_seconds=60)
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"median_length": 100, "length_spread": 1, "context": 1000, "kv_tokens": 2500},
+        {"length_spread": 0.4, "runaway_share": 0.02, "context": 2000, "kv_tokens": 5000},
+    ],
+)
+def test_an_overfilled_kv_cache_is_timed_with_a_short_queue_and_gives_the_true_speed(keys):
+    model = Model(**keys)
+    load = workload(128, len(PROMPTS), max_tokens=None, survey=16)
     passes = boot(model, 0, load, PROMPTS)
-    low, high = load_of(load).speed([Samples(passes, False, 24)]).interval()
+    samples, truth = [Samples(passes, False, 128)], long_run(model, 0, 128, PROMPTS)
+    (projected,) = load_of(load).standing(samples).passes
+    low, high = load_of(load).speed(samples).interval()
 
-    assert passes[1].counters.preemptions and not passes[1].window.preemptions
-    assert len(passes) > 2
-    assert low < long_run(model, 0, 24, PROMPTS) < high
+    assert all(window.slots < 32 for window in passes[1:])
+    assert projected.tokens_per_s == pytest.approx(truth, rel=0.07)
+    assert low < truth < high
+    # By Little's law, and all but a few slots wait for their first token.
+    assert sum(projected.latency) == pytest.approx(128 * sum(projected.tokens) / truth, rel=0.07)
+    assert sum(projected.ttft) > 0.8 * sum(projected.latency)
+
+
+def test_a_kv_cache_that_holds_more_than_it_reports_is_timed_with_every_slot():
+    model, load = Model(), workload(32, len(PROMPTS), max_tokens=None, survey=16)
+    passes = trial(
+        lambda loop: SimulatedClient(Engine(model, 0), loop), load, PROMPTS, kv_cache_tokens=200
+    )
+    speed = load_of(load).speed([Samples(passes, False, 32)])
+
+    assert passes[1].slots < passes[2].slots == 32
+    assert speed.value == pytest.approx(model.true_speed(PROMPTS, 0, 32, None), rel=0.02)
+
+
+def test_requests_hold_a_shared_prefix_in_the_kv_cache_only_once():
+    system = {"role": "system", "content": "word " * 800}
+    prompts = [Request([system, {"role": "user", "content": text}]) for text in PROMPTS]
+    load = workload(32, len(PROMPTS), max_tokens=None, survey=16)
+
+    assert 32 < requests_that_fit(boot(Model(), 0, load, prompts)[0], 4000) < 100
+
+
+@pytest.mark.parametrize(("in_survey", "in_window", "windows"), [(1, 1, 1), (1, 1.4, 3), (4, 4, 1)])
+def test_a_lagging_api_server_gets_more_windows_but_a_stream_interval_does_not(
+    in_survey, in_window, windows
+):
+    survey, timed = boot(LONG_TAILED, 0, AT_16, PROMPTS)
+    rule = load_of(AT_16).rule(Context([], lambda: 0))
+    rule.passes.append(survey.model_copy(update={"steps_per_chunk": in_survey}))
+    while rule.wants_pass():
+        rule.passes.append(timed.model_copy(update={"steps_per_chunk": in_window}))
+
+    assert len(rule.passes) == 1 + windows
 
 
 def test_each_round_times_other_prompts():

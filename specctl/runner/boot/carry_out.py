@@ -193,7 +193,15 @@ class Attempt:
         self.doing, self.interference = f"{workload.label}, warming up", None
         folder = self.folder / workload.key
         return Trial(
-            self.invocation, self.boot, workload, client, folder, place, before_pass, self.shared
+            self.invocation,
+            self.boot,
+            workload,
+            client,
+            folder,
+            place,
+            before_pass,
+            self.shared,
+            self.record.readback,
         )
 
     def _finish(self, left: list[Workload], outcome: Outcome) -> None:

@@ -15,6 +15,7 @@ from specctl.common.files import link_or_copy
 from specctl.common.findings import Finding, error, note, warning
 from specctl.common.progress import log
 from specctl.datasets.stored import stored_prompts
+from specctl.experiment.machine import Readback
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Pass
 from specctl.experiment.workload import Workload
@@ -24,6 +25,7 @@ from specctl.loads.runaways import Runaways
 from specctl.measure import passes, untimed
 from specctl.measure.client import Client, RequestFailed
 from specctl.measure.passes import Abandoned, Hopeless
+from specctl.methods.flags import parallel_size
 from specctl.methods.schedules import tier_at
 from specctl.planning.boots import Boot
 from specctl.planning.command import PROFILES
@@ -76,6 +78,7 @@ class Trial:
     server_folder: Path
     before_pass: Callable[[int], Watch]
     shared: Shared
+    readback: Readback
     after_pass: Callable[[Pass], Finding | None] = lambda timed: None  # A finding ends the trial.
     _began: float = field(default_factory=time.monotonic)
 
@@ -167,7 +170,7 @@ class Trial:
         return (batch and tier_at(speculative, batch)) or (None, None)
 
     def _stopping_rule(self, original: Measurement | None) -> Rule:
-        earlier = original.passes if original else ()
+        earlier, room = original.passes if original else (), self.readback.kv_cache_tokens
         if self.workload.survey or not self.workload.max_tokens:
             self._baseline()  # If it runs in parallel, it is awaited before the clock starts.
         context = Context(
@@ -176,6 +179,7 @@ class Trial:
             self._baseline,
             earlier,
             drafts_alike_up_to=self._tier[1],
+            kv_cache_tokens=room and room * parallel_size(self.boot.setting.serve, "data"),
             round=self.boot.round,
             is_scan=bool(self.boot.scan),
         )

@@ -96,6 +96,7 @@ class Blocks:
             folder,
             lambda _: self._before_pass(server),
             turn.shared,
+            turn.record.readback,
         ).run()
         _require_reachable(server, outcome)
         server.traffic.check(ours=None)

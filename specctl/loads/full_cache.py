@@ -1,0 +1,70 @@
+"""A load that overfills the KV cache, so that some of its requests always wait for room.
+
+The batch is then as large as its contexts allow, and further requests only lengthen the queue. So a
+window needs just enough slots to keep one, and Little's law gives the others their wait.
+"""
+
+from collections.abc import Sequence
+from math import ceil, inf, log
+
+import numpy as np
+
+from specctl.experiment.estimate import Estimate
+from specctl.experiment.samples import Pass
+from specctl.loads.projection import Projection, Requests, joined, mean_context, usual_step
+
+_WITH_A_QUEUE = 2  # times the requests that fit on average, since at times many more do
+_PAUSE = 50  # times the usual step. A longer gap is a preempted request's wait.
+_LEAST_ERROR, _UNCORRECTED = 0.025, 0.2  # a standard deviation; the share of `unfairness` in it
+
+
+def requests_that_fit(answered: Pass, kv_cache_tokens: int | None) -> float:
+    """Of requests like these, at their age in service. What they share is held once."""
+    shared = np.mean(answered.prompt_tokens or 0) * (answered.counters.cache_hit_rate or 0)
+    return (kv_cache_tokens or inf) / max(mean_context([answered]) - float(shared), 1)
+
+
+def slots_to_time(survey: Pass, concurrency: int, kv_cache_tokens: int | None) -> int:
+    return ceil(min(concurrency, _WITH_A_QUEUE * requests_that_fit(survey, kv_cache_tokens)))
+
+
+def has_filled(timed: Sequence[Pass]) -> bool:
+    return any(one.counters.preemptions and one.gaps for one in timed)
+
+
+def unfairness(survey: Pass, timed: Sequence[Pass]) -> float:
+    """How far the contexts in a full cache were from those in service, as a logarithm."""
+    return abs(log(_context_ratio(survey, timed))) if has_filled(timed) else 0
+
+
+def queued(survey: Pass, windows: Sequence[Pass], concurrency: int) -> tuple[Pass, Estimate]:
+    """The survey with the times that it would have at this concurrency, and their error."""
+    slots = windows[0].slots or concurrency
+    seconds = _seconds_for(survey, windows, concurrency)
+    projected = Projection.of(windows, slots).onto(survey)
+    scale, wait = seconds / projected.seconds, (concurrency - slots) * seconds / len(survey.tokens)
+    times = {
+        name: (scale * np.array(getattr(projected, name)) + wait).tolist()
+        for name in ("ttft", "latency")
+    }
+    variance = _LEAST_ERROR**2 / len(windows) + (_UNCORRECTED * unfairness(survey, windows)) ** 2
+    return projected.model_copy(update={**times, "seconds": seconds}), Estimate(1, variance)
+
+
+def _seconds_for(survey: Pass, windows: Sequence[Pass], concurrency: int) -> float:
+    """The engine's time for the survey's requests: that of its steps, and that of its prefills.
+
+    A step takes about as long whatever fills the cache, and longer contexts need more steps.
+    """
+    timed, seconds = joined(windows), sum(one.seconds for one in windows)
+    asked, seen, step = Requests.of(survey), Requests.of(timed), usual_step(timed)
+    with_prefills = np.minimum(np.divide(timed.gaps, timed.steps_per_chunk), _PAUSE * step).mean()
+    batch = seen.steps.sum() * with_prefills / seconds
+    batch_in_service = min(concurrency, batch * _context_ratio(survey, windows))
+    prompts = (asked.prompt + 1).sum() / (seen.prompt + 1)[np.array(timed.ttft, bool)].sum()
+    prefills = seconds * (1 - step / with_prefills) * prompts
+    return float(step * asked.steps.sum() / batch_in_service + prefills)
+
+
+def _context_ratio(survey: Pass, timed: Sequence[Pass]) -> float:
+    return max(mean_context(timed), 1) / max(mean_context([survey]), 1)
