@@ -260,7 +260,8 @@ def _cache_gain(measured: Measurement, baselines: Sequence[Measurement]) -> floa
 def _lacks_cache(measured: Measurement) -> bool:
     """Whether it filled a KV cache that was sized for a larger N."""
     timed, room = measured.passes[-1], measured.boot.readback.kv_cache_tokens
-    is_full = measured.outcome.workload.at_once > _FULL_CACHE * requests_that_fit(timed, room)
+    slots = measured.outcome.workload.at_once
+    is_full = room and slots > _FULL_CACHE * requests_that_fit(timed, room)
     is_largest = measured.boot.setting.n == measured.boot.scan[-1]
     return bool(is_full or timed.counters.preemptions) and not is_largest
 

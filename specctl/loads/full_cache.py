@@ -5,7 +5,7 @@ window needs just enough slots to keep one, and Little's law gives the others th
 """
 
 from collections.abc import Sequence
-from math import ceil, inf, log
+from math import ceil, log
 
 import numpy as np
 
@@ -18,14 +18,16 @@ _PAUSE = 50  # times the usual step. A longer gap is a preempted request's wait.
 _LEAST_ERROR, _UNCORRECTED = 0.025, 0.2  # a standard deviation; the share of `unfairness` in it
 
 
-def requests_that_fit(answered: Pass, kv_cache_tokens: int | None) -> float:
+def requests_that_fit(answered: Pass, kv_cache_tokens: int) -> float:
     """Of requests like these, at their age in service. What they share is held once."""
     shared = np.mean(answered.prompt_tokens or 0) * (answered.counters.cache_hit_rate or 0)
-    return (kv_cache_tokens or inf) / max(mean_context([answered]) - float(shared), 1)
+    return kv_cache_tokens / max(mean_context([answered]) - float(shared), 1)
 
 
 def slots_to_time(survey: Pass, concurrency: int, kv_cache_tokens: int | None) -> int:
-    return ceil(min(concurrency, _WITH_A_QUEUE * requests_that_fit(survey, kv_cache_tokens)))
+    if not kv_cache_tokens:
+        return concurrency
+    return min(concurrency, ceil(_WITH_A_QUEUE * requests_that_fit(survey, kv_cache_tokens)))
 
 
 def has_filled(timed: Sequence[Pass]) -> bool:

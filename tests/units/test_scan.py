@@ -75,7 +75,8 @@ def test_a_cut_block_that_may_win_on_its_own_boot_is_booted_too():
 def test_a_full_cache_hides_the_smaller_n_and_boots_one_that_may_win(plain_cache, expected):
     measurements = scanned({3: 1.6, 7: 1.8})
     for measured, tokens in zip(measurements, (plain_cache, 50, 50), strict=True):
-        measured.boot.readback.kv_cache_tokens = tokens
+        measured.boot.readback.kv_cache_tokens, (timed,) = tokens, measured.passes
+        timed.prompt_tokens, timed.chunks = [10] * len(timed.tokens), timed.tokens
 
     assert chosen(measurements) == expected
     assert [trial.setting.n for trial in read(measurements).results] == [7]
