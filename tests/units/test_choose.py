@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.verdicts import rates
 from specctl.analysis.choose import Choice, choose
+from specctl.analysis.results import assess
 from specctl.common.errors import SpecctlError
 from specctl.common.findings import error, warning
 from specctl.experiment.evidence import Grades
@@ -157,6 +158,7 @@ def test_tool_calls_that_are_invalid_on_both_sides_prove_nothing(is_valid, verdi
         measured.outcome.grades = Grades(passes=[{"valid_tool_calls": [is_valid] * 64}])
 
     assert advised(measurements)[0] == verdict
+    assert ("--answers" in str(assess(measurements)[1].result.findings)) != is_valid
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,8 @@ def quality_findings(quality: Quality | None) -> Iterator[Finding]:
 def _to_settle(check: Check, quality: Quality) -> str:
     if check.name == "finished":
         return "Raise load.max_tokens."
+    if getattr(quality, check.name, None) == 0:
+        return "See why with `specctl show RUN --answers`, or use prompts that the model can solve."
     if check.name != "sampling":
         return "Raise load.prompts to measure more answers."
     if quality.sampling_z is None:
