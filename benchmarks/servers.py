@@ -73,7 +73,9 @@ def supervised_vllm(command, port):
     """A healthy server on a loopback port. Its KV cache is capped, and it ends when we do."""
     with Workspace("boot") as place, tempfile.TemporaryDirectory() as logs:
         engine = Engine(kind="process", location=str(command[0]))
-        launch = Launch(engine, command, cpu_env(eager=True) | QUIET, {}, place.folder, [])
+        launch = Launch(
+            engine, command, cpu_env({"enforce_eager": True}) | QUIET, {}, place.folder, []
+        )
         with serving(launch, place, Path(logs, "server.log"), private=False) as server:
             while not answers(f"http://127.0.0.1:{port}/health"):
                 assert server.is_running(), server.log()
@@ -120,7 +122,7 @@ def bench_serve(vllm, port, tokenizer, prompts_file, prompts, max_tokens, concur
 
 
 def bench_env(folder):
-    return with_pandas(folder) | cpu_env(eager=True) | QUIET
+    return with_pandas(folder) | cpu_env({"enforce_eager": True}) | QUIET
 
 
 def with_pandas(folder):

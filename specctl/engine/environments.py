@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from specctl.common import paths
@@ -23,7 +24,7 @@ def is_installed(name: str) -> bool:
     return (environment_folder(name) / "complete").exists()
 
 
-def cpu_env(eager: bool) -> dict[str, str]:
+def cpu_env(serve: Mapping[str, object]) -> dict[str, str]:
     """Unbound threads, with a core left for the API server, suffer least from other work."""
     threads = min(_MOST_THREADS, max(1, len(os.sched_getaffinity(0)) - 1))
     env = {
@@ -35,5 +36,7 @@ def cpu_env(eager: bool) -> dict[str, str]:
         # Spares a lone worker its own process, and so a third of the imports at each boot.
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     }
+    if serve.get("kv_cache_memory_bytes"):  # vLLM would prefer the variable to it.
+        del env["VLLM_CPU_KVCACHE_SPACE"]
     # Even in eager mode, the first request for log-probabilities would call a C++ compiler.
-    return {**env, "TORCH_COMPILE_DISABLE": "1"} if eager else env
+    return {**env, "TORCH_COMPILE_DISABLE": "1"} if serve.get("enforce_eager") else env

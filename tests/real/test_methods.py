@@ -76,7 +76,7 @@ def test_eagle_from_a_subfolder_and_suffix_share_a_baseline(cli, recipe, tmp_pat
         candidates=[{"speculative": {"subfolder": "head"}, "n": 3}, {"method": "suffix", "n": 8}],
         engine=vllm,
         serve={"enforce_eager": True, "dtype": "float32"},
-        env=cpu_env(eager=True) | arctic | {"VLLM_USE_V2_MODEL_RUNNER": "0"},
+        env=cpu_env({"enforce_eager": True}) | arctic | {"VLLM_USE_V2_MODEL_RUNNER": "0"},
         load={"max_tokens": 96},  # several laps of the cycle, for suffix to find
     )
     run = cli("apply", path, "--json").json
@@ -106,7 +106,7 @@ def test_what_needs_the_v2_runner_under_the_triton_interpreter(cli, recipe, qwen
         candidates=candidates,
         engine=cpu_executable(offline=False),
         serve={"enforce_eager": True, "dtype": "float32"},
-        env=cpu_env(eager=True) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "1"},
+        env=cpu_env({"enforce_eager": True}) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "1"},
         load={"prompts": 2, "warmup": 0, "max_tokens": 48},
     )
     run = cli("apply", path, "--json").json

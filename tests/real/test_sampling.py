@@ -71,7 +71,7 @@ def test_a_healthy_draft_passes_and_a_temperature_ten_percent_off_is_caught(
         waive="cpu-sampling",
         engine=cpu_executable(offline=False),
         serve={"enforce_eager": True, "dtype": "float32"},
-        env=cpu_env(eager=True) | mended_sampler(tmp_path / "plugin"),
+        env=cpu_env({"enforce_eager": True}) | mended_sampler(tmp_path / "plugin"),
         load=load | {"warmup": 0, "prompts": 2},
     )
     outcome = cli("apply", path, "--json")
@@ -103,7 +103,7 @@ def test_synthetic_acceptance_is_caught_under_the_triton_interpreter(
         waive="cpu-sampling",
         engine=cpu_executable(offline=False),
         serve={"enforce_eager": True, "dtype": "float32"},
-        env=cpu_env(eager=True) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "0"},
+        env=cpu_env({"enforce_eager": True}) | shim | {"VLLM_USE_V2_MODEL_RUNNER": "0"},
         load={"prompts": 2, "warmup": 0, "max_tokens": 24, "repeats": 1, "temperature": HEALTHY},
     )
     outcome = cli("apply", path, "--json")

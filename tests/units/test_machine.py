@@ -8,6 +8,7 @@ import pytest
 from specctl.common import paths
 from specctl.common.errors import ObstacleError
 from specctl.engine.daemon import connect
+from specctl.engine.environments import cpu_env
 from specctl.engine.ready import ensure_environment
 from tests.support import SPECCTL
 
@@ -75,6 +76,11 @@ def test_doctor_fails_only_on_what_stops_every_recipe(cli, monkeypatch, tmp_path
     (tmp_path / "file").touch()
     monkeypatch.setenv("SPECCTL_CACHE", str(tmp_path / "file"))
     assert cli("doctor", "--offline").status == 3
+
+
+def test_the_cpu_engine_s_default_cache_size_yields_to_the_recipe_s():
+    assert cpu_env({})["VLLM_CPU_KVCACHE_SPACE"] == "2"
+    assert "VLLM_CPU_KVCACHE_SPACE" not in cpu_env({"kv_cache_memory_bytes": 10**8})
 
 
 def test_version_and_completion(cli, tmp_path):

@@ -106,7 +106,7 @@ def fetch_kit(
 
 def environment(setting: Setting, is_cpu_build: bool, network: bool) -> dict[str, str]:
     """A server's variables, with placeholders for secrets."""
-    tuning = cpu_env(bool(setting.serve.get("enforce_eager"))) if is_cpu_build else {}
+    tuning = cpu_env(setting.serve) if is_cpu_build else {}
     return {**tuning, **server_env(setting, network)}
 
 

@@ -55,7 +55,7 @@ def deployment_of(
     executable = "vllm" if image or lock.engine in (None, "system") else str(lock.engine)
     if lock.engine == "cpu" and not image:
         executable = str(environments.environment_folder("cpu") / "bin" / "vllm")
-        env = environments.cpu_env(bool(setting.serve.get("enforce_eager"))) | env
+        env = environments.cpu_env(setting.serve) | env
         if not environments.is_installed("cpu"):
             remarks.append("The CPU engine is not installed yet: `specctl apply` installs it.")
     if pins.vllm:

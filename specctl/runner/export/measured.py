@@ -51,7 +51,8 @@ def _with_variables(
         return setting, []
     boot, remarks = boots[-1], []
     from_shell = _from_the_shell(boot, lock, same_engine)
-    cpu_tuning = {n: boot.env[n] for n in environments.cpu_env(eager=True) if n in boot.env}
+    every_variable = environments.cpu_env({"enforce_eager": True})
+    cpu_tuning = {name: boot.env[name] for name in every_variable if name in boot.env}
     if lock.engine and not same_engine:
         local = [*cpu_tuning, *filter(inherited.is_for_this_cpu, from_shell)]
         cpu_tuning, from_shell = {}, {n: v for n, v in from_shell.items() if n not in local}
