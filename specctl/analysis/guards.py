@@ -34,10 +34,10 @@ def setup_guards(trial: Trial) -> Findings:
     if asked and ours.attention and asked not in ours.attention:
         message = f"vLLM uses {ours.attention[0]}, and the recipe asks for {asked}."
         yield warning("backend-differs", message, "See the server's log for the reason.")
-    is_seeded = trial.workload.temperature and trial.workload.has_seeds
-    if ours.runner == "V1" and ours.device != "cpu" and is_seeded:
+    workload = trial.workload
+    if ours.is_slowed_by_seeds and workload.temperature and workload.seeded and workload.has_seeds:
         message = "Every request has a seed, so the V1 model runner samples them one by one."
-        fix = "Traffic without seeds may be faster. The default load is timed without them."
+        fix = "Traffic without seeds may be faster. To time it, set `load.survey: true`."
         yield note("seeded-sampling", message, fix)
     if trial.baseline is None:
         return

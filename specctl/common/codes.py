@@ -275,7 +275,7 @@ MEASURING: Meanings = {
         "file changed during the run"),
     "seeded-sampling": ("note",
         "Above temperature 0, the V1 runner on a GPU samples seeded requests one by one. Timed "
-        "requests have seeds only where [no survey](method.md#the-default-curve) is made"),
+        "requests have seeds there only if `load.survey` is false"),
     "not-scanned": ("note, error",
         "A [scan](scans.md#when-each-n-is-booted-instead) was not possible "
         "or is in doubt, so its values of N got ordinary boots (an error in its record)"),

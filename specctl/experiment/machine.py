@@ -80,3 +80,7 @@ class Readback(Model):
     kv_cache_dtype: str | None = None
     weights_bytes: int | None = None  # on one GPU, draft included
     kv_cache_tokens: int | None = None
+
+    @property
+    def is_slowed_by_seeds(self) -> bool:
+        return self.runner == "V1" and self.device != "cpu"

@@ -3,6 +3,8 @@
 import json
 from typing import Any, Final, Literal
 
+from pydantic import Field
+
 from specctl.common.files import hash_data
 from specctl.common.model import Model
 from specctl.experiment.request import Request
@@ -53,6 +55,8 @@ class Workload(Model):
     rate: float | Literal["max"] | None = None  # of arrivals, per second
     slo: Slo | None = None  # only where it decides when a pass or a curve ends
     survey: int | None = None  # the concurrency of the survey that is its first pass
+    # Whether its timed requests have seeds. None: unless seeds slow the server.
+    seeded: bool | None = Field(True, exclude_if=lambda seeded: seeded is True)
     shares_prefixes: bool = False  # between its conversations, which release 0.2 kept apart
     curve: bool = False  # It is left out if a lower concurrency has ended the curve.
 
@@ -78,7 +82,7 @@ class Workload(Model):
     @property
     def has_seeds(self) -> bool:
         """Whether its timed requests do. They need none where a survey supplies the answers."""
-        return not self.survey
+        return not self.survey and self.seeded is not False
 
     @property
     def is_batched(self) -> bool:

@@ -16,12 +16,15 @@ def workloads_of(lock: Lock) -> list[Workload]:
     load = lock.load
     shared = load.model_dump(exclude=_OWN_KEYS)
     shared["every_prompt"] = bool(load.prompts and load.precision)
+
+    def workload(keys: dict[str, Any]) -> Workload:
+        may_be_sampled = keys["temperature"] or keys["replay"]
+        may_drop_seeds = load.survey and may_be_sampled and not keys.get("survey")
+        return Workload(**keys, seeded=None if may_drop_seeds else True)
+
     return [
-        Workload(
-            **shared
-            | _text(lock, dataset, temperature)
-            | shape
-            | {"chat_template_kwargs": arguments}
+        workload(
+            shared | _text(lock, dataset, temperature) | shape | {"chat_template_kwargs": arguments}
         )
         for dataset in lock.dataset
         for temperature in load.temperature

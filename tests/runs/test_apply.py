@@ -31,7 +31,7 @@ def test_figures_come_from_tokens_and_counter_growth(cli, scripted):
 
 def test_every_sampling_value_is_sent_and_no_two_passes_share_a_cache(cli, scripted):
     load = {"temperature": 0.7, "top_p": 0.9, "chat_template_kwargs": {"enable_thinking": False}}
-    result = by_n(cli("apply", scripted(n=2, load=load), "--json").json)[2]
+    result = by_n(cli("apply", scripted(n=2, load=load | {"survey": False}), "--json").json)[2]
 
     timed = [body for body in scripted.requests() if body["max_tokens"] == 12]
     timed = [body for body in timed if body["temperature"]]  # not the greedy check

@@ -137,12 +137,22 @@ def test_a_compiled_kernel_is_found_in_every_wording():
 
 
 @pytest.mark.parametrize(
-    ("script", "is_noted"),
-    [({}, True), ({"log": "Using V2 Model Runner"}, False), ({"version": "0.34.0"}, False)],
+    ("script", "load", "has_seeds", "is_noted"),
+    [
+        ({}, {"survey": False}, True, True),
+        ({}, {"survey": True}, False, False),
+        ({}, {"survey": True, "concurrency": None, "rate": 200}, False, False),
+        ({"log": "Using V2 Model Runner"}, {"survey": True}, True, False),
+        ({"version": "0.34.0"}, {"survey": False}, True, False),
+    ],
 )
-def test_seeds_are_noted_where_they_slow_sampling(cli, scripted, script, is_noted):
+def test_where_seeds_slow_sampling_only_the_old_method_times_with_them(
+    cli, scripted, script, load, has_seeds, is_noted
+):
     scripted.script(**script)
-    recipe = scripted(method="none", n=None, load={"temperature": [0, 1]})
+    recipe = scripted(method="none", n=None, load={"temperature": [0, 1], "max_tokens": 19, **load})
     results = cli("apply", recipe, "--json").json["results"]
+    timed = [one for one in scripted.requests() if one["temperature"] and one["max_tokens"] == 19]
 
+    assert {"seed" in one for one in timed} == {has_seeds}
     assert ["seeded-sampling" in codes(result) for result in results] == [False, is_noted]

@@ -109,7 +109,7 @@ class Trial:
                 link_or_copy(file, self.folder / file.name)
             self._outcome = outcome = checked.model_copy(update={"workload": workload}, deep=True)
         if rule.wants_pass():
-            untimed.warm_up(self.client, workload, self._prompts)
+            untimed.warm_up(self.client, self._as_timed, self._prompts)
         self._began = time.monotonic()
         while rule.wants_pass():
             if problem := self._add_pass():
@@ -162,6 +162,12 @@ class Trial:
         return [] if is_baseline else self._references.take_passes(self.boot, self.workload)
 
     @property
+    def _as_timed(self) -> Workload:
+        """Seeds pair its answers with the baseline's, but a deployment's requests have none."""
+        drops_seeds = self.workload.seeded is None and self.readback.is_slowed_by_seeds
+        return self.workload.model_copy(update={"seeded": False}) if drops_seeds else self.workload
+
+    @property
     def _tier(self) -> tuple[int | None, float | None]:
         """What tells this load's drafts from another's, and the largest batch that has the same."""
         speculative, batch = self.boot.setting.speculative, self.workload.concurrency
@@ -183,7 +189,7 @@ class Trial:
             round=self.boot.round,
             is_scan=bool(self.boot.scan),
         )
-        return load_of(self.workload).rule(context)
+        return load_of(self._as_timed).rule(context)
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
@@ -251,7 +257,7 @@ class Trial:
     def _profile(self) -> None:
         outcome, problem = self._outcome, "The profiler wrote no trace."
         try:
-            untimed.profiled_pass(self.client, self.workload, self._prompts)
+            untimed.profiled_pass(self.client, self._as_timed, self._prompts)
         except RequestFailed as failure:
             problem = f"The profiler failed: {self.invocation.kit.shareable(str(failure))}"
         for trace in sorted((self.server_folder / PROFILES).glob("*")):
