@@ -102,7 +102,10 @@ def _strained(measured: Measurement) -> Findings:
         fix = "Raise `api_server_count` under `serve`, and apply again."
         yield warning("api-server-saturated", message, fix)
     if any(timed.counters.preemptions for timed in passes):
-        message = "The KV cache ran out, so vLLM preempted requests and recomputed them."
+        message = (
+            "The KV cache ran out, so vLLM preempted requests and recomputed them. Latency then "
+            "comes in bursts, and its percentiles are only rough."
+        )
         yield warning("preempted", message, "Lower the load, or raise gpu_memory_utilization.")
     spans = (timed.window or timed.counters for timed in passes)
     rates = [rate for span in spans if (rate := span.cache_hit_rate) is not None]

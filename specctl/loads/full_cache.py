@@ -14,6 +14,7 @@ from specctl.experiment.samples import Pass
 from specctl.loads.projection import Projection, Requests, joined, mean_context, usual_step
 
 _WITH_A_QUEUE = 2  # times the requests that fit on average, since at times many more do
+_QUEUED = 0.8  # of a window's slots, at most, are in its mean batch
 _PAUSE = 50  # times the usual step. A longer gap is a preempted request's wait.
 _LEAST_ERROR, _UNCORRECTED = 0.025, 0.2  # a standard deviation; the share of `unfairness` in it
 
@@ -25,13 +26,20 @@ def requests_that_fit(answered: Pass, kv_cache_tokens: int) -> float:
 
 
 def slots_to_time(survey: Pass, concurrency: int, kv_cache_tokens: int | None) -> int:
-    if not kv_cache_tokens:
+    if not (kv_cache_tokens and all(survey.chunks)):
         return concurrency
     return min(concurrency, ceil(_WITH_A_QUEUE * requests_that_fit(survey, kv_cache_tokens)))
 
 
 def has_filled(timed: Sequence[Pass]) -> bool:
-    return any(one.counters.preemptions and one.gaps for one in timed)
+    """Without token ids, a pass shows neither its steps nor its contexts, and counts as not."""
+    return any(one.counters.preemptions and one.gaps and any(one.chunks) for one in timed)
+
+
+def stands_for(window: Pass, concurrency: int) -> bool:
+    """With fewer slots it does only if it had a queue, since the reported size may be too low."""
+    slots = window.slots or concurrency
+    return slots == concurrency or (has_filled([window]) and _batch([window]) < _QUEUED * slots)
 
 
 def unfairness(survey: Pass, timed: Sequence[Pass]) -> float:
@@ -60,12 +68,22 @@ def _seconds_for(survey: Pass, windows: Sequence[Pass], concurrency: int) -> flo
     """
     timed, seconds = joined(windows), sum(one.seconds for one in windows)
     asked, seen, step = Requests.of(survey), Requests.of(timed), usual_step(timed)
-    with_prefills = np.minimum(np.divide(timed.gaps, timed.steps_per_chunk), _PAUSE * step).mean()
-    batch = seen.steps.sum() * with_prefills / seconds
-    batch_in_service = min(concurrency, batch * _context_ratio(survey, windows))
+    batch = min(concurrency, _batch(windows) * _context_ratio(survey, windows))
     prompts = (asked.prompt + 1).sum() / (seen.prompt + 1)[np.array(timed.ttft, bool)].sum()
-    prefills = seconds * (1 - step / with_prefills) * prompts
-    return float(step * asked.steps.sum() / batch_in_service + prefills)
+    prefills = seconds * (1 - step / _mean_step(timed)) * prompts
+    return float(step * asked.steps.sum() / batch + prefills)
+
+
+def _batch(windows: Sequence[Pass]) -> float:
+    """The requests in an average step."""
+    timed, seconds = joined(windows), sum(one.seconds for one in windows)
+    return float(Requests.of(timed).steps.sum()) * _mean_step(timed) / seconds
+
+
+def _mean_step(timed: Pass) -> float:
+    """In seconds, prefills included."""
+    steps = np.divide(timed.gaps, timed.steps_per_chunk)
+    return float(np.minimum(steps, _PAUSE * usual_step(timed)).mean())
 
 
 def _context_ratio(survey: Pass, timed: Sequence[Pass]) -> float:

@@ -115,11 +115,9 @@ def _may_time(survey: Pass, workload: Workload) -> bool:
 
 
 def _timed_passes(passes: Sequence[Pass], slots: int, times_survey: bool) -> list[Pass]:
-    """A window with fewer slots stands for the load only if the KV cache filled."""
-    survey, *windows = passes
-    timed = [window for window in windows if window.slots == windows[-1].slots]
-    if timed and (timed[0].slots or slots) < slots and not full_cache.has_filled(timed):
-        timed = []
+    survey, *timed = passes
+    if timed and not full_cache.stands_for(timed[0], slots):
+        del timed[0]
     middle = times_survey and at_full_load(survey, slots)
     return [*timed, middle] if middle else timed
 
@@ -164,10 +162,7 @@ class SurveyThenSteps:
         if not self.passes:
             return survey_plan(self.workload, self.context, prompts)
         survey, *windows = self.passes
-        self._slots, self._began = self.workload.at_once, 0
-        if not windows or full_cache.has_filled(windows[:1]):
-            room = self.context.kv_cache_tokens
-            self._slots = full_cache.slots_to_time(survey, self._slots, room)
+        self._slots, self._began = self._slots_after(survey, windows), 0
         earlier = _MOST_WINDOWS * (self.context.round - 1) + len(windows)
         slots, order = self._slots, _spanning(prompts[: len(survey.tokens)], earlier)
         most_chunks = int(np.quantile(survey.chunks, _WHOLE_ANSWERS))
@@ -177,6 +172,13 @@ class SurveyThenSteps:
             under_way=under_way(survey, slots, order),
             most_chunks=most_chunks if slots == 1 else None,
         )
+
+    def _slots_after(self, survey: Pass, windows: Sequence[Pass]) -> int:
+        """Fewer slots give the throughput, but not the share of requests that meet an `slo`."""
+        concurrency = self.workload.at_once
+        if self.workload.slo or (windows and not full_cache.stands_for(windows[0], concurrency)):
+            return concurrency
+        return full_cache.slots_to_time(survey, concurrency, self.context.kv_cache_tokens)
 
     def wants_request(self, sent: int, answers: Sequence[Answer]) -> bool:
         if not self.passes:

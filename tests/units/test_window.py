@@ -1,6 +1,7 @@
 """A short timed pass must hold the batch that a deployment's steady state has."""
 
 import json
+from array import array
 from dataclasses import replace
 
 import pytest
@@ -18,6 +19,7 @@ from benchmarks.simulation import (
 )
 from specctl.experiment.request import Request
 from specctl.experiment.samples import Answer, Samples
+from specctl.experiment.slo import Slo
 from specctl.loads import load_of
 from specctl.loads.base import Context
 from specctl.loads.full_cache import requests_that_fit
@@ -128,15 +130,44 @@ def test_an_overfilled_kv_cache_is_timed_with_a_short_queue_and_gives_the_true_s
     assert sum(projected.ttft) > 0.8 * sum(projected.latency)
 
 
-def test_a_kv_cache_that_holds_more_than_it_reports_is_timed_with_every_slot():
-    model, load = Model(), workload(32, len(PROMPTS), max_tokens=None, survey=16)
+@pytest.mark.parametrize(("held", "reported"), [(None, 200), (2500, 1100)])
+def test_a_kv_cache_that_holds_more_than_it_reports_is_timed_with_every_slot(held, reported):
+    model = Model(kv_tokens=held, median_length=100, length_spread=0.4)
+    load = workload(64, len(PROMPTS), max_tokens=None, survey=16)
     passes = trial(
-        lambda loop: SimulatedClient(Engine(model, 0), loop), load, PROMPTS, kv_cache_tokens=200
+        lambda loop: SimulatedClient(Engine(model, 0), loop),
+        load,
+        PROMPTS,
+        kv_cache_tokens=reported,
     )
-    speed = load_of(load).speed([Samples(passes, False, 32)])
+    speed = load_of(load).speed([Samples(passes, False, 64)])
 
-    assert passes[1].slots < passes[2].slots == 32
-    assert speed.value == pytest.approx(model.true_speed(PROMPTS, 0, 32, None), rel=0.02)
+    assert bool(passes[1].counters.preemptions) == bool(held)
+    assert passes[1].slots < passes[2].slots == 64
+    assert speed.value == pytest.approx(long_run(model, 0, 64, PROMPTS), rel=0.05)
+
+
+def test_an_overfilled_kv_cache_gets_every_slot_under_an_slo():
+    load = workload(64, len(PROMPTS), max_tokens=None, survey=16, slo=Slo(tpot_ms=50))
+
+    assert boot(Model(kv_tokens=800, context=300), 0, load, PROMPTS)[1].slots == 64
+
+
+def test_an_overfilled_kv_cache_behind_a_gateway_that_hides_token_ids():
+    class Gateway(SimulatedClient):
+        async def send(self, body, is_enough=None):
+            answer = await super().send(body, is_enough)
+            return replace(answer, chunks=0, prompt_ids=array("i"), token_ids=array("i"))
+
+    model = Model(kv_tokens=2000, median_length=100, length_spread=0.4)
+    load = workload(32, len(PROMPTS), max_tokens=None, survey=16)
+    passes = trial(
+        lambda loop: Gateway(Engine(model, N), loop), load, PROMPTS, kv_cache_tokens=2000
+    )
+    speed = load_of(load).speed([Samples(passes, True, 32)])
+
+    assert passes[1].counters.preemptions
+    assert speed.value == pytest.approx(long_run(model, N, 32, PROMPTS), rel=0.05)
 
 
 def test_requests_hold_a_shared_prefix_in_the_kv_cache_only_once():
