@@ -14,9 +14,10 @@ from specctl.experiment.samples import Pass
 from specctl.loads.projection import Projection, Requests, joined, mean_context, usual_step
 
 _WITH_A_QUEUE = 2  # times the requests that fit on average, since at times many more do
-_QUEUED = 0.8  # of a window's slots, at most, are in its mean batch
+_QUEUED = 0.8  # A window had a queue if its mean batch is below this share of its slots.
 _PAUSE = 50  # times the usual step. A longer gap is a preempted request's wait.
-_LEAST_ERROR, _UNCORRECTED = 0.025, 0.2  # a standard deviation; the share of `unfairness` in it
+_LEAST_ERROR = 0.025  # of one window, as a standard deviation
+_UNCORRECTED = 0.2  # the share of `unfairness` that remains as an error after the correction
 
 
 def requests_that_fit(answered: Pass, kv_cache_tokens: int) -> float:
@@ -32,7 +33,7 @@ def slots_to_time(survey: Pass, concurrency: int, kv_cache_tokens: int | None) -
 
 
 def has_filled(timed: Sequence[Pass]) -> bool:
-    """Without token ids, a pass shows neither its steps nor its contexts, and counts as not."""
+    """A pass without token ids never counts, since it shows neither steps nor contexts."""
     return any(one.counters.preemptions and one.gaps and any(one.chunks) for one in timed)
 
 
