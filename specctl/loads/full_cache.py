@@ -22,7 +22,7 @@ _UNCORRECTED = 0.2  # the share of `unfairness` that remains as an error after t
 
 def requests_that_fit(answered: Pass, kv_cache_tokens: int) -> float:
     """Of requests like these, at their age in service. What they share is held once."""
-    shared = np.mean(answered.prompt_tokens or 0) * (answered.counters.cache_hit_rate or 0)
+    shared = np.mean(answered.prompt_tokens) * (answered.counters.cache_hit_rate or 0)
     return kv_cache_tokens / max(mean_context([answered]) - float(shared), 1)
 
 
@@ -40,18 +40,18 @@ def has_filled(timed: Sequence[Pass]) -> bool:
 def stands_for(window: Pass, concurrency: int) -> bool:
     """With fewer slots it does only if it had a queue, since the reported size may be too low."""
     slots = window.slots or concurrency
-    return slots == concurrency or (has_filled([window]) and _batch([window]) < _QUEUED * slots)
+    return slots == concurrency or (has_filled([window]) and _batch(window) < _QUEUED * slots)
 
 
 def unfairness(survey: Pass, timed: Sequence[Pass]) -> float:
     """How far the contexts in a full cache were from those in service, as a logarithm."""
-    return abs(log(_context_ratio(survey, timed))) if has_filled(timed) else 0
+    return abs(log(_context_ratio(survey, joined(timed)))) if has_filled(timed) else 0
 
 
 def queued(survey: Pass, windows: Sequence[Pass], concurrency: int) -> tuple[Pass, Estimate]:
     """The survey with the times that it would have at this concurrency, and their error."""
     slots = windows[0].slots or concurrency
-    seconds = _seconds_for(survey, windows, concurrency)
+    seconds = _seconds_for(survey, joined(windows), concurrency)
     projected = Projection.of(windows, slots).onto(survey)
     scale, wait = seconds / projected.seconds, (concurrency - slots) * seconds / len(survey.tokens)
     times = {
@@ -62,23 +62,21 @@ def queued(survey: Pass, windows: Sequence[Pass], concurrency: int) -> tuple[Pas
     return projected.model_copy(update={**times, "seconds": seconds}), Estimate(1, variance)
 
 
-def _seconds_for(survey: Pass, windows: Sequence[Pass], concurrency: int) -> float:
+def _seconds_for(survey: Pass, timed: Pass, concurrency: int) -> float:
     """The engine's time for the survey's requests: that of its steps, and that of its prefills.
 
     A step takes about as long whatever fills the cache, and longer contexts need more steps.
     """
-    timed, seconds = joined(windows), sum(one.seconds for one in windows)
     asked, seen, step = Requests.of(survey), Requests.of(timed), usual_step(timed)
-    batch = min(concurrency, _batch(windows) * _context_ratio(survey, windows))
+    batch = min(concurrency, _batch(timed) * _context_ratio(survey, timed))
     prompts = (asked.prompt + 1).sum() / (seen.prompt + 1)[np.array(timed.ttft, bool)].sum()
-    prefills = seconds * (1 - step / _mean_step(timed)) * prompts
+    prefills = timed.seconds * (1 - step / _mean_step(timed)) * prompts
     return float(step * asked.steps.sum() / batch + prefills)
 
 
-def _batch(windows: Sequence[Pass]) -> float:
+def _batch(timed: Pass) -> float:
     """The requests in an average step."""
-    timed, seconds = joined(windows), sum(one.seconds for one in windows)
-    return float(Requests.of(timed).steps.sum()) * _mean_step(timed) / seconds
+    return float(Requests.of(timed).steps.sum()) * _mean_step(timed) / timed.seconds
 
 
 def _mean_step(timed: Pass) -> float:
@@ -87,5 +85,5 @@ def _mean_step(timed: Pass) -> float:
     return float(np.minimum(steps, _PAUSE * usual_step(timed)).mean())
 
 
-def _context_ratio(survey: Pass, timed: Sequence[Pass]) -> float:
-    return max(mean_context(timed), 1) / max(mean_context([survey]), 1)
+def _context_ratio(survey: Pass, timed: Pass) -> float:
+    return max(mean_context([timed]), 1) / max(mean_context([survey]), 1)

@@ -26,10 +26,10 @@ PER_REQUEST = ("tokens", "prompt_tokens", "chunks", "ttft", "latency")
 
 
 def joined(passes: Sequence[Pass]) -> Pass:
-    """The requests of several passes at one load, with the first one's counters."""
+    """The requests and seconds of several passes at one load, with the first one's counters."""
     names = (*PER_REQUEST, "gaps")
     lists = {name: [value for one in passes for value in getattr(one, name)] for name in names}
-    return passes[0].model_copy(update=lists)
+    return passes[0].model_copy(update={**lists, "seconds": sum(one.seconds for one in passes)})
 
 
 @dataclass(frozen=True)
