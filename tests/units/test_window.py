@@ -22,7 +22,7 @@ from specctl.experiment.samples import Answer, Samples
 from specctl.experiment.slo import Slo
 from specctl.loads import load_of
 from specctl.loads.base import Context
-from specctl.loads.full_cache import requests_that_fit
+from specctl.loads.full_cache import requests_that_fit, unfairness
 from specctl.loads.window import under_way
 from specctl.measure.bodies import Completion
 from tests.scripted.batching import Engine, Model
@@ -128,6 +128,17 @@ def test_an_overfilled_kv_cache_is_timed_with_a_short_queue_and_gives_the_true_s
     # By Little's law, and all but a few slots wait for their first token.
     assert sum(projected.latency) == pytest.approx(128 * sum(projected.tokens) / truth, rel=0.07)
     assert sum(projected.ttft) > 0.8 * sum(projected.latency)
+
+
+def test_a_full_kv_cache_gets_other_windows_while_their_contexts_are_unlike_the_survey_s():
+    model = Model(length_spread=0.4, runaway_share=0.02, context=2000, kv_tokens=5000)
+    load = workload(24, len(PROMPTS), max_tokens=None, survey=16, max_seconds=60)
+    survey, *windows = passes = boot(model, 0, load, PROMPTS)
+    low, high = load_of(load).speed([Samples(passes, False, 24)]).interval()
+
+    assert unfairness(survey, windows[:1]) > 0.1
+    assert len({tuple(one.tokens) for one in windows}) == len(windows) > 1
+    assert low < long_run(model, 0, 24, PROMPTS) < high
 
 
 @pytest.mark.parametrize(("held", "reported"), [(None, 200), (2500, 1100)])
