@@ -103,8 +103,8 @@ def _strained(measured: Measurement) -> Findings:
         yield warning("api-server-saturated", message, fix)
     if any(timed.counters.preemptions for timed in passes):
         message = (
-            "The KV cache ran out, so vLLM preempted requests and recomputed them. Latency then "
-            "comes in bursts, and its percentiles are only rough."
+            "The KV cache ran out, so vLLM preempted requests and recomputed them. At this load, "
+            "the percentiles of TTFT and TPOT are only rough estimates."
         )
         yield warning("preempted", message, "Lower the load, or raise gpu_memory_utilization.")
     spans = (timed.window or timed.counters for timed in passes)

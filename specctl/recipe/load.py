@@ -66,7 +66,8 @@ class Load(StrictModel):
     survey: bool | None = Field(
         None,
         description="`false` times every request, instead of projecting a concurrency's figures "
-        "from a short timed pass. Default: `true`, except with `repeats` or `drain`.",
+        "from a short timed pass, and always sends seeds. "
+        "Default: `true`, except with `repeats` or `drain`.",
     )
     rate: Annotated[list[Rate], *SWEEP, one_or_more(Rate)] | None = Field(
         None,
