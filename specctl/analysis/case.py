@@ -7,6 +7,7 @@ from specctl.analysis.compare import MARGIN, Comparison, compare
 from specctl.analysis.metrics import SPEED, latency, shared_prompts
 from specctl.analysis.results import Assessed
 from specctl.analysis.trials import Trial
+from specctl.experiment.estimate import Estimate
 from specctl.loads.runaways import speed_of_runaways
 from specctl.record.decision import Reason, ReasonKind
 from specctl.record.results import Result
@@ -82,6 +83,8 @@ def _tail_latency(baseline: Trial, trial: Assessed) -> Iterator[Reason]:
         tail = compare(baseline, trial, latency("latency_ms", percentile / 100), TAIL_MARGIN)
         if tail and tail.verdict == "worse":
             yield _reason("tail_latency", trial, tail, percentile)
+        elif tail and replace(tail, drift=Estimate(1)).verdict == "worse":
+            yield _reason("possible_tail_latency", trial, tail, percentile)
 
 
 def _slow_runaways(trials: Sequence[Assessed]) -> Iterator[Reason]:

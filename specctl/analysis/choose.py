@@ -79,7 +79,7 @@ class Contender:
     def seems_to_lose(self) -> bool:
         """Whether it measured a loss that matters, which is not yet shown to be real."""
         ratios = (reason.ratio or 1 for reason in self.reasons if reason.kind == "possible_loss")
-        return min(ratios, default=1) < 1 - MARGIN
+        return min(ratios, default=1) < 1 - MARGIN or self.has("possible_tail_latency")
 
     @property
     def is_ruled_out(self) -> bool:
@@ -104,6 +104,12 @@ class Decision:
         still_open = (c for c in self.candidates if not c.is_ruled_out)
         sound = (c for c in self.candidates if c.has_succeeded)
         return next(still_open, None) or next(sound, None) or next(iter(self.candidates), None)
+
+    @property
+    def most_promising(self) -> Contender | None:
+        """By speed alone, among those that are not ruled out. A gain need not be shown yet."""
+        still_open = [c for c in self.candidates if c.is_usable and not c.is_ruled_out]
+        return _preferred(still_open) if still_open else self.contender
 
     @property
     def unsettled(self) -> list[Contender]:
@@ -137,8 +143,7 @@ def choose(
         verdict = "plain"
     if not (pool := proven or winners or baselines or usable):
         return Decision(verdict, candidates=candidates)
-    near = (c for c in pool if _is_near(c, pool[0]))
-    best = min(near, key=lambda c: _cost(c.setting))
+    best = _preferred(pool)
     ties = [c for c in usable if c is not best and _ties_with(c, best)]
     return Decision(verdict, best, ties, candidates)
 
@@ -225,6 +230,11 @@ def _shares(trials: Sequence[Assessed]) -> dict[Assessed, float]:
 
 def _weight_of_evidence(trial: Assessed) -> tuple[bool, int]:
     return trial.result.is_trusted, len(trial.boots)
+
+
+def _preferred(fastest_first: Sequence[Contender]) -> Contender:
+    near = (c for c in fastest_first if _is_near(c, fastest_first[0]))
+    return min(near, key=lambda c: _cost(c.setting))
 
 
 def _is_near(contender: Contender, leader: Contender) -> bool:

@@ -5,7 +5,6 @@ A scan decides nothing else. The verdict is drawn from the ordinary boots alone.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 from math import log
 from statistics import fmean
 
@@ -22,6 +21,7 @@ from specctl.loads.full_cache import requests_that_fit
 from specctl.lock.model import Lock
 from specctl.methods.graphs import SMALLEST_DEFAULT, largest_stated_graph
 from specctl.methods.schedules import tier_at
+from specctl.planning.boots import Unit
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import Family, scannable, values_of
 from specctl.record.folder import Measurement
@@ -179,9 +179,7 @@ def _read(family: Family, matrix: TrialMatrix, measurements: Sequence[Measuremen
     trials = _assess([*baselines, *scanned], lock)
     if doubt := next((doubt for trial in trials for doubt in _doubts(trial)), None):
         return Scan(family, doubt)
-    if doubt := _uneven_host(trials):
-        return Scan(family, doubt)
-    at_best = _assess([*baselines, *(_at_best(m, scanned, baselines) for m in scanned)], lock)
+    at_best = _assess([*baselines, *_at_best(scanned, baselines, trials)], lock)
     booted = _assess([*baselines, *(m for m in own if not m.boot.scan)], lock)
     if doubt := _disagreement(booted, trials, at_best):
         return Scan(family, doubt)
@@ -193,7 +191,7 @@ def _read(family: Family, matrix: TrialMatrix, measurements: Sequence[Measuremen
 def _leaders(trials: Sequence[Assessed], ruled_out: Collection[str]) -> list[str]:
     """The scan's best N. If its ordinary boot rules it out, also the next that still may win."""
     keys: list[str] = []
-    while leader := choose([t for t in trials if t.setting.key not in keys]).contender:
+    while leader := choose([t for t in trials if t.setting.key not in keys]).most_promising:
         if keys and leader.is_ruled_out:
             break
         keys.append(leader.setting.key)
@@ -211,23 +209,33 @@ def _doubts(trial: Assessed) -> Iterator[str]:
         yield f"{where} it has no speed-up"
 
 
-def _uneven_host(trials: Sequence[Assessed]) -> str | None:
-    """The values of N that met the faster CPU would look better than they are."""
-    for group in by_workload(trial for trial in trials if trial.setting.n).values():
-        if any((cpu_speed_change(a, b) or 1) > _UNEVEN_CPU for a, b in permutations(group, 2)):
-            return f"the host's CPU changed its speed between two N at {group[0].load.label}"
-    return None
-
-
 def _at_best(
-    measured: Measurement, scanned: Sequence[Measurement], baselines: Sequence[Measurement]
-) -> Measurement:
-    """As fast as an ordinary boot could be, without what the largest N costs a smaller one."""
-    share, passes = _needed_time(measured, scanned) / _cache_gain(measured, baselines), []
-    for timed in measured.passes:
-        times = {name: [t and t * share for t in getattr(timed, name)] for name in _TIMES}
-        passes.append(timed.model_copy(update={**times, "seconds": timed.seconds * share}))
-    return replace(measured, passes=passes)
+    scanned: Sequence[Measurement], baselines: Sequence[Measurement], trials: Sequence[Assessed]
+) -> Iterator[Measurement]:
+    """As fast as an ordinary boot could be: without what the largest N costs a smaller one, and
+    with as fast a CPU as any other N had."""
+    cpu_gains = _cpu_gains(trials)
+    for measured in scanned:
+        gain = _cache_gain(measured, baselines) * cpu_gains.get(measured.unit, 1)
+        share, passes = _needed_time(measured, scanned) / gain, []
+        for timed in measured.passes:
+            times = {name: [t and t * share for t in getattr(timed, name)] for name in _TIMES}
+            passes.append(timed.model_copy(update={**times, "seconds": timed.seconds * share}))
+        yield replace(measured, passes=passes)
+
+
+def _cpu_gains(trials: Sequence[Assessed]) -> dict[Unit, float]:
+    """The most that an N could gain where it met a much slower CPU than another N at its load.
+
+    Booting every N would be no remedy, since those boots would meet the same host.
+    """
+    gains = {}
+    for group in by_workload(trial for trial in trials if trial.setting.n).values():
+        for trial in group:
+            change = max(cpu_speed_change(trial, other) or 1 for other in group)
+            if change > _UNEVEN_CPU:
+                gains[trial.boots[0].unit] = change
+    return gains
 
 
 def _needed_time(measured: Measurement, scanned: Sequence[Measurement]) -> float:

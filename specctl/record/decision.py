@@ -23,6 +23,7 @@ ReasonKind = Literal[
     # More evidence is needed.
     "gain_unproven",
     "possible_loss",
+    "possible_tail_latency",  # Only drift between boots could explain it away.
     "answers_unproven",
     "slow_runaways",  # It loses on the answers that specctl cut short, which may be much longer.
     # In favour.

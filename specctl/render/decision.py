@@ -20,8 +20,9 @@ _RULING_OUT: tuple[ReasonKind, ...] = ("failed", *LOSSES)
 _BY_WEIGHT: tuple[ReasonKind, ...] = (
     *_RULING_OUT,
     *("no_gain", "no_baseline", "disturbed", "unmeasured", "answers_unproven", "slow_runaways"),
-    *("gain_unproven", "faster", "only_it_copes", "possible_loss"),
+    *("gain_unproven", "faster", "only_it_copes", "possible_tail_latency", "possible_loss"),
 )
+_POSSIBLE_LOSSES: set[ReasonKind] = {"possible_loss", "possible_tail_latency"}
 _MORE_ROUNDS = "More rounds may settle it: measure again with `--set load.rounds={}`."
 
 
@@ -76,17 +77,22 @@ def evidence(run: Run) -> Iterator[str]:
     is_ruled_out = run.verdict == "plain"  # Then what rules it out comes before its gains.
     if gains and not is_ruled_out:
         yield _gains(gains, run)
-    said: set[ReasonKind] = {"faster"} if gains else {"faster", "possible_loss"}
+    said: set[ReasonKind] = {"faster"} if gains else {"faster", *_POSSIBLE_LOSSES}
     if is_ruled_out:  # whatever its answers are, and whatever further rounds would show
-        said |= {"answers_unproven", "slow_runaways", "gain_unproven"}
+        said |= {"answers_unproven", "slow_runaways", "gain_unproven", "possible_tail_latency"}
     losses = {reason.trial for reason in reasons if reason.kind == "slower"}
     reasons = [one for one in reasons if not (one.kind == "no_gain" and one.trial in losses)]
     sound = {result.trial for result in results if result.status == "ok"}
     reasons.sort(key=lambda one: one.kind == "failed" and one.trial in sound)  # the cause first
-    for reason in sorted(reasons, key=lambda one: (_BY_WEIGHT.index(one.kind), one.ratio or 0)):
+    reasons.sort(key=_worst_first)
+    unsettled = None
+    for reason in reasons:
         if reason.kind not in said and (result := run.result(reason.trial)):
             said.add(reason.kind)
-            yield _explain(reason, result, run)
+            unsettled = result if reason.kind in {"gain_unproven", *_POSSIBLE_LOSSES} else unsettled
+            yield _explain(reason, result, run) + _mildest_loss(reason, reasons, run)
+    if unsettled and run.verdict == "undecided":
+        yield _MORE_ROUNDS.format(max(3, 2 * len(unsettled.boot_ids)))
     if gains and is_ruled_out:
         yield _gains(gains, run)
     if run.verdict != "undecided":
@@ -100,6 +106,20 @@ def evidence(run: Run) -> Iterator[str]:
             yield offer
             if is_ruled_out and any(reason.kind == "answers_unproven" for reason in reasons):
                 yield "Before you do, note that its answers are not yet shown to be as good."
+
+
+def _worst_first(reason: Reason) -> tuple[int, float]:
+    """A ratio with a percentile is one of latencies, and any other is one of speeds."""
+    return _BY_WEIGHT.index(reason.kind), (reason.ratio or 0) * (-1 if reason.percentile else 1)
+
+
+def _mildest_loss(worst: Reason, reasons: Sequence[Reason], run: Run) -> str:
+    """It is usually where the loss begins. `reasons` have the worst first."""
+    *_, mildest = (reason for reason in reasons if reason.kind == worst.kind)
+    if worst.kind not in LOSSES or mildest is worst or not mildest.ratio:
+        return ""
+    result = run.result(mildest.trial)
+    return f" It is {mildest.ratio:.2f}x {where(result, run)}." if result else ""
 
 
 def _for_lighter_loads(run: Run, gaining: Sequence[int]) -> str | None:
@@ -167,7 +187,7 @@ def _why_undecided(run: Run) -> str:
         if all((result.speedup or 0) <= 1 for result in run.contender_results):
             return f"{label} was not faster, but a gain is not ruled out yet"
         return f"{label} may be faster, but that is not shown yet"
-    if "possible_loss" in kinds:
+    if kinds & _POSSIBLE_LOSSES:
         return f"{label} is faster at some loads, but seems to lose at another"
     return "no setting can be used at every load"
 
@@ -183,7 +203,6 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
     label, at = result.label, where(result, run)
     ratio = f"{reason.ratio:.2f}x" if reason.ratio else ""
     ratio += " ({:.2f} to {:.2f})".format(*reason.ratio_ci) if reason.ratio_ci else ""
-    rounds = _MORE_ROUNDS.format(max(3, 2 * len(result.boot_ids)))
     doubt = next((f" [{found.code}]" for found in result.doubts), "")
     match reason.kind:
         case "slower":
@@ -193,18 +212,21 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
                 f"{label} makes the slowest requests slower {at}: p{reason.percentile} "
                 f"latency is {ratio} the baseline's."
             )
+        case "possible_tail_latency":
+            return (
+                f"{label} seems to make the slowest requests slower {at}: p{reason.percentile} "
+                f"latency is {ratio} the baseline's."
+            )
         case "misses_limits":
             return f"{label} does not meet your limits {at}, and the baseline does."
         case "only_it_copes":
             return f"{label} keeps up within your limits {at}, and the baseline does not."
         case "possible_loss":
-            return f"A loss {at} is not ruled out: the speed-up there is {ratio}." + (
-                f" {rounds}" if run.verdict == "undecided" else ""
-            )
+            return f"A loss {at} is not ruled out: the speed-up there is {ratio}."
         case "no_gain":
             return f"The best speed-up of {label} is {ratio} {at}, which is too small to matter."
         case "gain_unproven":
-            return f"Its best speed-up is {ratio} {at}, which may be chance. {rounds}"
+            return f"Its best speed-up is {ratio} {at}, which may be chance."
         case "answers_unproven":
             return _answers_unproven(result, run)
         case "slow_runaways":
@@ -228,18 +250,19 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
 
 
 def _answers_unproven(result: Result, run: Run) -> str:
-    open_codes = ("quality-inconclusive", "output-inconclusive", "answers-cut")
-    for found in (found for found in result.findings if found.code in open_codes):
+    causes = ("quality-inconclusive", "output-inconclusive", "answers-cut")
+    for found in (found for code in causes for found in result.findings if found.code == code):
         return f"{sentence(found.message)} {found.fix}"
     return f"Its answers could not be compared with the baseline's {where(result, run)}."
 
 
 def _passed_over(run: Run) -> Iterator[str]:
-    """Why the setting that most outruns the advised one is not advised."""
-    advised = {r.workload.key: r.speedup or 1 for r in run.chosen_results if not r.is_baseline}
+    """Why the setting that most outruns the one in the verdict is not advised."""
+    named = run.contender_results if run.verdict == "undecided" else run.chosen_results
+    advised = {r.workload.key: r.speedup or 1 for r in named if not r.is_baseline}
     losses = {
         result.setting.key: (reason, result)
-        for reason in run.reasons
+        for reason in sorted(run.reasons, key=_worst_first, reverse=True)
         if reason.kind in LOSSES and (result := run.result(reason.trial))
     }
     leads = [

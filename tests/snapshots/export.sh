@@ -3,7 +3,8 @@
 # edits, concurrency 1: 1.15x (0.73 to 1.83)
 # The run does not advise this setting.
 # Undecided: ngram N=2 may be faster, but that is not shown yet.
-# Its best speed-up is 1.15x (0.73 to 1.83) at concurrency 1, which may be chance. More rounds may settle it: measure again with `--set load.rounds=3`.
+# Its best speed-up is 1.15x (0.73 to 1.83) at concurrency 1, which may be chance.
+# More rounds may settle it: measure again with `--set load.rounds=3`.
 # These variables are left out, as they suit this machine's CPU: OMP_NUM_THREADS, VLLM_CPU_OMP_THREADS_BIND, VLLM_CPU_KVCACHE_SPACE, TORCH_COMPILE_DISABLE.
 # These keys are left out, as they suit another engine: dtype, enforce_eager.
 # The recipe is locked to vLLM 0.32.0, not to this image.

@@ -64,6 +64,13 @@ def test_the_verdict_says_why_a_faster_setting_is_not_advised():
     assert "not advised" not in str(run_of(sweep({2: 1.5, 7: 0.7})).run.decision)
 
 
+def test_an_undecided_run_also_says_why_a_faster_setting_is_not_named():
+    run = run_of(sweep({2: {1: 1.5, 32: 0.9}, 7: {1: 3, 32: 0.7}})).run
+
+    assert run.decision[0].startswith("Undecided: ngram N=2")
+    assert "ngram N=7 is faster at concurrency 1, but is not advised" in str(run.decision)
+
+
 def test_a_gain_that_the_slowest_requests_do_not_share_is_explained():
     measurements = sweep({2: 2}, prompts=20)
     assert "Median latency" not in str(run_of(measurements).run.decision)
@@ -92,6 +99,45 @@ def test_a_far_longer_tail_is_a_loss_although_throughput_gains(slowest, verdict)
 
     assert run.verdict == verdict
     assert ("p99 latency is 4.50x" in " ".join(run.decision)) == (verdict == "plain")
+
+
+def with_tails(speedups, tails, rounds=1):
+    """`tails` has the p99 latency over the baseline's, by N and concurrency."""
+    measurements = sweep(speedups, rounds, prompts=1000)
+    for measured in measurements:
+        if tail := tails.get((measured.boot.setting.n, measured.outcome.workload.concurrency)):
+            measured.passes[0].latency[::40] = [tail] * 25
+    return measurements
+
+
+def test_the_headline_gives_the_longest_tail_and_where_it_begins():
+    tails = {(3, 16): 1.3, (3, 64): 1.6, (3, 256): 2.4}
+    run = run_of(with_tails({3: {1: 2, 16: 1.5, 64: 1.4, 256: 1.3}}, tails)).run
+
+    assert "slower at concurrency 256: p99 latency is 2.40x" in run.decision[1]
+    assert run.decision[1].endswith("It is 1.30x at concurrency 16.")
+
+
+def test_a_longer_tail_that_only_the_hosts_drift_leaves_open_is_measured_again():
+    def measured(rounds):
+        measurements = with_tails({2: {1: 2, 64: 1.5}}, {(2, 64): 1.3}, rounds)
+        for one in measurements:
+            is_slowed = one.boot.setting.n and one.boot.round == 1
+            one.passes[0].cpu_probe = 1.7e-4 if is_slowed else 1e-4
+        return measurements
+
+    run = run_of(measured(1)).run
+
+    assert (run.verdict, unsettled(measured(1))) == ("undecided", [2])
+    assert "seems to make the slowest requests slower at concurrency 64" in str(run.decision)
+    assert advised(measured(3)) == ("plain", None)
+
+
+def test_a_tail_that_rests_on_a_few_long_answers_is_no_sign_of_a_loss():
+    measurements = sweep({2: 2}, prompts=300)
+    measurements[1].passes[0].latency[:4] = [1.5, 2, 3, 4]
+
+    assert advised(measurements) == ("speculate", 2)
 
 
 def test_a_slow_first_boot_gives_no_winner_and_asks_for_another_round():
@@ -148,6 +194,17 @@ def test_answers_that_were_not_compared_give_no_advice_to_speculate():
 
     assert run.verdict == "undecided"
     assert "its answers are not shown to be as good" in run.decision[0]
+
+
+def test_unproven_answers_are_explained_by_the_open_check_before_those_that_were_cut():
+    measurements = sweep({4: 2}, prompts=64)
+    for measured in measurements:
+        marks = {"finished": [True, False] * 32, "accuracy": [False, None] * 32}
+        measured.outcome.against_baseline, measured.outcome.grades = None, Grades(passes=[marks])
+    run = run_of(measurements).run
+
+    assert "answers-cut" in str(run.results[1].findings)
+    assert "there are none on either side" in str(run.decision)
 
 
 @pytest.mark.parametrize(("is_valid", "verdict"), [(True, "speculate"), (False, "undecided")])

@@ -117,14 +117,21 @@ def test_a_pass_that_may_differ_from_a_boots_ends_the_scan(part, key, value, dou
     assert doubt in scan.unlike_a_boot(measured.boot, measured.passes[0])
 
 
-@pytest.mark.parametrize(("cpu", "expected"), [(2, []), (0.5, []), (1.3, [3])])
-def test_a_scan_chooses_nothing_where_one_n_met_a_much_faster_cpu(cpu, expected):
-    measurements = scanned({1: 1.4, 3: 1.8})
-    for measured, speed in zip(measurements, (1, 1, cpu), strict=True):
+@pytest.mark.parametrize(
+    ("cpus", "expected"),
+    [
+        ((1, 1, 1.3, 1), [3]),
+        ((1, 1, 2, 1), [2, 3]),  # N=2 may be the best, and N=1 and 7 cannot be.
+        ((1, 1, 0.5, 1), [3]),  # It won although it met the slower CPU.
+        ((0.6, 1, 1, 1), [3]),  # N=1 would still be behind.
+    ],
+)
+def test_an_n_that_met_a_much_slower_cpu_is_booted_only_if_it_may_be_the_best(cpus, expected):
+    measurements = scanned({1: 1.0, 2: 1.6, 3: 1.8, 7: 1.4})
+    for measured, speed in zip(measurements, (1, *cpus), strict=True):
         measured.passes[0].cpu_probe = 1e-4 / speed
 
     assert chosen(measurements) == expected
-    assert ("CPU" in str(read(measurements).doubt)) == (not expected)
 
 
 def test_a_disturbed_scan_spares_no_boot():
