@@ -87,7 +87,8 @@ def at_concurrency(servers, trial, seconds, requests):
         """Whether the host was as fast for both, as far as is known."""
         samples = Samples(passes, has_draft, users)
         ours = load_of(workload).standing([samples])
-        speed, probe = ours.tokens_per_s, passes[-1].cpu_probe
+        probes = [one.cpu_probe for one in samples.timed if one.cpu_probe]
+        speed, probe = ours.tokens_per_s, probes and geometric_mean(probes)
         print(
             f"  {speed:.0f} tokens/s against {theirs:.0f} in {elapsed:.0f} s and "
             f"{len(answers)} requests: "

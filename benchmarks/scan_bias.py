@@ -4,15 +4,20 @@
 
 SERVERS is a folder of `benchmarks.warm_servers`, with the recipe's scan and an ordinary boot at N.
 SECONDS gives the time for each concurrency. The two servers take short turns at the same greedy
-requests, so the host's changes average out. A speed-up's baseline would cancel, and is not needed.
+requests and on the same cores, so the host's changes average out. A speed-up's baseline would
+cancel, and is not needed.
 """
 
 import asyncio
+import os
 import sys
 import time
 import uuid
+from itertools import cycle
 from math import log
 from statistics import geometric_mean, variance
+
+import psutil
 
 from benchmarks import plain_client
 from benchmarks.warm_servers import home_of
@@ -25,6 +30,14 @@ from specctl.registry.sources import open_source
 from specctl.runner.preflight import ready_to_run
 
 REQUESTS_PER_SLOT = 2  # so that prefills join a running batch
+
+
+def pin(home):
+    """Gives the main thread of each of its processes a core, since cores can differ in speed."""
+    supervisor = psutil.Process(int((home / "pid").read_text()))
+    cores = cycle(sorted(os.sched_getaffinity(0))[1::2])
+    for process in supervisor.children(recursive=True):
+        os.sched_setaffinity(process.pid, [next(cores)])
 
 
 async def tokens_per_s(socket, bodies, users):
@@ -57,6 +70,8 @@ def main(servers, recipe, n, *seconds):
     scan, boot = (
         home_of(servers, serve_command(one)) / SOCKET for one in (as_started(scanning), ordinary)
     )
+    for socket in scan, boot:
+        pin(socket.parent)
     for workload, limit in zip(matrix.workloads, map(float, seconds), strict=True):
         shared = {"model": "model", "temperature": 0, "max_tokens": workload.max_tokens}
         shared["vllm_xargs"] = {"specctl_n": int(n)}  # An ordinary boot ignores it.
