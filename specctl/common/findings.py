@@ -12,6 +12,7 @@ from specctl.common.model import Model
 Severity = Literal["error", "warning", "note"]
 KeyPath = tuple[str | int, ...]
 
+SHOW_ANSWERS = "`specctl show RUN --answers`"  # A run's summary puts its id in.
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
 

@@ -10,7 +10,7 @@ from specctl.analysis.results import Assessed, by_workload
 from specctl.analysis.scan import Scan, overlooked, read_scans, steps_of
 from specctl.analysis.tune.steps import predictions
 from specctl.analysis.variants import judge_variants
-from specctl.common.findings import Finding, note
+from specctl.common.findings import SHOW_ANSWERS, Finding, note
 from specctl.common.version import __version__
 from specctl.lock.model import Lock
 from specctl.planning.matrix import TrialMatrix
@@ -29,7 +29,7 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
     trials = trials_under(lock, measurements)
     scans, remarks = _scans(info, lock, measurements)
     remarks += map(_left_out, given_up(lock, measurements).values())
-    results = _with_scanned(lock, trials, scans)
+    results = [_naming_run(result, info.id) for result in _with_scanned(lock, trials, scans)]
     names = [variant.name for variant in lock.vary or ()]
     variants = judge_variants(names, trials, is_sweep=info.kind == "apply")
     # The settings that an unfinished run has yet to measure may be the best.
@@ -111,6 +111,16 @@ def _with_scanned(lock: Lock, trials: Sequence[Assessed], scans: Sequence[Scan])
         return trial.result.model_copy(update={"step_ms": steps.ms, "in_graph": steps.in_graph})
 
     return [result(trial) for trial in in_order(lock, [*trials, *added])]
+
+
+def _naming_run(result: Result, run_id: str) -> Result:
+    """So that the command in a finding's fix works as it is printed."""
+    command = SHOW_ANSWERS.replace("RUN", run_id)
+    findings = [
+        found.model_copy(update={"fix": found.fix and found.fix.replace(SHOW_ANSWERS, command)})
+        for found in result.findings
+    ]
+    return result.model_copy(update={"findings": findings})
 
 
 def _recommendation(

@@ -204,7 +204,9 @@ def test_unproven_answers_are_explained_by_the_open_check_before_those_that_were
     run = run_of(measurements).run
 
     assert "answers-cut" in str(run.results[1].findings)
-    assert "there are none on either side" in str(run.decision)
+    assert f"none on either side. See why with `specctl show {run.id} --answers`" in str(
+        run.decision
+    )
 
 
 @pytest.mark.parametrize(("is_valid", "verdict"), [(True, "speculate"), (False, "undecided")])

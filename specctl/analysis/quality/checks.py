@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from specctl.analysis.quality.verdict import Side, compare_quality, own_quality
 from specctl.analysis.trials import Trial
 from specctl.common.codes import Fidelity
-from specctl.common.findings import Finding, error, note, warning
+from specctl.common.findings import SHOW_ANSWERS, Finding, error, note, warning
 from specctl.common.text import sentence
 from specctl.record.quality import Check, Quality
 from specctl.record.results import Output
@@ -76,7 +76,7 @@ def quality_findings(quality: Quality | None) -> Iterator[Finding]:
         return
     for check in quality.checks:
         if check.verdict == "worse":
-            fix = "Do not deploy this setting. `specctl show RUN --answers` compares its answers."
+            fix = f"Do not deploy this setting. {SHOW_ANSWERS} compares its answers."
             yield error("quality-worse", sentence(check.detail), fix)
         elif check.verdict == "inconclusive" and check.name not in ("tokens", "baseline"):
             yield note("quality-inconclusive", sentence(check.detail), _to_settle(check, quality))
@@ -86,7 +86,7 @@ def _to_settle(check: Check, quality: Quality) -> str:
     if check.name == "finished":
         return "Raise load.max_tokens."
     if getattr(quality, check.name, None) == 0:
-        return "See why with `specctl show RUN --answers`, or use prompts that the model can solve."
+        return f"See why with {SHOW_ANSWERS}, or use prompts that the model can solve."
     if check.name != "sampling":
         return "Raise load.prompts to measure more answers."
     if quality.sampling_z is None:
