@@ -60,6 +60,10 @@ class Contender:
         return [trial.result for trial in self.trials]
 
     @property
+    def rounds(self) -> int:
+        return min(len(trial.boots) for trial in self.trials)
+
+    @property
     def loads_met(self) -> int:
         return sum(trial.result.copes for trial in self.deciding)
 
@@ -163,13 +167,12 @@ def next_round(trials: Sequence[Assessed]) -> tuple[int, list[Setting]] | None:
     """The number of a round that could change the verdict, and the settings that it is for."""
     names = dict.fromkeys(filter(None, (trial.setting.variant for trial in trials)))
     unsettled = choose(trials, judge_variants(list(names), trials, is_sweep=False)).unsettled
-    rounds = {c: min(len(trial.boots) for trial in c.trials) for c in unsettled}
-    leaders = [contender for contender in unsettled if rounds[contender] < USUAL_ROUNDS][:2]
+    leaders = [contender for contender in unsettled if contender.rounds < USUAL_ROUNDS][:2]
     repeated = {m.boot.id for trial in trials for m in trial.boots if m.boot.round > 1}
     if not leaders or len(repeated) >= MOST_EXTRA_BOOTS:
         return None
-    fewest = min(rounds[contender] for contender in leaders)
-    return fewest + 1, [contender.setting for contender in leaders if rounds[contender] == fewest]
+    fewest = min(contender.rounds for contender in leaders)
+    return fewest + 1, [contender.setting for contender in leaders if contender.rounds == fewest]
 
 
 def _contenders(

@@ -9,6 +9,7 @@ from math import log
 from statistics import fmean
 
 from specctl.analysis.choose import choose, losers
+from specctl.analysis.compare import USUAL_ROUNDS
 from specctl.analysis.drift import cpu_speed_change
 from specctl.analysis.ranking import gives_up_speed
 from specctl.analysis.recorded import trials_under
@@ -183,20 +184,31 @@ def _read(family: Family, matrix: TrialMatrix, measurements: Sequence[Measuremen
     booted = _assess([*baselines, *(m for m in own if not m.boot.scan)], lock)
     if doubt := _disagreement(booted, trials, at_best):
         return Scan(family, doubt)
-    ruled_out = _keys([c.setting for c in choose(booted).candidates if c.is_ruled_out])
-    chosen = {*_leaders(trials, ruled_out), *_leaders(at_best, ruled_out)}
+    contenders, rounds = choose(booted).candidates, lock.load.rounds or USUAL_ROUNDS
+    ruled_out = {c.setting.key for c in contenders if c.is_ruled_out}
+    uncleared = {c.setting.key for c in contenders if c.seems_to_lose and c.rounds >= rounds}
+    chosen = {key for own in (trials, at_best) for key in _leaders(own, ruled_out, uncleared)}
     return Scan(family, None, trials, [one for one in family if one.key in chosen], at_best)
 
 
-def _leaders(trials: Sequence[Assessed], ruled_out: Collection[str]) -> list[str]:
-    """The scan's best N. If its ordinary boot rules it out, also the next that still may win."""
+def _leaders(
+    trials: Sequence[Assessed], ruled_out: Collection[str], uncleared: Collection[str]
+) -> list[str]:
+    """The scan's best N. If its ordinary boots rule it out, also the next that still may win.
+
+    If it only seems to lose after its last round, the next must not seem to lose as well.
+    """
     keys: list[str] = []
     while leader := choose([t for t in trials if t.setting.key not in keys]).most_promising:
         if keys and leader.is_ruled_out:
             break
-        keys.append(leader.setting.key)
-        if leader.setting.key not in ruled_out:
+        keys.append(key := leader.setting.key)
+        if key in ruled_out:
+            continue
+        if key not in uncleared:
             break
+        alike = {c.setting.key for c in choose(trials).candidates if c.seems_to_lose}
+        trials = [trial for trial in trials if trial.setting.key not in alike]
     return keys
 
 

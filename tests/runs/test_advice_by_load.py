@@ -209,3 +209,14 @@ def test_the_boot_of_a_loads_best_n_is_resumed(cli, truth, recipe):
     run = cli("apply", recipe(), "--json").json
 
     assert (run["verdict"], offered(run)) == ("plain", [3, 3, 0])
+
+
+def test_a_best_n_that_seems_to_lose_in_its_last_round_gives_way_to_one_that_does_not(
+    cli, scripted, recipe, truth
+):
+    truth.speedups = {1: [1.7, 1.5, 1.2], 2: [2.4, 2.0, 0.93], 3: [2.6, 2.2, 0.93]}
+    truth.tails = truth.tails_on_a_boot = {}
+    run = cli("apply", recipe(), "--json").json
+
+    assert booted(scripted) == [0, "scan", 3, 1]
+    assert (run["verdict"], run["decision"][0]) == ("speculate", "Deploy ngram N=1.")

@@ -33,7 +33,8 @@ def scanned(speedups, draft_ms=lambda n: n / 4):
 
 def read(measurements):
     family = [setting(n) for n in measurements[1].boot.scan]
-    lock, workloads = Fake(waive=[], slo=None, cost=None), [measurements[0].outcome.workload]
+    lock = Fake(waive=[], slo=None, cost=None, load=Fake(rounds=None))
+    workloads = [measurements[0].outcome.workload]
     return scan._read(family, Fake(lock=lock, workloads=workloads), measurements)
 
 
