@@ -42,6 +42,12 @@ class Choice:
         return on_dataset and self.concurrency in (None, result.concurrency)
 
 
+def is_apparent_loss(reason: Reason) -> bool:
+    """Whether it is a measured loss that matters, which is not yet shown to be real."""
+    is_slower = reason.kind == "possible_loss" and (reason.ratio or 1) < 1 - MARGIN
+    return is_slower or reason.kind == "possible_tail_latency"
+
+
 @dataclass(frozen=True, eq=False)
 class Contender:
     """One setting, over the workloads on which it is judged."""
@@ -81,9 +87,7 @@ class Contender:
 
     @property
     def seems_to_lose(self) -> bool:
-        """Whether it measured a loss that matters, which is not yet shown to be real."""
-        ratios = (reason.ratio or 1 for reason in self.reasons if reason.kind == "possible_loss")
-        return min(ratios, default=1) < 1 - MARGIN or self.has("possible_tail_latency")
+        return any(map(is_apparent_loss, self.reasons))
 
     @property
     def is_ruled_out(self) -> bool:
@@ -120,7 +124,9 @@ class Decision:
         """The settings whose next boot could change the advice, the most promising first."""
         if self.best and (self.verdict != "undecided" or not self.candidates):
             is_loose = any(map(_has_loose_count, self.best.results))
-            return [self.best] if is_loose or self.best.has("possible_loss") else []
+            own = [self.best] if is_loose or self.best.has("possible_loss") else []
+            ahead = (c for c in self.candidates if c.score - self.best.score > WORTH_LESS_MEMORY)
+            return [*(c for c in ahead if c.wins and c.seems_to_lose), *own]
         left = (c for c in self.candidates if c.is_usable and not c.is_ruled_out)
         return [
             c for c in left if c.has("gain_unproven") or c.seems_to_lose or _needs_more_samples(c)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from math import log
 from statistics import fmean
 
-from specctl.analysis.choose import choose, losers
-from specctl.analysis.compare import USUAL_ROUNDS
+from specctl.analysis.choose import Contender, choose, losers
 from specctl.analysis.drift import cpu_speed_change
 from specctl.analysis.ranking import gives_up_speed
 from specctl.analysis.recorded import trials_under
@@ -49,8 +48,15 @@ class Scan:
 
     @property
     def results(self) -> list[Assessed]:
-        """The trials to show. Where the KV cache was full, a smaller N only helps to choose."""
-        return [t for t in self.trials if t.setting.n and not _lacks_cache(t.boots[0])]
+        """The trials to show. Those with a full KV cache or an uneven CPU only help to choose."""
+        uneven = self.on_an_uneven_cpu
+        steady = (trial for trial in self.trials if trial.setting.n and trial not in uneven)
+        return [trial for trial in steady if not _lacks_cache(trial.boots[0])]
+
+    @property
+    def on_an_uneven_cpu(self) -> list[Assessed]:
+        gains = _cpu_gains(self.trials)
+        return [trial for trial in self.trials if trial.boots[0].unit in gains]
 
     @property
     def spared(self) -> set[str]:
@@ -180,24 +186,27 @@ def _read(family: Family, matrix: TrialMatrix, measurements: Sequence[Measuremen
     trials = _assess([*baselines, *scanned], lock)
     if doubt := next((doubt for trial in trials for doubt in _doubts(trial)), None):
         return Scan(family, doubt)
-    at_best = _assess([*baselines, *_at_best(scanned, baselines, trials)], lock)
+    freed = [_at_best(measured, scanned, baselines) for measured in scanned]
+    at_best = _assess([*baselines, *freed], lock)
     booted = _assess([*baselines, *(m for m in own if not m.boot.scan)], lock)
     if doubt := _disagreement(booted, trials, at_best):
         return Scan(family, doubt)
-    contenders, rounds = choose(booted).candidates, lock.load.rounds or USUAL_ROUNDS
-    ruled_out = {c.setting.key for c in contenders if c.is_ruled_out}
-    uncleared = {c.setting.key for c in contenders if c.seems_to_lose and c.rounds >= rounds}
-    chosen = {key for own in (trials, at_best) for key in _leaders(own, ruled_out, uncleared)}
+    readings = [trials, at_best]
+    if gains := _cpu_gains(trials):
+        evened = (_faster(m, gains.get(m.unit, 1)) for m in freed)
+        readings.append(_assess([*baselines, *evened], lock))
+    contenders = choose(booted).candidates
+    chosen = {key for reading in readings for key in _leaders(reading, contenders)}
     return Scan(family, None, trials, [one for one in family if one.key in chosen], at_best)
 
 
-def _leaders(
-    trials: Sequence[Assessed], ruled_out: Collection[str], uncleared: Collection[str]
-) -> list[str]:
-    """The scan's best N. If its ordinary boots rule it out, also the next that still may win.
+def _leaders(trials: Sequence[Assessed], booted: Sequence[Contender]) -> list[str]:
+    """The scan's best N. If its ordinary boot rules it out, also the next that still may win.
 
-    If it only seems to lose after its last round, the next must not seem to lose as well.
+    If it only seems to lose there, the next is one that does not.
     """
+    ruled_out = {c.setting.key for c in booted if c.is_ruled_out}
+    uncleared = {c.setting.key for c in booted if c.seems_to_lose}
     keys: list[str] = []
     while leader := choose([t for t in trials if t.setting.key not in keys]).most_promising:
         if keys and leader.is_ruled_out:
@@ -222,31 +231,30 @@ def _doubts(trial: Assessed) -> Iterator[str]:
 
 
 def _at_best(
-    scanned: Sequence[Measurement], baselines: Sequence[Measurement], trials: Sequence[Assessed]
-) -> Iterator[Measurement]:
-    """As fast as an ordinary boot could be: without what the largest N costs a smaller one, and
-    with as fast a CPU as any other N had."""
-    cpu_gains = _cpu_gains(trials)
-    for measured in scanned:
-        gain = _cache_gain(measured, baselines) * cpu_gains.get(measured.unit, 1)
-        share, passes = _needed_time(measured, scanned) / gain, []
-        for timed in measured.passes:
-            times = {name: [t and t * share for t in getattr(timed, name)] for name in _TIMES}
-            passes.append(timed.model_copy(update={**times, "seconds": timed.seconds * share}))
-        yield replace(measured, passes=passes)
+    measured: Measurement, scanned: Sequence[Measurement], baselines: Sequence[Measurement]
+) -> Measurement:
+    """As fast as an ordinary boot could be, without what the largest N costs a smaller one."""
+    return _faster(measured, _cache_gain(measured, baselines) / _needed_time(measured, scanned))
+
+
+def _faster(measured: Measurement, gain: float) -> Measurement:
+    passes = []
+    for timed in measured.passes:
+        times = {name: [t and t / gain for t in getattr(timed, name)] for name in _TIMES}
+        passes.append(timed.model_copy(update={**times, "seconds": timed.seconds / gain}))
+    return replace(measured, passes=passes)
 
 
 def _cpu_gains(trials: Sequence[Assessed]) -> dict[Unit, float]:
-    """The most that an N could gain where it met a much slower CPU than another N at its load.
+    """At each load where the host's CPU was uneven, the most that its best speed would give each N.
 
     Booting every N would be no remedy, since those boots would meet the same host.
     """
-    gains = {}
+    gains: dict[Unit, float] = {}
     for group in by_workload(trial for trial in trials if trial.setting.n).values():
-        for trial in group:
-            change = max(cpu_speed_change(trial, other) or 1 for other in group)
-            if change > _UNEVEN_CPU:
-                gains[trial.boots[0].unit] = change
+        own = {t.boots[0].unit: max(cpu_speed_change(t, u) or 1 for u in group) for t in group}
+        if max(own.values()) > _UNEVEN_CPU:
+            gains |= own
     return gains
 
 

@@ -222,9 +222,9 @@ MEASURING: Meanings = {
     "nan-logprobs": ("error", "The server returned NaN log-probabilities"),
     "other-work": ("warning",
         "Another process used the CPU or GPU during a pass, so the speed-up is inconclusive"),
-    "cpu-speed-changed": ("warning",
+    "cpu-speed-changed": ("warning, note",
         "The host's CPU was over 25% faster or slower than during the baseline, so the "
-        "[interval](method.md#intervals) is wider"),
+        "[interval](method.md#intervals) is wider; or it was uneven in a [scan](scans.md)"),
     "other-traffic": ("warning",
         "A [running server](servers.md) also served other requests, so the speed-up is "
         "inconclusive"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from specctl.analysis.choose import is_apparent_loss
 from specctl.analysis.ranking import WORTH_LESS_MEMORY
 from specctl.common.text import sentence
 from specctl.experiment.setting import Setting
@@ -101,6 +102,7 @@ def evidence(run: Run) -> Iterator[str]:
     if is_limited and not run.is_of_running_servers:
         loads = [r.concurrency for g in gains if (r := run.result(g.trial)) and r.concurrency]
         lost = {r.trial for r in reasons if r.kind in ("slower", "tail_latency")}
+        lost |= {r.trial for r in reasons if is_apparent_loss(r)}
         first_loss = min((r.concurrency or 0 for r in results if r.trial in lost), default=0)
         if offer := _for_lighter_loads(run, [load for load in loads if load < first_loss]):
             yield offer
@@ -128,10 +130,8 @@ def _for_lighter_loads(run: Run, gaining: Sequence[int]) -> str | None:
     withheld = {pick.concurrency for pick in picks if pick.overlooked}
     if not (loads := sorted({*gaining} - withheld)):
         return None
-    command, lost = (
-        f"specctl export {run.id}",
-        {r.trial for r in run.reasons if r.kind in _RULING_OUT},
-    )
+    command = f"specctl export {run.id}"
+    lost = {r.trial for r in run.reasons if r.kind in _RULING_OUT or is_apparent_loss(r)}
     booted = (r for r in run.results if r.measured_on != "scan" and r.is_trusted)
     usable = [result for result in booted if result.trial not in lost]
     best = [result for pick in picks[::-1] if (result := run.result(pick.trial)) and result.n]
@@ -187,7 +187,9 @@ def _why_undecided(run: Run) -> str:
         if all((result.speedup or 0) <= 1 for result in run.contender_results):
             return f"{label} was not faster, but a gain is not ruled out yet"
         return f"{label} may be faster, but that is not shown yet"
-    if kinds & _POSSIBLE_LOSSES:
+    if "possible_tail_latency" in kinds:
+        return f"{label} is faster, but seems to make the slowest requests slower"
+    if "possible_loss" in kinds:
         return f"{label} is faster at some loads, but seems to lose at another"
     return "no setting can be used at every load"
 
@@ -263,7 +265,8 @@ def _passed_over(run: Run) -> Iterator[str]:
     losses = {
         result.setting.key: (reason, result)
         for reason in sorted(run.reasons, key=_worst_first, reverse=True)
-        if reason.kind in LOSSES and (result := run.result(reason.trial))
+        if (reason.kind in LOSSES or is_apparent_loss(reason))
+        and (result := run.result(reason.trial))
     }
     leads = [
         (result.speedup / advised[result.workload.key], result)
@@ -294,9 +297,11 @@ def _fastest_in_scans(run: Run, scanned: Sequence[Result]) -> Iterator[str]:
     """Only figures from one server are compared, so that a slow boot does not change the order."""
     for name in dict.fromkeys(result.candidate for result in scanned):
         own = [result for result in scanned if result.candidate == name]
-        fastest = (max(group, key=lambda r: r.speedup or 0) for group in by_workload(own))
+        compared = (group for group in by_workload(own) if len(group) > 1)
+        fastest = (max(group, key=lambda r: r.speedup or 0) for group in compared)
         places = ", ".join(f"{result.n} {where(result, run)}" for result in fastest)
-        yield f"A scan chose which N of {name} to boot. Its fastest N was {places}."
+        found = places and f" Its fastest N was {places}."
+        yield f"A scan chose which N of {name} to boot.{found}"
 
 
 def _unserved(run: Run) -> Iterator[str]:

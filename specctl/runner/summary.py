@@ -85,7 +85,18 @@ def _scans(
     scans, remarks = read_scans(matrix, measurements), list(obstacles(lock, matrix.settings))
     for scan in (scan for scan in scans if scan.doubt):
         remarks.append(not_scanned(scan.family, f"has a scan that is not used: {scan.doubt}"))
+    remarks += [_uneven_cpu(trials) for scan in scans if (trials := scan.on_an_uneven_cpu)]
     return [scan for scan in scans if not scan.doubt], remarks
+
+
+def _uneven_cpu(trials: Sequence[Assessed]) -> Finding:
+    loads = " and ".join(dict.fromkeys(trial.load.label for trial in trials))
+    message = (
+        f"The host's CPU changed its speed during the scan of `{trials[0].setting.candidate}` at "
+        f"{loads}, so the scan's figures there are not shown."
+    )
+    fix = "To see them, measure on a host whose cores are not shared or throttled."
+    return note("cpu-speed-changed", message, fix)
 
 
 def _left_out(failed: Result) -> Finding:

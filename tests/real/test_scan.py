@@ -17,7 +17,7 @@ def test_a_scanned_n_has_the_tokens_and_acceptance_of_its_own_boot(
 ):
     # Times on a shared CPU are noise, so they decide nothing here: the smaller N gets the boot.
     monkeypatch.setattr(
-        scan, "_leaders", lambda trials, *_: [t.setting.key for t in trials if t.setting.n == 2]
+        scan, "_leaders", lambda trials, _: [t.setting.key for t in trials if t.setting.n == 2]
     )
     monkeypatch.setattr(scan, "_rivals", lambda *_: [])
     monkeypatch.setattr(scan, "_DISAGREEMENT", float("inf"))

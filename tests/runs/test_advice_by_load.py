@@ -27,6 +27,7 @@ class Truth:
     tails_on_a_boot: dict = field(default_factory=lambda: {1: 1.25})
     schedule_speed: float = 1
     boot_speed: float = 1
+    slow_cpu_in_a_scan: tuple = ()  # N and the load
     interrupts: object = lambda boot, load: False
 
     def latencies(self, boot, load, requests):
@@ -56,6 +57,8 @@ def truth(monkeypatch, scripted):
         slots, requests = plan.workload.at_once, len(timed.tokens)
         timed.ttft, timed.latency = [0.01] * requests, model.latencies(boots[-1], slots, requests)
         timed.seconds, timed.client_cpu_seconds = sum(timed.latency) / slots, 0
+        is_slow = boots[-1].scan and (boots[-1].setting.n, slots) == model.slow_cpu_in_a_scan
+        timed.cpu_probe = 1.8e-4 if is_slow else 1e-4
         return timed, answers
 
     monkeypatch.setattr(Trial, "run", run_trial)
@@ -211,12 +214,26 @@ def test_the_boot_of_a_loads_best_n_is_resumed(cli, truth, recipe):
     assert (run["verdict"], offered(run)) == ("plain", [3, 3, 0])
 
 
-def test_a_best_n_that_seems_to_lose_in_its_last_round_gives_way_to_one_that_does_not(
-    cli, scripted, recipe, truth
+@pytest.mark.parametrize("rounds", [1, None])
+def test_a_best_n_that_seems_to_lose_gives_way_to_one_that_does_not(
+    cli, scripted, recipe, truth, rounds
 ):
     truth.speedups = {1: [1.7, 1.5, 1.2], 2: [2.4, 2.0, 0.93], 3: [2.6, 2.2, 0.93]}
-    truth.tails = truth.tails_on_a_boot = {}
-    run = cli("apply", recipe(), "--json").json
+    truth.tails, truth.tails_on_a_boot, truth.schedule_speed = {}, {}, 0.7
+    run = cli("apply", recipe(rounds), "--json").json
 
-    assert booted(scripted) == [0, "scan", 3, 1]
+    assert booted(scripted)[:4] == [0, "scan", 3, 1]
     assert (run["verdict"], run["decision"][0]) == ("speculate", "Deploy ngram N=1.")
+
+
+def test_a_scan_on_an_uneven_cpu_still_spares_boots_and_says_what_it_hides(
+    cli, scripted, recipe, truth
+):
+    truth.speedups = {1: [1.1, 1.0, 1.0], 2: [1.6, 1.5, 1.35], 3: [1.8, 1.65, 1.5]}
+    truth.tails, truth.tails_on_a_boot, truth.slow_cpu_in_a_scan = {}, {}, (3, 8)
+    run = cli("apply", recipe(), "--json").json
+    (note,) = (found for found in run["findings"] if found["code"] == "cpu-speed-changed")
+
+    assert (booted(scripted), run["decision"][0]) == ([0, "scan", 3], "Deploy ngram N=3.")
+    assert "at concurrency 8, so" in note["message"]
+    assert [result["concurrency"] for result in run["results"] if result["n"] == 2] == [1, 4]

@@ -133,6 +133,28 @@ def test_a_longer_tail_that_only_the_hosts_drift_leaves_open_is_measured_again()
     assert advised(measured(3)) == ("plain", None)
 
 
+def slowed(measurements, n, concurrency):
+    """The host's CPU is slower for that trial, which widens its intervals."""
+    for one in measurements:
+        is_slowed = (one.boot.setting.n, one.outcome.workload.concurrency) == (n, concurrency)
+        one.passes[0].cpu_probe = 1.7e-4 if is_slowed else 1e-4
+    return measurements
+
+
+def test_a_load_with_an_apparent_loss_is_not_offered_as_a_lighter_one():
+    measurements = with_tails({3: {1: 2, 64: 1.6, 256: 1.3}}, {(3, 64): 1.35, (3, 256): 2.4})
+
+    assert "at or below concurrency 1," in str(run_of(slowed(measurements, 3, 64)).run.decision)
+
+
+def test_a_faster_setting_with_an_apparent_loss_is_explained_and_measured_again():
+    measurements = with_tails({1: {1: 1.3, 64: 1.3}, 3: {1: 2, 64: 1.8}}, {(3, 64): 1.25})
+    lines = run_of(slowed(measurements, 3, 64)).run.decision
+
+    assert (lines[0], unsettled(measurements)) == ("Deploy ngram N=1.", [3])
+    assert "but is not advised. ngram N=3 seems to make the slowest requests slower" in str(lines)
+
+
 def test_a_tail_that_rests_on_a_few_long_answers_is_no_sign_of_a_loss():
     measurements = sweep({2: 2}, prompts=300)
     measurements[1].passes[0].latency[:4] = [1.5, 2, 3, 4]

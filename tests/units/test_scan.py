@@ -33,8 +33,7 @@ def scanned(speedups, draft_ms=lambda n: n / 4):
 
 def read(measurements):
     family = [setting(n) for n in measurements[1].boot.scan]
-    lock = Fake(waive=[], slo=None, cost=None, load=Fake(rounds=None))
-    workloads = [measurements[0].outcome.workload]
+    lock, workloads = Fake(waive=[], slo=None, cost=None), [measurements[0].outcome.workload]
     return scan._read(family, Fake(lock=lock, workloads=workloads), measurements)
 
 
@@ -118,21 +117,32 @@ def test_a_pass_that_may_differ_from_a_boots_ends_the_scan(part, key, value, dou
     assert doubt in scan.unlike_a_boot(measured.boot, measured.passes[0])
 
 
+def on_cpus(measurements, speeds):
+    for measured, speed in zip(measurements, (1, *speeds), strict=True):
+        measured.passes[0].cpu_probe = 1e-4 / speed
+    return measurements
+
+
 @pytest.mark.parametrize(
-    ("cpus", "expected"),
+    ("cpus", "expected", "shown"),
     [
-        ((1, 1, 1.3, 1), [3]),
-        ((1, 1, 2, 1), [2, 3]),  # N=2 may be the best, and N=1 and 7 cannot be.
-        ((1, 1, 0.5, 1), [3]),  # It won although it met the slower CPU.
-        ((0.6, 1, 1, 1), [3]),  # N=1 would still be behind.
+        ((1, 1, 1.3, 1), [3], 4),
+        ((1, 1, 2, 1), [2, 3], 0),  # N=2 may be the best, and N=1 and 7 cannot be.
+        ((1, 1, 0.5, 1), [3], 0),  # It won although it met the slower CPU.
+        ((0.6, 1, 1, 1), [3], 0),  # N=1 would still be behind.
+        ((0.6, 0.7, 1, 1), [2, 3], 0),
     ],
 )
-def test_an_n_that_met_a_much_slower_cpu_is_booted_only_if_it_may_be_the_best(cpus, expected):
-    measurements = scanned({1: 1.0, 2: 1.6, 3: 1.8, 7: 1.4})
-    for measured, speed in zip(measurements, (1, *cpus), strict=True):
-        measured.passes[0].cpu_probe = 1e-4 / speed
+def test_an_uneven_cpu_hides_a_load_and_boots_an_n_that_may_be_the_best(cpus, expected, shown):
+    measurements = on_cpus(scanned({1: 1.0, 2: 1.6, 3: 1.8, 7: 1.4}), cpus)
 
-    assert chosen(measurements) == expected
+    assert (chosen(measurements), len(read(measurements).results)) == (expected, shown)
+
+
+def test_an_uneven_cpu_does_not_displace_a_cut_block_that_may_win():
+    measurements = scanned({1: 1.2, 3: 1.7, 7: 1.8}, draft_ms=lambda n: 3)
+
+    assert chosen(on_cpus(measurements, (0.6, 1, 1))) == [1, 3, 7]
 
 
 def test_a_disturbed_scan_spares_no_boot():
