@@ -55,6 +55,7 @@ class Workload(Model):
     rate: float | Literal["max"] | None = None  # of arrivals, per second
     slo: Slo | None = None  # only where it decides when a pass or a curve ends
     survey: int | None = None  # the concurrency of the survey that is its first pass
+    every_slot: bool = False  # It is timed at its whole concurrency, even on a full KV cache.
     # Whether its timed requests have seeds. None: unless seeds slow the server.
     seeded: bool | None = Field(True, exclude_if=lambda seeded: seeded is True)
     shares_prefixes: bool = False  # between its conversations, which release 0.2 kept apart
@@ -92,7 +93,8 @@ class Workload(Model):
     @property
     def answers_key(self) -> str:
         """Equal for the workloads that share a survey, and so the answers that are checked."""
-        any_load = {"concurrency": None, "rate": None, "slo": None, "curve": False}
+        any_load = dict.fromkeys(("concurrency", "rate", "slo"))
+        any_load |= {"curve": False, "every_slot": False}
         return (self.model_copy(update=any_load) if self.survey else self).key
 
     @property

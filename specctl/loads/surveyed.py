@@ -174,9 +174,9 @@ class SurveyThenSteps:
         )
 
     def _slots_after(self, survey: Pass, windows: Sequence[Pass]) -> int:
-        """Fewer slots give the throughput, but not the share of requests that meet an `slo`."""
         concurrency = self.workload.at_once
-        if self.workload.slo or (windows and not full_cache.stands_for(windows[0], concurrency)):
+        had_too_few = windows and not full_cache.stands_for(windows[0], concurrency)
+        if self.workload.every_slot or had_too_few:
             return concurrency
         return full_cache.slots_to_time(survey, concurrency, self.context.kv_cache_tokens)
 

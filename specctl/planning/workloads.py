@@ -66,8 +66,10 @@ def _shapes(lock: Lock, dataset: LockedDataset) -> list[dict[str, Any]]:
             prompts = drawn if load.prompts else min(drawn, fixed_prompts(slots))
             return {**shape, "prompts": prompts, "precision": None, "max_seconds": None}
         needs_survey = may_be_long or (is_slow and slots <= survey)  # Others share its survey.
-        is_projected = load.curve or (can_survey and needs_survey)
-        return {**shape, "survey": survey if load.survey and is_projected else None}
+        if not (load.survey and (load.curve or (can_survey and needs_survey))):
+            return shape
+        # Fewer slots give the throughput, but not the share of requests that meet an `slo`.
+        return {**shape, "survey": survey, "every_slot": lock.slo is not None}
 
     open_loop = {"concurrency": None, "prompts": drawn, "slo": lock.slo, "drain": False}
     search = {"repeats": None, "survey": survey}

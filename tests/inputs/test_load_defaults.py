@@ -70,6 +70,20 @@ def test_a_stated_concurrency_is_surveyed_where_answers_may_be_long_or_slow(
     assert [one.concurrency for one in workloads if one.survey] == surveyed
 
 
+@pytest.mark.parametrize("load", [{}, {"concurrency": [32, 128]}])
+def test_latency_limits_are_judged_with_every_slot_in_use(project, load):
+    rows = (json.dumps({"prompt": f"What follows {number}?"}) for number in range(600))
+    project.write("log.jsonl", "\n".join(rows))
+    free, lax, strict = (
+        workloads_of(locked(project, dataset="./log.jsonl", load=load, **keys))
+        for keys in ({}, {"slo": {"tpot_ms": 50}}, {"slo": {"tpot_ms": 10}})
+    )
+
+    assert {one.every_slot for one in free} == {False}
+    assert {one.every_slot for one in lax} == {True}
+    assert (lax == strict) == bool(load)  # Other limits reuse a stated load, but not a curve.
+
+
 def sweep(version, **keys):
     image = f"vllm/vllm-openai-rocm:v{version}"
     return {"image": image, "n": [1, 2, 3], "load": {"concurrency": 4}, **keys}

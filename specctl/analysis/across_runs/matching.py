@@ -15,6 +15,7 @@ _NO_EFFECT_ON_FIGURES = (
     "precision",
     "max_seconds",
     "every_prompt",
+    "every_slot",
 )
 
 
