@@ -1,13 +1,14 @@
-"""Boots that the results so far call for: settings that vary N, and further rounds."""
+"""Boots that the results so far call for: repeats, settings that vary N, and further rounds."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from specctl.analysis.choose import losers, next_round
+from specctl.analysis.choose import choose, losers, next_round
 from specctl.analysis.recorded import trials_under
-from specctl.analysis.results import Assessed, assess, settled_units
+from specctl.analysis.results import Assessed, assess, is_disturbed, settled_units
 from specctl.analysis.scan import Scan, overlooked, read_scans, scans_due
+from specctl.analysis.trials import Pair, pairs_by_unit
 from specctl.analysis.tune import steps, varying
 from specctl.common.findings import Finding, note
 from specctl.common.progress import count, duration, log
@@ -22,14 +23,15 @@ from specctl.methods.schedules import (
     schedule_handicap,
     tiers,
 )
-from specctl.planning.boots import Boot, schedule
+from specctl.planning.boots import Boot, Unit, schedule
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import not_scanned, scan_boots
 from specctl.planning.settings import baselines_of
-from specctl.record.folder import RunFolder
+from specctl.record.folder import Measurement, RunFolder
 from specctl.runner.boot.runner import BootRunner
 
 _BOOTS_AFTER_A_SCAN = 2  # its best N as measured, and its best if cut blocks cost nothing extra
+_LEADERS = 2  # the settings that are booted again if they were disturbed
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class FollowUps:
         self.rounds = range(1, matrix.lock.load.first_rounds + 1)
         self._runner, self._lock, self._budget = runner, matrix.lock, budget
         self._started = time.monotonic()
+        self._repeated: set[Unit] = set()
 
     def after_sweep(self) -> list[Finding]:
         """A recipe that states its rounds gets no further round, and no setting that varies N."""
@@ -110,6 +113,9 @@ class FollowUps:
             return [not_scanned(family, what) for family in families]
         likely = [boot.model_copy(update={"scan": []}) for boot in boots if boot.scan]
         self._runner.run(boots, numbered=False, then=likely)
+        if boots and not self._lock.load.rounds:  # One boot may save the scan, and so several.
+            self._repeat(self._disturbed_baselines())
+            self._repeated.clear()
         return []
 
     def scans(self) -> list[Scan]:
@@ -118,8 +124,11 @@ class FollowUps:
         return [scan for scan in scans if not scan.doubt]
 
     def settle_verdict(self) -> None:
-        """Boot again while the verdict depends on the drift between boots."""
-        while not self._lock.load.rounds and (step := next_round(self.trials())):
+        """Boot again while the verdict depends on a disturbance, or on the drift between boots."""
+        while not self._lock.load.rounds:
+            self._repeat_disturbed()
+            if not (step := next_round(self.trials())):
+                return
             number, settings = step
             log.info(
                 "Drift between boots could still change the verdict on %s, so round %d follows.",
@@ -128,6 +137,34 @@ class FollowUps:
             )
             if not self.measure(settings, [number]):
                 return
+
+    def _repeat_disturbed(self) -> None:
+        """The baseline goes first, and shows whether the machine is quiet again."""
+        self._repeat(self._disturbed_baselines())
+        while not self._disturbed_baselines():
+            disturbed = [one for one in choose(self.trials()).candidates if one.has("disturbed")]
+            leaders = {one.setting.key for one in disturbed[:_LEADERS]}
+            pairs = (pair for pair in self._disturbed() if pair.measured.unit[0] in leaders)
+            if not self._repeat([pair.measured for pair in pairs]):
+                return
+
+    def _disturbed(self) -> list[Pair]:
+        pairs = pairs_by_unit(self.run.measurements()).values()
+        return [pair for pair in pairs if pair.is_whole and is_disturbed(pair, self._lock.waive)]
+
+    def _disturbed_baselines(self) -> list[Measurement]:
+        """Those of this invocation, whose candidates would be paired with a repeat."""
+        plain = (pair.measured for pair in self._disturbed() if not pair.baseline)
+        return [one for one in plain if one.boot.invocation == self._runner.invocation.id]
+
+    def _repeat(self, disturbed: Sequence[Measurement]) -> bool:
+        """Whether any was left. Each is measured only once more."""
+        left = [one for one in disturbed if one.unit not in self._repeated]
+        self._repeated |= (units := {one.unit for one in left})
+        for boot in {(one.boot.setting.key, one.boot.round): one.boot for one in left}.values():
+            log.info("The timing of %s was disturbed, so it is measured again.", boot.setting.label)
+            self.measure([boot.setting], [boot.round], again=units)
+        return bool(left)
 
     def try_varying_n(self, only_if_needed: bool = False) -> list[Finding]:
         """Derive a schedule of N by batch size, and a setting with adaptive verification."""
@@ -196,10 +233,14 @@ class FollowUps:
         return assess(measurements, self._lock.waive, self._lock.slo, self._lock.cost)
 
     def measure(
-        self, settings: Sequence[Setting], rounds: Sequence[int], later: Sequence[Setting] = ()
+        self,
+        settings: Sequence[Setting],
+        rounds: Sequence[int],
+        later: Sequence[Setting] = (),
+        again: Collection[Unit] = (),
     ) -> bool:
         """Whether anything was left to boot. `later` count in the estimate of the time left."""
-        if not (boots := self.boots(settings, rounds)):
+        if not (boots := self.boots(settings, rounds, again)):
             return False
         self._require_budget(len(boots))
         most = self._budget.boots
@@ -208,12 +249,14 @@ class FollowUps:
         self._runner.run(boots, numbered=False, then=then[:room])
         return True
 
-    def boots(self, settings: Sequence[Setting], rounds: Iterable[int]) -> list[Boot]:
+    def boots(
+        self, settings: Sequence[Setting], rounds: Iterable[int], again: Collection[Unit] = ()
+    ) -> list[Boot]:
         """One baseline a round serves the whole invocation, so it gets every workload."""
         measurements, workloads = self.run.measurements(), self.matrix.workloads
         own = (m for m in measurements if m.boot.invocation == self._runner.invocation.id)
-        tried = {unit for measured in own for unit in measured.settles}
-        done = {*settled_units(measurements, self._lock.waive), *tried}
+        tried = {unit for measured in own for unit in measured.settles} - {*again}
+        done = {*settled_units(measurements, self._lock.waive), *tried} - {*again}
         baselines, boots = baselines_of(self.matrix.settings), []
         for number in rounds:
             for boot in schedule(settings, baselines, workloads, number, done):
