@@ -10,6 +10,7 @@ from specctl.checks.view import CandidateView
 from specctl.common.errors import closest, suggest
 from specctl.common.findings import Finding, Findings, KeyPath, error, warning
 from specctl.common.text import sentence
+from specctl.experiment.setting import SERVED_NAME
 from specctl.methods.flags import MANAGED_FLAGS, REPEATED_FLAGS, lookup, to_arguments
 from specctl.methods.options import known, known_options, later_releases
 
@@ -53,6 +54,16 @@ def json_flags(view: CandidateView) -> Findings:
         if _JSON_FLAG.search(key) and key not in MANAGED_FLAGS and _is_broken_json(value):
             message = f"the value of `{key}` is not valid JSON"
             yield _invalid(view, message, fix, view.at("serve", key))
+
+
+def served_names(view: CandidateView) -> Findings:
+    """Only an export has them, so no boot would find a fault."""
+    value = view.serve.get("served_model_name", SERVED_NAME)
+    names = value if isinstance(value, list) else [value]
+    if not (names and all(isinstance(name, str) and name.strip() for name in names)):
+        message = f"`served_model_name` cannot be {value!r}."
+        fix = "Give the name that your clients use, or a list of names. Put a number in quotes."
+        yield error("invalid-value", message, fix, view.at("serve", "served_model_name"))
 
 
 def _is_broken_json(value: object) -> bool:
@@ -176,4 +187,4 @@ def _number_fault(word: str, takes: Takes) -> str | None:
     return f"Give a {'' if is_real else 'whole '}number{f', {limits}' if limits else ''}."
 
 
-CHECKS = (serve_values, json_flags, speculative_values, backend_names)
+CHECKS = (serve_values, json_flags, served_names, speculative_values, backend_names)

@@ -20,7 +20,6 @@ MANAGED_FLAGS = {
     "headless": "A headless node is only part of a server. Give that server's URL under `servers`.",
     "model": "Use the top-level `model`.",
     "revision": "Write `model: NAME@REVISION`.",
-    "served_model_name": "Remove it. specctl sets the served name itself.",
     "disable_log_stats": "Remove it. specctl needs vLLM's counters to measure acceptance.",
     "config": "Bring its flags into the recipe with `specctl import FILE`.",
     "per_request_spec_decode_metrics": (

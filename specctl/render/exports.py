@@ -80,6 +80,11 @@ def export(deployment: Deployment, form: str) -> str:
     model, flags = server_flags(deployment.setting, places, file_places)
     if in_container and "target" in weights:
         flags = {"served_model_name": deployment.name, **flags}
+    if "served_model_name" not in deployment.setting.serve:
+        remarks.append(
+            f"Requests must name the model {flags.get('served_model_name', model)}. "
+            "If your clients use another name, give it to --served-model-name."
+        )
     distinct = list({file.name: file for file in files.values()}.values())
     carried = [file for file in distinct if file.text is not None and not file.path]
     return render(

@@ -141,6 +141,13 @@ def test_a_later_release_is_never_blocked(project):
     assert "unknown-variable" not in problems(findings)
 
 
+@pytest.mark.parametrize("name", [[], True, "", {"a": 1}, ["chat", None]])
+def test_a_served_name_is_text(project, name):
+    found = project.findings(**NGRAM, serve={"served_model_name": name})
+
+    assert problems(found) == ["invalid-value"]
+
+
 def test_the_start_of_a_flag_is_the_whole_flag(project):
     flags = {"tensor-parallel": 2, "--gpu-memory-util": 0.8, "no-enable-prefix": True, "-asc": 1}
     assert project.lock(**NGRAM, serve=flags, load={"concurrency": 1}).serve == {
@@ -150,6 +157,6 @@ def test_the_start_of_a_flag_is_the_whole_flag(project):
         "api_server_count": 1,
     }
     assert problems(project.findings(**NGRAM, serve={"tensor-par": 3})) == ["heads-not-divisible"]
-    assert problems(project.findings(**NGRAM, serve={"served-model": "x"})) == ["misplaced-key"]
+    assert problems(project.findings(**NGRAM, serve={"ssl-keyf": "x"})) == ["misplaced-key"]
     assert [flag_name(word) for word in ("tokenizer", "n", "-n")] == ["tokenizer", "n", "nnodes"]
     assert to_arguments({"grpc": False, "enforce_eager": False}) == ["--no-enforce-eager"]

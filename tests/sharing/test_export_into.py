@@ -167,6 +167,14 @@ def test_another_model_is_served_under_the_old_name():
     assert arguments[-2:] == ["--served-model-name", "a/b"] and "model changes" in said
 
 
+@pytest.mark.parametrize("own", [[], ["--served-model-name", "chat"]])
+def test_a_recipe_s_served_name_does_not_rename_the_file_s_server(own):
+    edited, _ = into(pod(f"args: {['a/b', *own]}"), chosen({"served_model_name": "staging"}))
+    arguments = load(edited)["spec"]["containers"][0]["args"]
+
+    assert arguments[: arguments.index("--speculative-config")] == ["a/b", *own]
+
+
 def test_weights_and_files_on_a_volume_stay_there(desk):
     edited, said = into(pod("args: [/mnt/b]"), chosen(model="a/b@v1"))
     assert "[/mnt/b," in edited and "revision" not in edited and "/mnt/b is kept" in said

@@ -90,3 +90,13 @@ def test_the_export_has_the_replicas_that_the_run_counted(cli, stored_run, monke
     chosen = ("export", stored_run, "--candidate", "baseline", "--image", IMAGE, "--format")
     assert "\n  replicas: 8\n" in cli(*chosen, "k8s").out
     assert "needs 8 replicas" in cli(*chosen, "docker").out
+
+
+def test_the_served_name_goes_from_the_import_to_the_export(cli, scripted):
+    imported = load(cli("import", "vllm", "serve", "a/b", "--served-model-name", "chat", "old").out)
+    assert cli("apply", scripted(n=2, serve=imported["serve"])).status == 0
+    named = cli("export", "latest", "-n", 2).out
+
+    assert "--served-model-name chat old" in named and "must name" not in named
+    assert all("chat" not in boot["argv"] for boot in scripted.boots())
+    assert "Requests must name the model" in cli("export", scripted(n=2)).out

@@ -1,5 +1,6 @@
 # draft_model N=3, from the recipe sweep. It was not measured.
 # The recipe is locked to vLLM 0.32.0.
+# Requests must name the model target. If your clients use another name, give it to --served-model-name.
 services:
   vllm-target:
     image: "vllm/vllm-openai-rocm:v0.32.0@sha256:abababababababababababababababababababababababababababababababab"

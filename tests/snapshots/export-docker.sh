@@ -1,5 +1,6 @@
 # draft_model N=3, from the recipe sweep. It was not measured.
 # The recipe is locked to vLLM 0.32.0.
+# Requests must name the model target. If your clients use another name, give it to --served-model-name.
 docker run --rm \
   --device /dev/kfd --device /dev/dri --group-add video \
   --cap-add SYS_PTRACE --security-opt seccomp=unconfined --ipc host \

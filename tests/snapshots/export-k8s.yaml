@@ -1,5 +1,6 @@
 # draft_model N=3, from the recipe sweep. It was not measured.
 # The recipe is locked to vLLM 0.32.0.
+# Requests must name the model target. If your clients use another name, give it to --served-model-name.
 # First copy DESK/target to the folder `target` of a volume claim named vllm-target-models.
 # First copy DESK/draft to the folder `draft` of a volume claim named vllm-target-models.
 apiVersion: apps/v1

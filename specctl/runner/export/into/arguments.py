@@ -55,6 +55,7 @@ def wanted_arguments(deployment: Deployment, launch: Launch) -> Arguments:
     weights = _weights(deployment, old, launch.place, remarks)
     files = {f: _file(f, one, old, launch.place, remarks) for f, one in deployment.files.items()}
     model, flags = server_flags(deployment.setting, weights, files)
+    flags.pop("served_model_name", None)  # The file's clients go on using the name that it has.
     if model != old.model:
         remarks.append(f"The model changes from {shown(old.model)} to {model}, under its old name.")
         flags |= {} if "served_model_name" in old.flags else {"served_model_name": old.model}
