@@ -228,6 +228,10 @@ def test_a_run_of_format_3_gives_its_scanned_and_projected_figures_again(cli, tm
     stored = stored_results(folder)
     (folder / "results.json").unlink()
     shown = cli("show", folder, "--json").json
+    for result in (result for result in stored if result["measured_on"] == "scan"):
+        # The sample lists positions that this N never drafted.
+        assert not any(result["per_position"][result["n"] :])
+        del result["per_position"][result["n"] :]
 
     assert holds(shown["results"], stored)
     assert {result["measured_on"] for result in shown["results"]} == {"boot", "scan"}

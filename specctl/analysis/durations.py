@@ -9,6 +9,7 @@ from typing import TypeVar
 from specctl.experiment.setting import Setting
 from specctl.experiment.workload import Workload
 from specctl.loads.arrival_rate import requests_for
+from specctl.loads.surveyed import MOST_TIME
 from specctl.planning.boots import Boot
 from specctl.record.folder import Measurement
 
@@ -126,7 +127,9 @@ def _trial_seconds(workload: Workload, length: float, token_seconds: float) -> f
     )
     requests = max(_USUAL_PROMPTS, _USUAL_PER_SLOT * slots)
     if workload.survey:  # The survey is spread over the five points of a curve.
-        return answer * (max(_TIMED_REQUESTS / slots, _TIMED_TURNOVERS) + _SURVEY_TURNOVERS / 5)
+        window = answer * max(_TIMED_REQUESTS / slots, _TIMED_TURNOVERS)
+        survey = min(answer * _SURVEY_TURNOVERS, workload.time_limit)
+        return min(window, MOST_TIME * workload.time_limit + 2 * answer) + survey / 5
     if workload.repeats or workload.every_prompt:
         requests = workload.prompts * (workload.repeats or 1)
     timed = min(answer * ceil(requests / slots), workload.max_seconds or inf)

@@ -188,6 +188,6 @@ class Load(ABC):
         if reached == asked:
             return None
         return (
-            f"After {self.standing(boots).prompts} prompts, the speed-up is uncertain by "
-            f"{reached}, but load.precision asks for {asked}."
+            f"After {self.standing(boots).prompts} prompts, sampling error alone leaves the "
+            f"speed-up uncertain by {reached}, but load.precision asks for {asked}."
         )

@@ -28,7 +28,7 @@ from specctl.loads.survey import MOST_PROMPTS, at_full_load, survey_goes_on, sur
 from specctl.loads.window import Window, under_way
 
 _REQUESTS, _IN_A_SCAN, _PER_SLOT, _FEWEST = 12, 4, 4, 3
-_LEAST_TIME, _MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
+_LEAST_TIME, MOST_TIME = 1 / 30, 1 / 4  # of `max_seconds`
 _WHOLE_ANSWERS = 0.9  # Alone, the longest tenth are cut short: they add time, and no information.
 _TOO_LIGHT = 1.25  # times the assumed step of the batch that was timed
 _MOST_WINDOWS, _TOLERATED = 3, 0.1  # on one boot; the `unfairness` that calls for another
@@ -187,7 +187,7 @@ class SurveyThenSteps:
         self._began = self._began or now
         used = (now - self._began) / self.workload.time_limit
         if sent < max(_IN_A_SCAN if self.context.is_scan else _REQUESTS, _PER_SLOT * slots):
-            return sent < _FEWEST or used < _MOST_TIME
+            return sent < _FEWEST or used < MOST_TIME
         return used < _LEAST_TIME and not self.context.is_scan
 
 

@@ -6,7 +6,7 @@ from specctl.record.decision import Verdict
 from specctl.record.results import Result
 from specctl.render.figures import speedup_text
 
-_RARELY_ACCEPTED = 0.25
+RARELY_ACCEPTED = 0.25
 
 
 def summary(verdict: Verdict, best: Result | None, results: Sequence[Result]) -> str:
@@ -46,9 +46,9 @@ def advice(
         return  # Its later positions are not always verified, and N is only its bound.
     family = (r for r in results if r.candidate == best.candidate and r.n)
     longest = max((result.per_position or [] for result in family), key=len)
-    rare = next((at for at, share in enumerate(longest, 1) if share < _RARELY_ACCEPTED), None)
+    rare = next((at for at, share in enumerate(longest, 1) if share < RARELY_ACCEPTED), None)
     if rare and rare <= (best.n or 0):
-        yield f"Acceptance falls below {_RARELY_ACCEPTED:.0%} at position {rare}."
+        yield f"Acceptance falls below {RARELY_ACCEPTED:.0%} at position {rare}."
     values = allowed.get(best.candidate) or []
     if len(values) > 1 and best.n == max(values):
         more = "but little is accepted beyond it" if rare else "so try a larger one"

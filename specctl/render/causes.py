@@ -26,7 +26,8 @@ def why(results: Sequence[Result], run: Run) -> Iterator[str]:
     tokens, accepted = ends[-1].tokens_per_step or 1, ends[-1].mean_accepted_length or 0
     mixed = ", counting the steps with no draft" if accepted > NOTICEABLY * tokens else ""
     yield (
-        f"A step yields {tokens:.2f} tokens instead of one{mixed}. It takes {' and '.join(costs)}."
+        f"A step yields {tokens:.2f} tokens instead of one{mixed}. With its share of the "
+        f"prefills, it takes {' and '.join(costs)}."
     )
     weakest = min(closed, key=lambda result: result.speedup or 0)
     if remedy := next(_remedies(weakest), None):

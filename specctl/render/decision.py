@@ -9,11 +9,13 @@ from specctl.common.text import sentence
 from specctl.experiment.setting import Setting
 from specctl.loads.surveyed import is_saturated
 from specctl.lock.model import Lock
+from specctl.methods.catalog import METHODS
 from specctl.record.decision import LOSSES, Reason, ReasonKind
 from specctl.record.results import Result
 from specctl.record.run import Run
+from specctl.render.advice import RARELY_ACCEPTED
 from specctl.render.causes import NOTICEABLY, slowest_requests, why
-from specctl.render.figures import by_workload, speedup_text, where
+from specctl.render.figures import by_workload, loads_label, speedup_text, where
 from specctl.render.savings import savings
 
 _RULING_OUT: tuple[ReasonKind, ...] = ("failed", *LOSSES)
@@ -40,7 +42,8 @@ def decision_lines(run: Run, lock: Lock, scanned: Sequence[Result]) -> list[str]
         return [f"No setting {kept}.", *_nearest(run.results), fix]
     lines = [_headline(run), *savings(run, lock), *evidence(run), *slowest_requests(run)]
     lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run, scanned)]
-    return [*lines, *_unserved(run), *_unsaturated(run), measured_line(run.results)]
+    lines += [*_beyond_the_range(run), *_unserved(run), *_unsaturated(run)]
+    return [*lines, measured_line(run.results)]
 
 
 def export_remarks(run: Run, results: Sequence[Result]) -> list[str]:
@@ -61,13 +64,12 @@ def export_remarks(run: Run, results: Sequence[Result]) -> list[str]:
 def measured_line(results: Sequence[Result]) -> str:
     """What the verdict is true of: the traffic, its temperature and its loads."""
     workloads = [result.workload for result in results]
-    datasets = " and ".join(dict.fromkeys(workload.dataset for workload in workloads))
+    names = dict.fromkeys(workload.dataset for workload in workloads)
+    datasets = f"the dataset{'s' * (len(names) > 1)} {' and '.join(names)}"
     temperatures = " and ".join(dict.fromkeys(f"{w.temperature:g}" for w in workloads))
-    own = ", unless a row has its own" if any(workload.replay for workload in workloads) else ""
-    sizes = sorted({workload.concurrency for workload in workloads if workload.concurrency})
-    loads = [f"concurrency {', '.join(map(str, sizes))}"] if sizes else []
-    loads += dict.fromkeys("the " * w.is_capacity + w.load_label for w in workloads if w.rate)
-    return f"Measured on {datasets} at temperature {temperatures}{own}, at {' and '.join(loads)}."
+    own = " (or a row's own)" if any(workload.replay for workload in workloads) else ""
+    loads = loads_label(workloads)
+    return f"Measured on {datasets} at temperature {temperatures}{own}, at {loads}."
 
 
 def evidence(run: Run) -> Iterator[str]:
@@ -239,10 +241,10 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
             )
         case "failed":
             return f"{label} cannot be used, because it failed {at}{doubt}."
-        case "disturbed" if result.setting.url:
-            return f"The times {at} are unreliable{doubt}."
         case "disturbed":
-            return f"The times {at} are unreliable{doubt}. Run again on a quiet machine."
+            loads = " and ".join(where(r, run) for r in run.contender_results if r.is_disturbed)
+            fix = "" if result.setting.url else " Run the same command again on a quiet machine."
+            return f"The times {loads} are unreliable{doubt}.{fix}"
         case "no_baseline" if result.setting.url:
             return f"{label} has no baseline {at}."
         case "no_baseline":
@@ -298,10 +300,21 @@ def _fastest_in_scans(run: Run, scanned: Sequence[Result]) -> Iterator[str]:
     for name in dict.fromkeys(result.candidate for result in scanned):
         own = [result for result in scanned if result.candidate == name]
         compared = (group for group in by_workload(own) if len(group) > 1)
-        fastest = (max(group, key=lambda r: r.speedup or 0) for group in compared)
+        fastest = [max(group, key=lambda r: r.speedup or 0) for group in compared]
         places = ", ".join(f"{result.n} {where(result, run)}" for result in fastest)
+        if len(fastest) > 1 and len({result.n for result in fastest}) == 1:
+            places = f"{fastest[0].n} at {loads_label([one.workload for one in fastest])}"
         found = places and f" Its fastest N was {places}."
-        yield f"A scan chose which N of {name} to boot.{found}"
+        yield f"A scan compared the values of N for {name} on one server.{found}"
+
+
+def _beyond_the_range(run: Run) -> Iterator[str]:
+    for result in run.chosen_results[:1] if run.verdict == "speculate" else ():
+        values = {one.n or 0 for one in run.results if one.candidate == result.candidate}
+        is_largest = len(values) > 1 and result.n == max(values) and not result.setting.varies_n
+        if is_largest and min(result.per_position or [0]) >= RARELY_ACCEPTED:
+            allowed = "" if METHODS[result.method].draft == "never" else ", if the draft allows it"
+            yield f"N={result.n} is the largest that was tried. A larger N may be faster{allowed}."
 
 
 def _unserved(run: Run) -> Iterator[str]:

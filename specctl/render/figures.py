@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from specctl.common.findings import Finding
 from specctl.experiment.figures import FIGURES, Percentiles, Place, figures_in
 from specctl.experiment.slo import USUAL_PERCENTILE, Slo
+from specctl.experiment.workload import Workload
 from specctl.record.results import Kind, Result
 from specctl.record.run import Run
 
@@ -120,6 +121,13 @@ def load_name(result: Result, results: Sequence[Result]) -> str:
     if len({other.workload.template_label for other in results}) > 1:
         name += f" with {result.workload.template_label or 'no template arguments'}"
     return name
+
+
+def loads_label(workloads: Sequence[Workload]) -> str:
+    sizes = sorted({workload.concurrency for workload in workloads if workload.concurrency})
+    loads = [f"concurrency {', '.join(map(str, sizes))}"] if sizes else []
+    loads += dict.fromkeys("the " * w.is_capacity + w.load_label for w in workloads if w.rate)
+    return " and ".join(loads)
 
 
 def where(result: Result, run: Run) -> str:

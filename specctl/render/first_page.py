@@ -1,14 +1,15 @@
-"""What the report's first page adds to the verdict: key figures, and the evidence on answers."""
+"""What the report's first page adds to the verdict: key figures, limits, and answers' quality."""
 
 from collections.abc import Iterator
 
 from specctl.common.text import sentence
 from specctl.lock.model import Lock
 from specctl.record.run import Run, listing_of
-from specctl.render.figures import cell, unit_of
+from specctl.render.figures import cell, interval_scope, unit_of
 from specctl.render.savings import HOURS_A_MONTH
 
 _SAME_TOKENS = ("identical", "ties")
+_MANY_CUT = 0.05  # the share of answers
 
 
 def key_figures(run: Run, lock: Lock) -> Iterator[tuple[str, str, str]]:
@@ -16,7 +17,8 @@ def key_figures(run: Run, lock: Lock) -> Iterator[tuple[str, str, str]]:
     chosen = run.chosen_results
     if speedups := listing_of(run, []).speedups:
         interval = f"95% interval: {cell(chosen[0], 'speedup_ci')}"
-        yield "Speed-up", speedups, "over the measured loads" if len(chosen) > 1 else interval
+        spread = "from the worst load to the best"
+        yield "Speed-up", speedups, spread if len(chosen) > 1 else interval
     sized = [result for result in chosen if result.gpus_needed]
     if best := max(sized, key=lambda result: result.gpus_needed or 0, default=None):
         ours, baseline = best.gpus_needed or 0, run.result(best.baseline)
@@ -25,6 +27,24 @@ def key_figures(run: Run, lock: Lock) -> Iterator[tuple[str, str, str]]:
         if month := lock.cost and lock.cost.gpu_hour and lock.cost.gpu_hour * HOURS_A_MONTH:
             against = f"baseline: {theirs * month:,.0f}" if theirs else ""
             yield "Cost a month", f"{ours * month:,.0f}", against
+
+
+def limits_of(run: Run, lock: Lock) -> Iterator[str]:
+    """What someone who did not write the recipe cannot know of these figures."""
+    results = run.contender_results or run.chosen_results
+    if lock.pins.platform == "cpu":
+        yield "This ran on a CPU, so its speed-ups say nothing about a GPU's."
+    if run.verdict == "speculate" and all(result.concurrency for result in results):
+        yield (
+            f"No load above concurrency {max(r.concurrency or 0 for r in results)} was measured. "
+            "Speculation usually gains less under more load."
+        )
+    if any(result.workload.survey and result.concurrency for result in results):
+        yield "Speeds and latencies at a concurrency are projected from short timed passes."
+    if (cut := max((result.cut_share or 0 for result in results), default=0)) >= _MANY_CUT:
+        yield f"{cut:.0%} of answers were cut off at a limit on their tokens."
+    if scope := interval_scope(run):
+        yield scope
 
 
 def quality_evidence(run: Run) -> list[str]:

@@ -11,8 +11,9 @@ from specctl.common.changes import shown
 from specctl.common.findings import Finding
 from specctl.common.model import Model
 from specctl.common.progress import count, duration
+from specctl.experiment.workload import Workload
 from specctl.recipe.pins import Derived
-from specctl.render.figures import short
+from specctl.render.figures import loads_label, short
 from specctl.render.page import Page
 
 
@@ -80,6 +81,7 @@ def plan_page(plan: Plan) -> Page:
     page.heading(f"{plan.name}: {count(len(fresh), 'boot')}{reused}, on {short(plan.engine)}")
     if fresh:
         page.line(_estimate_text(plan.estimate))
+        page.line(_loads_text(fresh))
         if plan.further_boots:
             page.line(
                 f"While the verdict is open, further rounds add up to {plan.further_boots} boots. "
@@ -113,6 +115,12 @@ def plan_page(plan: Plan) -> Page:
         if own and not boot.reused:
             page.line(f"   {' '.join(own)}")
     return page
+
+
+def _loads_text(boots: Sequence[PlannedBoot]) -> str:
+    workloads = [Workload.model_validate(trial) for boot in boots for trial in boot.trials]
+    ending = " A curve ends sooner if it saturates." if any(w.curve for w in workloads) else ""
+    return f"It measures at {loads_label(workloads)}.{ending}"
 
 
 def _parts(boot: PlannedBoot) -> tuple[list[str], list[str]]:

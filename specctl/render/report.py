@@ -18,7 +18,7 @@ from specctl.record.results import Result
 from specctl.record.run import Run
 from specctl.render import answers, charts, figures, summary
 from specctl.render.comparisons import changes_page
-from specctl.render.first_page import key_figures, quality_evidence
+from specctl.render.first_page import key_figures, limits_of, quality_evidence
 from specctl.render.load_charts import load_charts
 from specctl.render.page import COLOURS, Table
 from specctl.render.runs import expected_table, workload_page
@@ -60,8 +60,7 @@ def _view(run: Run, lock: Lock, command: str | None) -> dict[str, Any]:
         "caption": table and summary.curve_caption(run),
         "terms": _terms(run, table),
         "quality": quality_evidence(run),
-        "caveats": summary.caveats(run),
-        "is_on_cpu": lock.pins.platform == "cpu",
+        "caveats": [*limits_of(run, lock), *summary.caveats(run)],
         "command": command,
         "workloads": [
             _workload(run, results, drawn if place < _MOST_CHARTED else None)

@@ -72,6 +72,8 @@ def ending_page(run: Run) -> Page:
     }
     if not run.chosen or run.is_of_running_servers:
         del steps[f"export {run.id}"]
+    if run.verdict == "undecided" and any(result.is_disturbed for result in run.contender_results):
+        del steps[f"report {run.id} -o report.html"]
     if run.status != "finished" and not run.is_of_running_servers:
         steps[f"logs {run.id}"] = "the servers' logs"
     if any(verdict_of(r) == "worse" or r.fidelity == "mismatch" for r in run.results):
@@ -137,4 +139,5 @@ def _splits(result: Result) -> Iterator[str | Table]:
             }
             yield from (caption, Table.of(table), "")
     if result.by_category or result.by_context:
-        yield from figures.steps_without_drafts(result)
+        for remark in figures.steps_without_drafts(result):
+            yield from (remark, "")

@@ -128,7 +128,7 @@ def test_a_slow_boot_does_not_change_which_n_the_scan_found_fastest(cli, truth, 
     truth.tails, truth.tails_on_a_boot, truth.boot_speed = {}, {}, 0.9
     lines = cli("apply", recipe(), "--json").json["decision"]
 
-    assert "was 3 at concurrency 1, 3 at concurrency 4, 3 at concurrency 8." in str(lines)
+    assert "was 3 at concurrency 1, 4, 8." in str(lines)
 
 
 def test_plan_shows_what_is_left_of_an_interrupted_further_round(cli, scripted, truth, recipe):

@@ -73,3 +73,11 @@ def test_progress_has_the_time_left_from_the_first_boot(cli, scripted, earlier):
 
 def earlier_machine():
     return store.run_folder(store.entries()[0].id).boots()[0].machine.to_json()
+
+
+def test_a_time_limit_bounds_the_guess_for_a_curve(cli, scripted):
+    def guess(seconds):
+        unstated = dict.fromkeys(("concurrency", "max_tokens", "repeats"))
+        return estimate(cli, scripted(n=2, load=unstated | {"max_seconds": seconds}))["seconds"]
+
+    assert guess(20) < guess(60) < guess(600)

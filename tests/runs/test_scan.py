@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from specctl.engine.interference import Interference
 from specctl.measure import passes
 from specctl.planning.matrix import TrialMatrix
 from specctl.record.folder import RunFolder
@@ -254,3 +255,80 @@ def test_where_there_is_no_scan(cli, scripted, keys, version, reason):
     ]
     notes = [found["message"] for found in plan["findings"] if found["code"] == "not-scanned"]
     assert [reason in message for message in notes] == [True] * bool(reason)
+
+
+@pytest.fixture
+def busy_during(scripted, monkeypatch):
+    """The numbers of the boots, from 1, during which other work takes every core."""
+    numbers, real = set(), Interference.annotate
+
+    def annotate(self, timed):
+        real(self, timed)
+        timed.starved_share = float(len(scripted.boots()) in numbers)
+
+    monkeypatch.setattr(Interference, "annotate", annotate)
+    return numbers
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("n", "busy", "boots", "verdict"),
+    [
+        ([2], {1}, [0, 2, 0], "speculate"),
+        ([2], {2}, [0, 2, 2], "speculate"),
+        ([2], {1, 2}, [0, 2, 0, 2], "speculate"),
+        ([2], {1, 2, 3}, [0, 2, 0], "undecided"),
+        ([2], {2, 3}, [0, 2, 2], "undecided"),
+        ([1, 2, 4], {1}, [0, "scan", 0, 2], "speculate"),
+        ([1, 2, 4], {1, 2, 3, 4, 5}, [0, "scan", 0, 1, 2, 4, 0, 1, 2], "speculate"),
+    ],
+)
+def test_a_disturbed_boot_is_repeated_once_the_machine_is_quiet(
+    cli, scripted, busy_during, n, busy, boots, verdict
+):
+    busy_during |= busy
+    run = cli("apply", path := recipe(scripted, n, rounds=None), "--json").json
+
+    assert (booted(scripted), run["verdict"]) == (boots, verdict)
+    if verdict == "speculate":
+        assert by_n(run)[2]["speedup"] == pytest.approx(2) and by_n(run)[2]["speedup_ci"]
+        assert cli("apply", path, "--json").json["boots"] == 0
+
+
+def test_stated_rounds_get_no_repeat_and_the_verdict_names_each_disturbed_load(
+    cli, scripted, busy_during
+):
+    busy_during.add(1)
+    said = " ".join(cli("apply", recipe(scripted, [2], concurrency=[1, 2])).out.split())
+
+    assert booted(scripted) == [0, 2]
+    assert "The times at concurrency 1 and at concurrency 2 are unreliable" in said
+    assert "to forward" not in said
+
+
+def test_a_scanned_n_has_no_acceptance_beyond_its_own_positions(cli, scripted):
+    results = by_n(cli("apply", recipe(scripted), "--json").json)
+
+    assert [len(results[n]["per_position"]) for n in (1, 2, 4)] == [1, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("best", "accepted", "is_said"), [(2, 4, False), (4, 2, False), (4, 4, True)]
+)
+def test_the_verdict_says_when_a_larger_n_may_be_better(
+    cli, scripted, speedups, best, accepted, is_said
+):
+    scripted.script(log=V2, accept=accepted)
+    speedups[best] = 3
+    said = " ".join(cli("apply", recipe(scripted)).out.split())
+
+    assert ("is the largest that was tried" in said) == is_said
+
+
+def test_the_report_s_first_page_says_what_was_not_measured(cli, scripted):
+    cli("apply", recipe(scripted, [2], concurrency=[1, 2]))
+    cli("report", "latest", "-o", page := scripted.folder / "page.html")
+    caveats = page.read_text().partition("Caveats")[2].partition("Deploy it")[0]
+
+    assert "No load above concurrency 2 was measured" in caveats
+    assert "100% of answers were cut off" in caveats and "projected" not in caveats
