@@ -54,10 +54,16 @@ class Setting(Model):
     def key(self) -> str:
         """Equal for settings that start the same server, whatever things are called."""
         draft = self.draft.pin if self.draft else None
-        serve = {**self.serve, **self.files}
+        serve = self.measured_flags
         parts = [self.method, self.n, self.target.pin, draft, self.speculative, serve, self.env]
         twin = self.is_twin and {"variant": self.variant}
         return hash_data([*parts, *filter(None, [self.engine, twin, self.url])])[:12]
+
+    @property
+    def measured_flags(self) -> dict[str, Any]:
+        """With each file's hash, and without the served name, which only an export uses."""
+        flags = {**self.serve, **self.files}
+        return {name: value for name, value in flags.items() if name != "served_model_name"}
 
     @property
     def is_baseline(self) -> bool:

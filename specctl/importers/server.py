@@ -156,7 +156,7 @@ def _full_name(spelling: str) -> str:
 
 def _value(flag: str, text: str) -> Any:
     """A number, truth value or mapping, but only if vLLM would get the same from it."""
-    if flag in _ALWAYS_TEXT or flag.endswith("+") or not is_known(text):
+    if flag in (*_ALWAYS_TEXT, "served_model_name") or flag.endswith("+") or not is_known(text):
         return text
     # A list under `serve` stands for several words, so JSON's list stays text there.
     if text.lstrip().startswith(("{", "[") if "." in flag else "{"):

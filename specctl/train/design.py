@@ -175,7 +175,7 @@ class Design:
             stages.RESPONSES: {
                 "model": plain.target.pin,
                 "engine": self._engine_name(),
-                "serve": self.chosen("serve", plain.serve) | plain.files,
+                "serve": self.chosen("serve", plain.measured_flags),
                 "env": self.chosen(f"{self.candidate.name}.env", plain.env),
                 **lock.load.model_dump(include=_SAMPLING),
             },

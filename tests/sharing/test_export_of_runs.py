@@ -99,4 +99,13 @@ def test_the_served_name_goes_from_the_import_to_the_export(cli, scripted):
 
     assert "--served-model-name chat old" in named and "must name" not in named
     assert all("chat" not in boot["argv"] for boot in scripted.boots())
-    assert "Requests must name the model" in cli("export", scripted(n=2)).out
+    assert cli("apply", scripted(n=2), "--json").json["boots"] == 0
+    unnamed = cli("export", "latest", "-n", 2).out
+    assert "Requests must name the model" in unnamed and "chat old" not in unnamed
+
+
+@pytest.mark.parametrize("name", ["7", "1.10", "true", "null"])
+def test_an_imported_served_name_stays_text(cli, name):
+    imported = load(cli("import", "vllm", "serve", "a/b", "--served-model-name", name).out)
+
+    assert imported["serve"] == {"served_model_name": name}
