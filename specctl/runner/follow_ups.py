@@ -4,11 +4,11 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from specctl.analysis.choose import choose, losers, next_round
+from specctl.analysis.choose import losers, next_round
 from specctl.analysis.recorded import trials_under
 from specctl.analysis.results import Assessed, assess, is_disturbed, settled_units
 from specctl.analysis.scan import Scan, overlooked, read_scans, scans_due
-from specctl.analysis.trials import Pair, pairs_by_unit
+from specctl.analysis.trials import pairs_by_unit
 from specctl.analysis.tune import steps, varying
 from specctl.common.findings import Finding, note
 from specctl.common.progress import count, duration, log
@@ -31,7 +31,6 @@ from specctl.record.folder import Measurement, RunFolder
 from specctl.runner.boot.runner import BootRunner
 
 _BOOTS_AFTER_A_SCAN = 2  # its best N as measured, and its best if cut blocks cost nothing extra
-_LEADERS = 2  # the settings that are booted again if they were disturbed
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,7 @@ class FollowUps:
         """A recipe that states its rounds gets no further round, and no setting that varies N."""
         if self._lock.load.rounds:
             return []
+        self.repeat_disturbed()
         findings = self.try_varying_n(only_if_needed=True)
         self.settle_verdict()
         # The further rounds may have shown a loss that a varying N avoids.
@@ -126,7 +126,7 @@ class FollowUps:
     def settle_verdict(self) -> None:
         """Boot again while the verdict depends on a disturbance, or on the drift between boots."""
         while not self._lock.load.rounds:
-            self._repeat_disturbed()
+            self.repeat_disturbed()
             if not (step := next_round(self.trials())):
                 return
             number, settings = step
@@ -138,29 +138,33 @@ class FollowUps:
             if not self.measure(settings, [number]):
                 return
 
-    def _repeat_disturbed(self) -> None:
-        """The baseline goes first, and shows whether the machine is quiet again."""
+    def repeat_disturbed(self) -> None:
+        """Baselines go first. It ends at a repeat that shows the machine to be still busy."""
+        if self._lock.load.rounds:
+            return
         self._repeat(self._disturbed_baselines())
-        while not self._disturbed_baselines():
-            disturbed = [one for one in choose(self.trials()).candidates if one.has("disturbed")]
-            leaders = {one.setting.key for one in disturbed[:_LEADERS]}
-            pairs = (pair for pair in self._disturbed() if pair.measured.unit[0] in leaders)
-            if not self._repeat([pair.measured for pair in pairs]):
+        if self._disturbed_baselines():
+            return
+        for key in dict.fromkeys(one.unit[0] for one in self._disturbed() if one.boot.setting.n):
+            if self._repeat(self._disturbed(key)) and self._disturbed(key):
                 return
 
-    def _disturbed(self) -> list[Pair]:
+    def _disturbed(self, setting_key: str | None = None) -> list[Measurement]:
+        """Those that count, and whose own timing or whose baseline's was disturbed."""
         pairs = pairs_by_unit(self.run.measurements()).values()
-        return [pair for pair in pairs if pair.is_whole and is_disturbed(pair, self._lock.waive)]
+        own = (pair for pair in pairs if setting_key in (None, pair.measured.unit[0]))
+        return [one.measured for one in own if one.is_whole and is_disturbed(one, self._lock.waive)]
 
     def _disturbed_baselines(self) -> list[Measurement]:
         """Those of this invocation, whose candidates would be paired with a repeat."""
-        plain = (pair.measured for pair in self._disturbed() if not pair.baseline)
+        plain = (one for one in self._disturbed() if one.boot.setting.is_baseline)
         return [one for one in plain if one.boot.invocation == self._runner.invocation.id]
 
     def _repeat(self, disturbed: Sequence[Measurement]) -> bool:
         """Whether any was left. Each is measured only once more."""
         left = [one for one in disturbed if one.unit not in self._repeated]
-        self._repeated |= (units := {one.unit for one in left})
+        # A boot must hold the points beyond its curve's end, to record that they are not needed.
+        self._repeated |= (units := {unit for one in left for unit in one.settles})
         for boot in {(one.boot.setting.key, one.boot.round): one.boot for one in left}.values():
             log.info("The timing of %s was disturbed, so it is measured again.", boot.setting.label)
             self.measure([boot.setting], [boot.round], again=units)

@@ -47,7 +47,8 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
     def after_scans(boots: list[Boot]) -> dict[tuple[str, int, bool], Boot]:
         return {identity(boot): boot for boot in (*first, *boots, *first)}
 
-    to_boot, on_cpu = after_scans(needed.boots(reusable)), pins.platform == "cpu"
+    settled = {unit for pair in reusable.values() for unit in pair.measured.settles}
+    to_boot, on_cpu = after_scans(needed.boots(settled)), pins.platform == "cpu"
     further = [] if to_boot else _further_round(matrix, info, earlier)
     to_boot |= {identity(boot): boot for boot in further}
     slots = machine.cores if on_cpu else len(options.gpus or machine.gpus)

@@ -6,10 +6,12 @@ from specctl.runner.follow_ups import BudgetSpent, FollowUps
 
 
 def tune(run: FollowUps) -> list[Finding]:
-    findings = run.scan()
+    findings = []
     try:
+        findings += run.scan()
         run.finish_begun()
         _search(run)
+        run.repeat_disturbed()
         _repeat_close_calls(run)
         findings += run.try_varying_n()
         run.settle_verdict()

@@ -11,12 +11,13 @@ from specctl.measure import passes
 from specctl.planning.matrix import TrialMatrix
 from specctl.record.folder import RunFolder
 from specctl.record.sharing import Shareable
-from specctl.runner.boot import scan
+from specctl.runner.boot import curves, scan
 from specctl.runner.runs.reuse import boots_left
 from tests.support import by_n, codes
 
 V2 = "Using V2 Model Runner"
 SPEEDUPS = {0: 1, 1: 1.4, 2: 2.0, 4: 1.6}
+CURVE = dict.fromkeys(("concurrency", "max_tokens", "repeats", "rounds")) | {"max_seconds": 6}
 
 
 @pytest.fixture(autouse=True)
@@ -332,3 +333,47 @@ def test_the_report_s_first_page_says_what_was_not_measured(cli, scripted):
 
     assert "No load above concurrency 2 was measured" in caveats
     assert "100% of answers were cut off" in caveats and "projected" not in caveats
+
+
+@pytest.mark.slow
+def test_a_disturbed_point_does_not_end_a_curve(cli, scripted, busy_during, monkeypatch):
+    monkeypatch.setattr(curves, "ends_curve", lambda *_: True)
+    busy_during.add(1)
+    run = cli("apply", scripted(n=2, load=CURVE, serve={"max_num_seqs": 16}), "--json").json
+
+    assert {result["concurrency"] for result in run["results"]} == {1, 4, 16}
+    assert run["verdict"] == "speculate"
+
+
+@pytest.mark.slow
+def test_a_repeated_setting_keeps_the_end_of_its_curve(cli, scripted, busy_during, monkeypatch):
+    monkeypatch.setattr(curves, "ends_curve", lambda *_: True)
+    busy_during.add(2)
+    run = cli("apply", path := scripted(n=2, load=CURVE), "--json").json
+    folder = RunFolder(Path(run["folder"]))
+
+    assert booted(scripted) == [0, 2, 2]
+    assert {result["concurrency"] for result in run["results"]} == {1, 4}
+    assert boots_left(TrialMatrix.of(folder.lock()), folder) == []
+    assert all(boot["reused"] for boot in cli("plan", path, "--json").json["boots"])
+
+
+@pytest.mark.slow
+def test_tune_still_derives_a_schedule_after_a_disturbed_baseline(
+    cli, scripted, busy_during, speedups
+):
+    scripted.script(log=V2, version="0.36.0")
+    speedups.update({1: {1: 1.2, 4: 1.6}, 4: {1: 2.5, 4: 0.7}, 3: 1.5})
+    busy_during.add(1)
+    run = cli("tune", recipe(scripted, [1, 4], rounds=None, concurrency=[1, 4]), "--json").json
+
+    assert "ngram-schedule" in {result["candidate"] for result in run["results"]}
+
+
+@pytest.mark.slow
+def test_tune_s_budget_can_end_at_the_repeat_after_a_scan(cli, scripted, busy_during):
+    busy_during |= {1, 2, 3}
+    scripted.script(log=V2, n0={"crash_at": 12})
+    path = recipe(scripted, rounds=None, concurrency=[1, 2, 3, 4, 5, 6])
+
+    assert "budget-spent" in codes(cli("tune", path, "--max-boots", 4, "--json").json)

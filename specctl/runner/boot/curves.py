@@ -17,12 +17,13 @@ class Curves:
     references: References
     _highest: dict[str, Samples] = field(default_factory=dict)  # each curve's last point
 
-    def note(self, workload: Workload, passes: Sequence[Pass]) -> None:
-        """For a baseline, before it hands its passes on."""
+    def note(self, workload: Workload, passes: Sequence[Pass], is_disturbed: bool) -> None:
+        """For a baseline, before it hands its passes on. Other work can look like saturation."""
         if workload.curve:
             point = load_of(workload).standing([Samples(passes, False, workload.concurrency)])
             below, self._highest[_curve(workload)] = self._highest.get(_curve(workload)), point
-            self.references.settle(workload.key, bool(below and ends_curve(workload, below, point)))
+            ends = below and not is_disturbed and ends_curve(workload, below, point)
+            self.references.settle(workload.key, bool(ends))
 
     def beyond(self, workload: Workload) -> list[Workload]:
         """The points that need not be measured, now that this one has been."""

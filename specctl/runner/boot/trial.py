@@ -114,9 +114,9 @@ class Trial:
         while rule.wants_pass():
             if problem := self._add_pass():
                 return self._failed(problem)
-        self._announce_disturbances()
+        is_disturbed = self._announce_disturbances()
         if self.boot.setting.is_baseline:
-            self.shared.curves.note(workload, rule.passes)
+            self.shared.curves.note(workload, rule.passes, is_disturbed)
             references.offer_passes(self.boot, workload, rule.passes)
         if not (earlier or self.boot.scan):  # A scan's choice is checked on its ordinary boot.
             checks.score(outcome, self._baseline() or self.passes)
@@ -147,11 +147,13 @@ class Trial:
         outcome.seconds = (outcome.seconds or 0) + time.monotonic() - began
         return outcome
 
-    def _announce_disturbances(self) -> None:
-        """At once, so that the user need not wait for the end of the run."""
-        for found in disturbances(self._rule.passes):
-            if found.code not in RunFolder(self.invocation.run).lock().waive:
-                log.warning("  %s: %s: %s", self.boot.label, self.workload.label, found.message)
+    def _announce_disturbances(self) -> bool:
+        """At once, so that the user need not wait for the end. Returns whether there were any."""
+        run = RunFolder(self.invocation.run)
+        found = [one for one in disturbances(self._rule.passes) if one.code not in run.lock().waive]
+        for one in found:
+            log.warning("  %s: %s: %s", self.boot.label, self.workload.label, one.message)
+        return bool(found)
 
     def _failed(self, problem: Finding) -> Outcome:
         findings = [problem, *self._outcome.findings]
