@@ -18,7 +18,7 @@ from specctl.experiment.service import Service
 from specctl.experiment.slo import Slo
 from specctl.planning.boots import Unit
 from specctl.recipe.load import Cost
-from specctl.record.folder import Measurement
+from specctl.record.folder import Measurement, settled_by
 from specctl.record.results import (
     DISTURBANCES,
     Figures,
@@ -109,7 +109,7 @@ def sound_pairs(measurements: Iterable[Measurement], waive: Collection[str]) -> 
 def settled_units(measurements: Iterable[Measurement], waive: Collection[str]) -> set[Unit]:
     """Those of the sound pairs, and the points beyond the end of their curves."""
     pairs = sound_pairs(measurements, waive).values()
-    return {unit for pair in pairs for unit in pair.measured.settles}
+    return settled_by(pair.measured for pair in pairs)
 
 
 def is_disturbed(pair: Pair, waive: Collection[str]) -> bool:

@@ -24,7 +24,7 @@ from specctl.methods.schedules import tier_at
 from specctl.planning.boots import Unit
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import Family, scannable, values_of
-from specctl.record.folder import Measurement
+from specctl.record.folder import Measurement, settled_by
 from specctl.record.model import BootRecord
 
 _FULL_CACHE = 0.9  # the share of the KV cache from which requests may have had to wait for it
@@ -180,7 +180,7 @@ def _read(family: Family, matrix: TrialMatrix, measurements: Sequence[Measuremen
     baselines = [m for m in measurements if m.boot.setting.key == plain]
     if failed := next((m for m in scanned if not m.outcome.ok), None):
         return Scan(family, failed.outcome.findings[0].message)
-    ended = {unit for measured in scanned for unit in measured.settles}
+    ended = settled_by(scanned)
     if any((key, workload.key, 1) not in ended for key in keys for workload in matrix.workloads):
         return None
     trials = _assess([*baselines, *scanned], lock)

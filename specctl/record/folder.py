@@ -5,7 +5,7 @@ import gzip
 import json
 import zlib
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -94,6 +94,10 @@ class Measurement:
                 yield from map(convert, map(json.loads, file))
         except (OSError, EOFError, zlib.error, *_NOT_AS_WRITTEN):
             raise _damaged(path, "its answers are damaged") from None
+
+
+def settled_by(measurements: Iterable[Measurement]) -> set[Unit]:
+    return {unit for measured in measurements for unit in measured.settles}
 
 
 @dataclass(frozen=True)

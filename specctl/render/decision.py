@@ -211,14 +211,10 @@ def _explain(reason: Reason, result: Result, run: Run) -> str:
     match reason.kind:
         case "slower":
             return f"{label} is slower than the baseline {at}: {ratio}."
-        case "tail_latency":
+        case "tail_latency" | "possible_tail_latency":
+            makes = "makes" if reason.kind == "tail_latency" else "seems to make"
             return (
-                f"{label} makes the slowest requests slower {at}: p{reason.percentile} "
-                f"latency is {ratio} the baseline's."
-            )
-        case "possible_tail_latency":
-            return (
-                f"{label} seems to make the slowest requests slower {at}: p{reason.percentile} "
+                f"{label} {makes} the slowest requests slower {at}: p{reason.percentile} "
                 f"latency is {ratio} the baseline's."
             )
         case "misses_limits":

@@ -27,7 +27,7 @@ from specctl.planning.boots import Boot, Unit, schedule
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import not_scanned, scan_boots
 from specctl.planning.settings import baselines_of
-from specctl.record.folder import Measurement, RunFolder
+from specctl.record.folder import Measurement, RunFolder, settled_by
 from specctl.runner.boot.runner import BootRunner
 
 _BOOTS_AFTER_A_SCAN = 2  # its best N as measured, and its best if cut blocks cost nothing extra
@@ -114,8 +114,7 @@ class FollowUps:
         likely = [boot.model_copy(update={"scan": []}) for boot in boots if boot.scan]
         self._runner.run(boots, numbered=False, then=likely)
         if boots and not self._lock.load.rounds:  # One boot may save the scan, and so several.
-            self._repeat(self._disturbed_baselines())
-            self._repeated.clear()
+            self._measure_again(self._disturbed_baselines())
         return []
 
     def scans(self) -> list[Scan]:
@@ -163,12 +162,17 @@ class FollowUps:
     def _repeat(self, disturbed: Sequence[Measurement]) -> bool:
         """Whether any was left. Each is measured only once more."""
         left = [one for one in disturbed if one.unit not in self._repeated]
+        self._repeated |= settled_by(left)
+        self._measure_again(left)
+        return bool(left)
+
+    def _measure_again(self, disturbed: Sequence[Measurement]) -> None:
         # A boot must hold the points beyond its curve's end, to record that they are not needed.
-        self._repeated |= (units := {unit for one in left for unit in one.settles})
-        for boot in {(one.boot.setting.key, one.boot.round): one.boot for one in left}.values():
+        units = settled_by(disturbed)
+        boots = {(one.boot.setting.key, one.boot.round): one.boot for one in disturbed}
+        for boot in boots.values():
             log.info("The timing of %s was disturbed, so it is measured again.", boot.setting.label)
             self.measure([boot.setting], [boot.round], again=units)
-        return bool(left)
 
     def try_varying_n(self, only_if_needed: bool = False) -> list[Finding]:
         """Derive a schedule of N by batch size, and a setting with adaptive verification."""
@@ -259,7 +263,7 @@ class FollowUps:
         """One baseline a round serves the whole invocation, so it gets every workload."""
         measurements, workloads = self.run.measurements(), self.matrix.workloads
         own = (m for m in measurements if m.boot.invocation == self._runner.invocation.id)
-        tried = {unit for measured in own for unit in measured.settles} - {*again}
+        tried = settled_by(own) - {*again}
         done = {*settled_units(measurements, self._lock.waive), *tried} - {*again}
         baselines, boots = baselines_of(self.matrix.settings), []
         for number in rounds:

@@ -12,7 +12,7 @@ from specctl.planning.command import inputs_of, serve_command
 from specctl.planning.matrix import TrialMatrix
 from specctl.planning.scans import as_started, obstacles, scan_boots
 from specctl.planning.settings import baselines_of
-from specctl.record.folder import Measurement
+from specctl.record.folder import Measurement, settled_by
 from specctl.record.model import RunInfo
 from specctl.render.plans import Estimate, Plan, PlannedBoot, PlannedTurns, PlannedVariant
 from specctl.runner.boot.estimate import estimate
@@ -47,7 +47,7 @@ def preview(checked: Checked, options: RunOptions) -> Plan:
     def after_scans(boots: list[Boot]) -> dict[tuple[str, int, bool], Boot]:
         return {identity(boot): boot for boot in (*first, *boots, *first)}
 
-    settled = {unit for pair in reusable.values() for unit in pair.measured.settles}
+    settled = settled_by(pair.measured for pair in reusable.values())
     to_boot, on_cpu = after_scans(needed.boots(settled)), pins.platform == "cpu"
     further = [] if to_boot else _further_round(matrix, info, earlier)
     to_boot |= {identity(boot): boot for boot in further}

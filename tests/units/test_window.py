@@ -158,6 +158,12 @@ def test_a_kv_cache_that_holds_more_than_it_reports_is_timed_with_every_slot(hel
     assert speed.value == pytest.approx(long_run(model, 0, 64, PROMPTS), rel=0.05)
 
 
+def test_an_overfilled_kv_cache_gets_every_slot_under_an_slo():
+    load = workload(64, len(PROMPTS), max_tokens=None, survey=16, every_slot=True)
+
+    assert boot(Model(kv_tokens=800, context=300), 0, load, PROMPTS)[1].slots == 64
+
+
 def test_every_slot_shows_the_limit_that_an_overfilled_kv_cache_misses():
     def is_met(**keys):
         load = workload(64, len(PROMPTS), max_tokens=None, **keys)

@@ -22,7 +22,7 @@ from specctl.common.progress import count, log
 from specctl.common.secrets import redact
 from specctl.lock.resolved import Resolved
 from specctl.planning.matrix import TrialMatrix
-from specctl.record.folder import RunFolder
+from specctl.record.folder import RunFolder, settled_by
 from specctl.record.inputs import prompts_folder
 from specctl.record.model import RunInfo
 from specctl.record.run import Run
@@ -167,7 +167,7 @@ def _conclude(run: RunFolder, info: RunInfo) -> None:
     matrix = TrialMatrix.of(run.lock())
     unneeded = spared(matrix, run.measurements(with_scans=True))
     units = {tuple(unit) for unit in staged or matrix.units if unit[0] not in unneeded}
-    missing = units - {unit for measurement in run.measurements() for unit in measurement.settles}
+    missing = units - settled_by(run.measurements())
     if searched.is_file():
         info.findings += map(Finding.model_validate, json.loads(searched.read_bytes()))
     elif missing or info.kind == "tune":
