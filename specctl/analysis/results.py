@@ -161,7 +161,8 @@ def _figures(trial: Trial, service: Service) -> Figures:
     values = {figure.name: figure.derive(samples) for figure in FIGURES.values() if figure.derive}
     if service.overloaded and not trial.load.is_capacity:
         del values["tokens_per_user_s"]  # It falls for as long as the overload lasts.
-    if trial.boots[0].boot.scan and values["per_position"]:  # vLLM lists its largest N's.
+    if trial.boots[0].boot.scan and values["per_position"]:
+        # vLLM reports every position up to the scan's largest N.
         del values["per_position"][trial.setting.n :]
     return Figures(**values)
 

@@ -119,8 +119,10 @@ def plan_page(plan: Plan) -> Page:
 
 def _loads_text(boots: Sequence[PlannedBoot]) -> str:
     workloads = [Workload.model_validate(trial) for boot in boots for trial in boot.trials]
-    ending = " A curve ends sooner if it saturates." if any(w.curve for w in workloads) else ""
-    return f"It measures at {loads_label(workloads)}.{ending}"
+    text = f"The run measures at {loads_label(workloads)}."
+    if any(workload.curve for workload in workloads):
+        text += " It skips the higher loads once the baseline is saturated or misses an `slo`."
+    return text
 
 
 def _parts(boot: PlannedBoot) -> tuple[list[str], list[str]]:

@@ -171,7 +171,7 @@ class FollowUps:
         units = settled_by(disturbed)
         boots = {(one.boot.setting.key, one.boot.round): one.boot for one in disturbed}
         for boot in boots.values():
-            log.info("The timing of %s was disturbed, so it is measured again.", boot.setting.label)
+            log.info("%s: Its timing was disturbed, so it is measured again.", boot.setting.label)
             self.measure([boot.setting], [boot.round], again=units)
 
     def try_varying_n(self, only_if_needed: bool = False) -> list[Finding]:
