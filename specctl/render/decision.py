@@ -29,10 +29,13 @@ _POSSIBLE_LOSSES: set[ReasonKind] = {"possible_loss", "possible_tail_latency"}
 _MORE_ROUNDS = "More rounds may settle it: measure again with `--set load.rounds={}`."
 
 
-def decision_lines(run: Run, lock: Lock, scanned: Sequence[Result]) -> list[str]:
+def decision_lines(
+    run: Run, lock: Lock, scanned: Sequence[Result], in_scans: Sequence[Reason]
+) -> list[str]:
     """The first line is the verdict. It names the setting that `export` gives.
 
-    `scanned` are the scans' own results, including those that an ordinary boot has replaced.
+    `scanned` are the scans' own results, including those that an ordinary boot has replaced, and
+    `in_scans` is the evidence for and against them.
     """
     if run.status in ("running", "interrupted", "submitted") or not run.results:
         return []
@@ -42,6 +45,7 @@ def decision_lines(run: Run, lock: Lock, scanned: Sequence[Result]) -> list[str]
         return [f"No setting {kept}.", *_nearest(run.results), fix]
     lines = [_headline(run), *savings(run, lock), *evidence(run), *slowest_requests(run)]
     lines += [*_passed_over(run), *_best_by_load(run), *_fastest_in_scans(run, scanned)]
+    lines += _lost_in_scans(run, in_scans)
     lines += [*_beyond_the_range(run), *_unserved(run), *_unsaturated(run)]
     return [*lines, measured_line(run.results)]
 
@@ -302,6 +306,22 @@ def _fastest_in_scans(run: Run, scanned: Sequence[Result]) -> Iterator[str]:
             places = f"{fastest[0].n} at {loads_label([one.workload for one in fastest])}"
         found = places and f" Its fastest N was {places}."
         yield f"A scan compared the values of N for {name} on one server.{found}"
+
+
+def _lost_in_scans(run: Run, reasons: Sequence[Reason]) -> Iterator[str]:
+    """Why the smallest N, which loses least, had no ordinary boot before all were rejected."""
+    if run.verdict != "plain":
+        return
+    losses = [
+        (reason, result)
+        for reason in sorted(reasons, key=_worst_first)
+        if reason.kind in LOSSES and (result := run.result(reason.trial))
+        if result.measured_on == "scan"
+    ]
+    if losses:
+        reason, result = min(losses, key=lambda loss: loss[1].n or 0)
+        cause = _explain(reason, result, run)
+        yield f"N={result.n} had no ordinary boot, because it lost in the scan. {cause}"
 
 
 def _beyond_the_range(run: Run) -> Iterator[str]:

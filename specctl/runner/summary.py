@@ -59,11 +59,10 @@ def summarize(info: RunInfo, lock: Lock, measurements: Sequence[Measurement], fo
         slo=lock.slo,
         slo_met=True if True in limits_met else False if limits_met == {False} else None,
     )
-    scanned = in_order(lock, (trial for scan in scans for trial in scan.results))
-    return with_decision(run, decision, lock, [trial.result for trial in scanned])
+    return with_decision(run, decision, lock, scans)
 
 
-def with_decision(run: Run, decision: Decision, lock: Lock, scanned: Sequence[Result] = ()) -> Run:
+def with_decision(run: Run, decision: Decision, lock: Lock, scans: Sequence[Scan] = ()) -> Run:
     chosen = decision.best if decision.verdict != "undecided" else None
     facts = {
         "verdict": decision.verdict,
@@ -71,7 +70,10 @@ def with_decision(run: Run, decision: Decision, lock: Lock, scanned: Sequence[Re
         "contender": [t.id for t in decision.contender.trials] if decision.contender else [],
         "reasons": [reason for candidate in decision.candidates for reason in candidate.reasons],
     }
-    lines = decision_lines(run.model_copy(update=facts), lock, scanned)
+    scanned = in_order(lock, (trial for scan in scans for trial in scan.results))
+    in_scans = [one for scan in scans for c in choose(scan.trials).candidates for one in c.reasons]
+    results = [trial.result for trial in scanned]
+    lines = decision_lines(run.model_copy(update=facts), lock, results, in_scans)
     return run.model_copy(update={**facts, "decision": lines})
 
 
