@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from specctl.analysis.compare import MARGIN, Comparison, compare
+from specctl.analysis.drift import host_slowdown
 from specctl.analysis.metrics import SPEED, latency, shared_prompts
 from specctl.analysis.results import Assessed
 from specctl.analysis.trials import Trial
@@ -81,7 +82,8 @@ def _tail_latency(baseline: Trial, trial: Assessed) -> Iterator[Reason]:
     shown = (p for p in _PERCENTILES if requests * (100 - p) >= 100 * _BEYOND_PERCENTILE)
     if percentile := next(shown, None):
         tail = compare(baseline, trial, latency("latency_ms", percentile / 100), TAIL_MARGIN)
-        if tail and tail.verdict == "worse":
+        least = (1 + TAIL_MARGIN) * host_slowdown(baseline, trial)
+        if tail and tail.verdict == "worse" and tail.ratio > least:
             yield _reason("tail_latency", trial, tail, percentile)
         elif tail and replace(tail, drift=Estimate(1)).verdict == "worse":
             yield _reason("possible_tail_latency", trial, tail, percentile)

@@ -158,14 +158,15 @@ def choose(
     return Decision(verdict, best, ties, candidates)
 
 
-def losers(trials: Sequence[Assessed]) -> set[Assessed]:
+def losers(trials: Sequence[Assessed], even_apparent: bool = False) -> set[Assessed]:
     """The speculative trials that have failed, or lose at their own load."""
     baselines = {trial.id: trial.result for trial in trials if trial.setting.is_baseline}
     return {
         trial
         for trial in trials
         if not trial.setting.is_baseline
-        and any(reason.kind in {"failed", *LOSSES} for reason in against(trial, baselines))
+        for reason in against(trial, baselines)
+        if reason.kind in {"failed", *LOSSES} or (even_apparent and is_apparent_loss(reason))
     }
 
 

@@ -53,6 +53,11 @@ def host_error(a: Trial, b: Trial) -> Estimate:
     return Estimate(1, (_FOLLOWS_THE_CPU * beyond_noise) ** 2)
 
 
+def host_slowdown(a: Trial, b: Trial) -> float:
+    """The factor by which a slower CPU during B may have lengthened its times."""
+    return float(min(cpu_speed_change(a, b) or 1, 1) ** -_FOLLOWS_THE_CPU)
+
+
 def drift_error(values: Sequence[float], assumed: float) -> Estimate:
     """The error of the mean of `values`, which has one for each round.
 

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.verdicts import rates
 from specctl.analysis.choose import Choice, choose
 from specctl.analysis.results import assess
+from specctl.analysis.tune.varying import schedule_setting
 from specctl.common.errors import SpecctlError
 from specctl.common.findings import error, warning
 from specctl.experiment.evidence import Grades
@@ -133,6 +134,22 @@ def test_a_longer_tail_that_only_the_hosts_drift_leaves_open_is_measured_again()
     assert advised(measured(3)) == ("plain", None)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "tail", "verdict"),
+    [(1, 1.32, "plain"), (0.73, 1.32, "undecided"), (0.73, 1.6, "plain"), (1.37, 1.32, "plain")],
+)
+def test_a_tail_is_no_loss_while_a_slower_cpu_may_be_what_took_it_past_the_margin(
+    cpu, tail, verdict
+):
+    measurements = with_tails({1: {1: 1.4, 64: 1.3}}, {(1, 64): tail})
+    for one in measurements:
+        is_changed = (one.boot.setting.n, one.outcome.workload.concurrency) == (1, 64)
+        one.passes[0].cpu_probe = 1e-4 / (cpu if is_changed else 1)
+
+    assert advised(measurements)[0] == verdict
+    assert unsettled(measurements) == [1] * (verdict == "undecided")
+
+
 def slowed(measurements, n, concurrency):
     """The host's CPU is slower for that trial, which widens its intervals."""
     for one in measurements:
@@ -153,6 +170,13 @@ def test_a_faster_setting_with_an_apparent_loss_is_explained_and_measured_again(
 
     assert (lines[0], unsettled(measurements)) == ("Deploy ngram N=1.", [3])
     assert "but is not advised. ngram N=3 seems to make the slowest requests slower" in str(lines)
+
+
+def test_a_schedule_avoids_an_n_where_it_seems_to_lose():
+    measurements = with_tails({3: {1: 2, 64: 1.1}}, {(3, 64): 1.35})
+    setting = schedule_setting(assess(slowed(measurements, 3, 64)))
+
+    assert setting.speculative["num_speculative_tokens_per_batch_size"] == [[1, 8, 3], [9, 64, 0]]
 
 
 def test_a_tail_that_rests_on_a_few_long_answers_is_no_sign_of_a_loss():

@@ -60,7 +60,8 @@ def schedule_setting(trials: Sequence[Assessed], may_miss_graphs: bool = False) 
 
 
 def _without_losses(trials: Sequence[Assessed]) -> dict[str, Ranking]:
-    lost = losers(trials)
+    """A run tries only one schedule, so it must not rest on an N that seems to lose."""
+    lost = losers(trials, even_apparent=True)
     return {
         key: [(score, trial) for score, trial in ranking(group) if trial not in lost]
         for key, group in by_workload(trials).items()
