@@ -2,12 +2,15 @@
 
     python -m benchmarks.peer_sweep ours RECIPE FOLDER
     python -m benchmarks.peer_sweep theirs RECIPE FOLDER PROMPTS...
+    python -m benchmarks.peer_sweep show SAMPLES
 
 The recipe has one draft, an installed engine, plain prompts at temperature 0, and `max_tokens`.
 Each tool starts with empty compile caches. The peer has no rule for stopping, so PROMPTS gives its
-number of prompts at each concurrency. Both print the sampling error of each speed-up, by the same
-jackknife, so that their precision can be compared. Boots are bound by the host's CPU, so both also
-print the geometric mean time of specctl's probe of it.
+number of prompts at each concurrency. Boots are bound by the host's CPU, so both print the
+geometric mean time of specctl's probe of it.
+
+Both print the sampling error of each speed-up, by the same jackknife, so that their precision can
+be compared. The peer's samples are kept in FOLDER/samples.json, which `show` reads.
 """
 
 import json
@@ -126,29 +129,56 @@ def theirs(recipe, folder, resolved, kit, *counts):
     lines = stamped(
         sweep, folder / "theirs.log", env | empty_caches(folder / "their-caches"), folder
     )
-    starts, benches = times_of("[BEGIN SERVER]", lines), times_of("[BEGIN BENCHMARK]", lines)
-    boots = [min(ready for ready in benches if ready > start) - start for start in starts]
-    results = [json.loads(file.read_text()) for file in sorted(folder.glob("theirs/*/*/run=*"))]
-    assert results and not any(one["failed"] for one in results)
-    print_profile("vLLM", lines[-1][0], starts[0], boots, sum(one["duration"] for one in results))
-    print_their_speedups(results)
+    (file := folder / "samples.json").write_text(json.dumps(their_samples(folder, lines)) + "\n")
+    show(file)
 
 
-def print_their_speedups(results):
-    def totals(result):
-        seconds = np.add(result["ttfts"], list(map(sum, result["itls"])))
-        return np.column_stack([result["output_lens"], seconds])
+def their_samples(folder, lines):
+    """When each server and benchmark began, and each request's tokens and milliseconds."""
+    benchmarks = []
+    for file in sorted(folder.glob("theirs/*/*/run=*")):
+        result = json.loads(file.read_text())
+        assert not result["failed"]
+        config = json.loads(result.get("speculative_config", "{}"))
+        latencies = np.add(result["ttfts"], list(map(sum, result["itls"])))
+        benchmarks.append(
+            {
+                "n": config.get("num_speculative_tokens"),
+                "concurrency": result["max_concurrency"],
+                "seconds": round(result["duration"], 3),
+                "tokens": result["output_lens"],
+                "latency_ms": [round(1000 * seconds) for seconds in latencies],
+            }
+        )
+    return {
+        "seconds": lines[-1][0],
+        "servers_began": times_of("[BEGIN SERVER]", lines),
+        "benchmarks_began": times_of("[BEGIN BENCHMARK]", lines),
+        "benchmarks": benchmarks,
+    }
 
-    baselines = {one["max_concurrency"]: one for one in results if "speculative_config" not in one}
-    for one in (one for one in results if "speculative_config" in one):
-        n = json.loads(one["speculative_config"])["num_speculative_tokens"]
-        baseline = baselines[concurrency := one["max_concurrency"]]
-        speedup = one["output_throughput"] / baseline["output_throughput"]
-        error = prompt_error(totals(one), totals(baseline), concurrency)
-        print_speedup(f"N={n}", concurrency, one["completed"], speedup, error)
+
+def show(file):
+    def totals(benchmark):
+        return np.column_stack([benchmark["tokens"], benchmark["latency_ms"]]).astype(float)
+
+    def tokens_per_s(benchmark):
+        return sum(benchmark["tokens"]) / benchmark["seconds"]
+
+    samples = json.loads(Path(file).read_text())
+    starts, benchmarks = samples["servers_began"], samples["benchmarks"]
+    boots = [min(t for t in samples["benchmarks_began"] if t > start) - start for start in starts]
+    requests = sum(one["seconds"] for one in benchmarks)
+    print_profile("vLLM", samples["seconds"], starts[0], boots, requests)
+    baselines = {one["concurrency"]: one for one in benchmarks if not one["n"]}
+    for one in (one for one in benchmarks if one["n"]):
+        baseline = baselines[one["concurrency"]]
+        speedup = tokens_per_s(one) / tokens_per_s(baseline)
+        error = prompt_error(totals(one), totals(baseline), one["concurrency"])
+        print_speedup(f"N={one['n']}", one["concurrency"], len(one["tokens"]), speedup, error)
 
 
-def main(tool, recipe, folder, *counts):
+def measure(tool, recipe, folder, *counts):
     resolved = ready_to_run(open_source(recipe, []), Purpose(False), False, False).resolved
     kit = fetch_kit(resolved, RunOptions())  # so that neither tool waits for a download or a hash
     (folder := Path(folder).absolute()).mkdir()
@@ -156,4 +186,7 @@ def main(tool, recipe, folder, *counts):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1] == "show":
+        show(sys.argv[2])
+    else:
+        measure(*sys.argv[1:])
