@@ -4,8 +4,9 @@
     python -m benchmarks.warm_servers borrow FOLDER apply RECIPE
 
 `start` keeps the recipes' servers until FOLDER/ready is deleted, so the recipes must cap their
-memory. `borrow` runs a specctl command that gets those servers in place of its own boots. A server
-is known by its speculative config alone, so the other flags are those of the first recipe.
+memory: on a GPU, with both `kv_cache_memory_bytes` and a low `gpu_memory_utilization`. `borrow`
+runs a specctl command that gets those servers in place of its own boots. A server is known by its
+speculative config alone, so the other flags are those of the first recipe.
 """
 
 import sys
