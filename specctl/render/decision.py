@@ -309,14 +309,16 @@ def _fastest_in_scans(run: Run, scanned: Sequence[Result]) -> Iterator[str]:
 
 
 def _lost_in_scans(run: Run, reasons: Sequence[Reason]) -> Iterator[str]:
-    """Why the smallest N, which loses least, had no ordinary boot before all were rejected."""
-    if run.verdict != "plain":
+    """Why a smaller N than the rejected one, which would lose less, had no ordinary boot."""
+    if run.verdict != "plain" or not run.contender_results:
         return
+    rejected = run.contender_results[0]
     losses = [
         (reason, result)
         for reason in sorted(reasons, key=_worst_first)
         if reason.kind in LOSSES and (result := run.result(reason.trial))
-        if result.measured_on == "scan"
+        if result.measured_on == "scan" and result.candidate == rejected.candidate
+        if (result.n or 0) < (rejected.n or 0)
     ]
     if losses:
         reason, result = min(losses, key=lambda loss: loss[1].n or 0)

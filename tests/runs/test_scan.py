@@ -217,6 +217,14 @@ def test_a_plain_verdict_says_why_a_smaller_n_was_not_booted(cli, scripted, spee
     assert line.startswith("N=1 had no ordinary boot") and "at concurrency 2: 0.70x" in line
 
 
+def test_a_plain_verdict_does_not_explain_a_larger_n(cli, scripted, speedups):
+    speedups |= {1: {1: 1.4, 2: 0.7}, 2: {1: 1.2, 2: 0.6}, 4: {1: 1.1, 2: 0.5}}
+    run = cli("apply", recipe(scripted, concurrency=[1, 2]), "--json").json
+
+    assert (run["verdict"], booted(scripted)) == ("plain", [0, "scan", 1])
+    assert "lost in the scan" not in str(run["decision"])
+
+
 def test_a_curve_that_ends_early_costs_no_second_baseline(cli, scripted, monkeypatch):
     monkeypatch.setattr("specctl.runner.boot.curves.ends_curve", lambda *_: True)
     path = recipe(scripted, concurrency=[1, 2, 4], curve=True, drain=False)
