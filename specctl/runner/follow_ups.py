@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from specctl.analysis.choose import losers, next_round
+from specctl.analysis.choose import choose, losers, next_round
 from specctl.analysis.recorded import trials_under
 from specctl.analysis.results import Assessed, assess, is_disturbed, settled_units
 from specctl.analysis.scan import Scan, overlooked, read_scans, scans_due
@@ -58,9 +58,11 @@ class FollowUps:
         self.repeat_disturbed()
         findings = self.try_varying_n(only_if_needed=True)
         self.settle_verdict()
-        # The further rounds may have shown a loss that a varying N avoids.
+        # The further rounds may have shown a loss that a varying N avoids, or failed to clear one.
         if not any(trial.setting.is_scheduled for trial in self.trials()):
-            findings = self.try_varying_n(only_if_needed=True) or findings
+            best = choose(self.trials()).best
+            is_uncleared = best and best.wins and best.seems_to_lose
+            findings = self.try_varying_n(only_if_needed=not is_uncleared) or findings
             self.settle_verdict()
         return findings
 
@@ -196,11 +198,12 @@ class FollowUps:
 
     def _at_every_n(self) -> list[Assessed]:
         """The recipe's own settings. A scan stands in for its candidate's boots, since it has
-        every N on one server, except where a boot has shown a loss."""
+        every N on one server, except where either of them seems to lose."""
         booted = [trial for trial in self.trials() if trial.setting.key in self.matrix.by_key]
-        lost = {trial.boots[0].unit[:2] for trial in losers(booted)}
-        every = (trial for scan in self.scans() for trial in scan.trials)
-        scanned = [trial for trial in every if trial.boots[0].unit[:2] not in lost]
+        every = [trial for scan in self.scans() for trial in scan.trials]
+        lost = losers(booted, even_apparent=True) | losers(every, even_apparent=True)
+        disputed = {t.boots[0].unit[:2] for t in lost} & {t.boots[0].unit[:2] for t in booted}
+        scanned = [trial for trial in every if trial.boots[0].unit[:2] not in disputed]
         units = {trial.boots[0].unit[:2] for trial in scanned if trial.setting.n}
         booted = [trial for trial in booted if trial.boots[0].unit[:2] not in units]
         return list({trial.id: trial for trial in (*scanned, *booted)}.values())

@@ -28,6 +28,7 @@ class Truth:
     schedule_speed: float = 1
     boot_speed: float = 1
     slow_cpu_in_a_scan: tuple = ()  # N and the load
+    slow_cpu_on_a_boot: tuple = ()
     interrupts: object = lambda boot, load: False
 
     def latencies(self, boot, load, requests):
@@ -57,7 +58,8 @@ def truth(monkeypatch, scripted):
         slots, requests = plan.workload.at_once, len(timed.tokens)
         timed.ttft, timed.latency = [0.01] * requests, model.latencies(boots[-1], slots, requests)
         timed.seconds, timed.client_cpu_seconds = sum(timed.latency) / slots, 0
-        is_slow = boots[-1].scan and (boots[-1].setting.n, slots) == model.slow_cpu_in_a_scan
+        slow = model.slow_cpu_in_a_scan if boots[-1].scan else model.slow_cpu_on_a_boot
+        is_slow = (boots[-1].setting.n, slots) == slow and not boots[-1].setting.is_scheduled
         timed.cpu_probe = 1.8e-4 if is_slow else 1e-4
         return timed, answers
 
@@ -111,6 +113,15 @@ def test_with_stated_rounds_the_best_n_of_the_lighter_loads_is_booted(cli, scrip
     assert f"below concurrency 4, use `specctl export {run['id']} --concurrency 4`" in str(rest)
     assert '"num_speculative_tokens": 3' in cli("export", "latest", "--concurrency", 4).out
     assert "0 boots" in cli("plan", path).out
+
+
+def test_a_tail_that_rounds_cannot_clear_is_avoided_by_a_schedule(cli, scripted, recipe, truth):
+    truth.speedups = {1: [1.2, 1.1, 0.6], 2: [1.4, 1.2, 0.6], 3: [2, 1.8, 1.3]}
+    truth.tails, truth.tails_on_a_boot, truth.slow_cpu_on_a_boot = {}, {3: 1.5}, (3, 8)
+    run = cli("apply", recipe(rounds=None), "--json").json
+
+    assert booted(scripted).count(3) == 3
+    assert (run["verdict"], schedules(run)) == ("speculate", {"[[1, 5, 3], [6, 8, 0]]"})
 
 
 def test_one_schedule_serves_every_load_and_avoids_each_loss(cli, scripted, recipe):
