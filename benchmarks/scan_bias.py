@@ -6,7 +6,8 @@ SERVERS is a folder of `benchmarks.warm_servers`, with the recipe's scan and an 
 SECONDS gives the time for each concurrency. Both servers get the same greedy requests, in a closed
 loop and on the same cores. They take turns of a tenth of a second, and the one that waits is
 suspended, with its clock stopped. So both meet the same host, whose speed lasts for seconds.
-A speed-up's baseline would cancel, and is not needed.
+A speed-up's baseline would cancel, and is not needed. On a GPU, the step or two that a server has
+queued still run in the other's turn, which may hide up to a fifth of a difference.
 """
 
 import asyncio
