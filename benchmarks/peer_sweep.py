@@ -150,6 +150,7 @@ def their_samples(folder, lines):
                 "latency_ms": [round(1000 * seconds) for seconds in latencies],
             }
         )
+    assert benchmarks
     return {
         "seconds": lines[-1][0],
         "servers_began": times_of("[BEGIN SERVER]", lines),

@@ -35,7 +35,7 @@ def decision_lines(
     """The first line is the verdict. It names the setting that `export` gives.
 
     `scanned` are the scans' own results, including those that an ordinary boot has replaced, and
-    `in_scans` is the evidence for and against them.
+    `in_scans` is the evidence on them, which is given only if the verdict is `plain`.
     """
     if run.status in ("running", "interrupted", "submitted") or not run.results:
         return []
@@ -310,7 +310,7 @@ def _fastest_in_scans(run: Run, scanned: Sequence[Result]) -> Iterator[str]:
 
 def _lost_in_scans(run: Run, reasons: Sequence[Reason]) -> Iterator[str]:
     """Why a smaller N than the rejected one, which would lose less, had no ordinary boot."""
-    if run.verdict != "plain" or not run.contender_results:
+    if not run.contender_results:
         return
     rejected = run.contender_results[0]
     losses = [

@@ -71,7 +71,8 @@ def with_decision(run: Run, decision: Decision, lock: Lock, scans: Sequence[Scan
         "reasons": [reason for candidate in decision.candidates for reason in candidate.reasons],
     }
     scanned = in_order(lock, (trial for scan in scans for trial in scan.results))
-    in_scans = [one for scan in scans for c in choose(scan.trials).candidates for one in c.reasons]
+    rejected = scans if decision.verdict == "plain" else ()
+    in_scans = [r for scan in rejected for c in choose(scan.trials).candidates for r in c.reasons]
     results = [trial.result for trial in scanned]
     lines = decision_lines(run.model_copy(update=facts), lock, results, in_scans)
     return run.model_copy(update={**facts, "decision": lines})

@@ -142,19 +142,17 @@ def test_a_tail_is_no_loss_while_a_slower_cpu_may_be_what_took_it_past_the_margi
     cpu, tail, verdict
 ):
     measurements = with_tails({1: {1: 1.4, 64: 1.3}}, {(1, 64): tail})
-    for one in measurements:
-        is_changed = (one.boot.setting.n, one.outcome.workload.concurrency) == (1, 64)
-        one.passes[0].cpu_probe = 1e-4 / (cpu if is_changed else 1)
+    slowed(measurements, 1, 64, by=1 / cpu)
 
     assert advised(measurements)[0] == verdict
     assert unsettled(measurements) == [1] * (verdict == "undecided")
 
 
-def slowed(measurements, n, concurrency):
+def slowed(measurements, n, concurrency, by=1.7):
     """The host's CPU is slower for that trial, which widens its intervals."""
     for one in measurements:
         is_slowed = (one.boot.setting.n, one.outcome.workload.concurrency) == (n, concurrency)
-        one.passes[0].cpu_probe = 1.7e-4 if is_slowed else 1e-4
+        one.passes[0].cpu_probe = by * 1e-4 if is_slowed else 1e-4
     return measurements
 
 
